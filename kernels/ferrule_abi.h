@@ -31,6 +31,131 @@ typedef struct ferrule_context {
   uint64_t *layer_ticks; /* with -profile-layers=1: NULL, or one counter per layer to add to */
 } ferrule_context;
 
+/* What every entry point returns, as an int. */
+typedef enum ferrule_status {
+  FERRULE_OK = 0,
+  FERRULE_ERROR_NULL = 1,
+  FERRULE_ERROR_COUNT = 2,
+  FERRULE_ERROR_DTYPE = 3,
+  FERRULE_ERROR_SHAPE = 4,
+  FERRULE_ERROR_BUFFER_SIZE = 5,
+  FERRULE_ERROR_ALIGNMENT = 6,
+  FERRULE_ERROR_ARENA_SIZE = 7,
+  FERRULE_ERROR_WEIGHTS_FORMAT = 8,
+  FERRULE_ERROR_WEIGHTS_MISMATCH = 9,
+  FERRULE_ERROR_WEIGHTS_DAMAGED = 10,
+  FERRULE_ERROR_CPU = 11,
+  FERRULE_ERROR_KERNEL = 12
+} ferrule_status;
+
+static inline const char *ferrule_status_text(int status) {
+  /* Rows of characters, because the C7x loader does not relocate pointers in read-only data. */
+  static const char text[][72] = {
+      "success",
+      "a required pointer is null",
+      "wrong number of inputs or outputs",
+      "a tensor has the wrong element type",
+      "a tensor has a shape that the model was not compiled for",
+      "a buffer is too small for its tensor",
+      "the arena, the weights or a tensor is misaligned",
+      "the arena is too small",
+      "the weights are not a weights.bin of a known version",
+      "the weights belong to other code",
+      "the weights are truncated or damaged",
+      "this processor lacks instructions that the model was compiled for",
+      "a layer failed: an index in the data may be out of range"};
+  return status >= FERRULE_OK && status <= FERRULE_ERROR_KERNEL ? text[status] : "unknown status";
+}
+
+/* An element type: DLPack's type code times 256, plus the width in bits. */
+typedef enum ferrule_dtype {
+  FERRULE_INT8 = 0x008,
+  FERRULE_INT16 = 0x010,
+  FERRULE_INT32 = 0x020,
+  FERRULE_INT64 = 0x040,
+  FERRULE_UINT8 = 0x108,
+  FERRULE_UINT16 = 0x110,
+  FERRULE_UINT32 = 0x120,
+  FERRULE_UINT64 = 0x140,
+  FERRULE_FLOAT16 = 0x210,
+  FERRULE_FLOAT32 = 0x220,
+  FERRULE_FLOAT64 = 0x240,
+  FERRULE_BFLOAT16 = 0x410,
+  FERRULE_BOOL = 0x608
+} ferrule_dtype;
+
+#define FERRULE_DTYPE(code, bits) ((int32_t)(code) * 256 + (int32_t)(bits))
+#define FERRULE_DTYPE_CODE(dtype) ((dtype) / 256)
+#define FERRULE_DTYPE_BITS(dtype) ((dtype) % 256)
+
+/* The highest rank of an input or output. */
+#define FERRULE_MAX_RANK 8
+
+/* A dense row-major tensor in the caller's memory, aligned to its element size. */
+typedef struct ferrule_tensor {
+  void *data;   /* may be NULL if the tensor has no elements; never written if it is an input */
+  size_t bytes; /* of the buffer at `data`, which may be larger than the tensor */
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[FERRULE_MAX_RANK];
+} ferrule_tensor;
+
+/* What the model declares about one input or output. A fixed extent has equal bounds. */
+typedef struct ferrule_tensor_info {
+  uint32_t name; /* offset into ferrule_model.names */
+  int32_t dtype;
+  int32_t rank;
+  int64_t min_shape[FERRULE_MAX_RANK];
+  int64_t max_shape[FERRULE_MAX_RANK];
+  size_t max_bytes;
+  float scale; /* real value = (stored value - zero_point) * scale; 0 if it is not quantised */
+  int32_t zero_point;
+} ferrule_tensor_info;
+
+/* Changes whenever a structure in this file changes its layout. */
+#define FERRULE_ABI_VERSION 1
+
+/* A model described at run time, for callers that are not written for one model.
+ * `ferrule_model <prefix>_model(void)` in lib0.h returns it. Its pointers stay valid as long as the
+ * code is loaded. That function and `check_cpu` run on any processor of the target's family; call
+ * nothing else until `check_cpu` has succeeded. */
+typedef struct ferrule_model {
+  uint32_t abi_version;
+  const char *name;         /* the symbol prefix */
+  const char *target;       /* the target string */
+  const char *cpu_features; /* what check_cpu asks for, separated by spaces */
+  const char *names;        /* NUL-terminated names, back to back */
+  int32_t num_inputs;
+  int32_t num_outputs;
+  const ferrule_tensor_info *inputs;
+  const ferrule_tensor_info *outputs;
+  int32_t num_layers;          /* counters in layer_ticks: 0 without -profile-layers=1 */
+  const uint32_t *layer_names; /* offsets into `names` */
+  size_t arena_bytes;
+  size_t weights_bytes;         /* the size of weights.bin */
+  const void *embedded_weights; /* NULL unless the weights are linked in */
+
+  int (*check_cpu)(void);
+
+  /* Reads all of the weights: call it once, after loading them. A run checks only their header. */
+  int (*check_weights)(const void *weights, size_t bytes);
+
+  /* Checks the inputs' types and shapes, and sets each output's `dtype`, `rank` and `shape`, and
+   * its `bytes` to what it needs. It uses no `data`. */
+  int (*infer_shapes)(const ferrule_tensor *inputs, int32_t num_inputs, ferrule_tensor *outputs,
+                      int32_t num_outputs);
+
+  /* Runs the model. The caller sets each output's `data` and `bytes`; the call sets the rest.
+   * Outputs must not overlap each other, the inputs or the arena. */
+  int (*call)(const ferrule_context *context, const ferrule_tensor *inputs, int32_t num_inputs,
+              ferrule_tensor *outputs, int32_t num_outputs);
+} ferrule_model;
+
+/* lib0.out exports a function of this type and name, which returns its model with
+ * `embedded_weights` set. Unlike cg_main_dsp, that model does not use the static arena. */
+typedef ferrule_model (*ferrule_module_function)(void);
+#define FERRULE_MODULE_SYMBOL "ferrule_module"
+
 #ifdef __cplusplus
 }
 #endif
