@@ -1,4 +1,4 @@
-"""Exports timm's pretrained ResNet-18 to ONNX, in f32 and in int8, with its class names."""
+"""Exports timm's pretrained ResNet-18 to ONNX, in f32 and in int8, with class names and photographs."""
 
 import argparse
 from pathlib import Path
@@ -15,7 +15,7 @@ MODEL = "resnet18.a1_in1k"
 
 class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
     def __init__(self) -> None:
-        self._photos = iter(photos.calibration_photos())
+        self._photos = map(photos.to_tensor, photos.for_calibration())
 
     def get_next(self) -> dict[str, photos.Tensor] | None:
         photo = next(self._photos, None)
@@ -24,7 +24,7 @@ class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where to write the models and labels.txt")
+    parser.add_argument("folder", type=Path, help="where to write them")
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
 
@@ -49,7 +49,9 @@ def main() -> None:
     classes = ImageNetInfo()
     labels = (classes.index_to_description(index) for index in range(classes.num_classes()))
     (folder / "labels.txt").write_text("".join(f"{label}\n" for label in labels))
-    print(f"wrote resnet18.onnx, resnet18_int8.onnx and labels.txt to {folder}")
+    for name, photo in photos.to_classify().items():
+        photos.crop(photo).save(folder / f"{name}.ppm")
+    print(f"wrote resnet18.onnx, resnet18_int8.onnx, labels.txt and photographs to {folder}")
 
 
 if __name__ == "__main__":

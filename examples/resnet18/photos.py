@@ -1,7 +1,5 @@
 """Real photographs, from the sample data of scikit-image and scikit-learn, as ResNet-18 inputs."""
 
-from pathlib import Path
-
 import numpy as np
 import numpy.typing as npt
 from PIL import Image
@@ -17,35 +15,35 @@ DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 Tensor = npt.NDArray[np.float32]
 
 
-def preprocess(image: Image.Image) -> Tensor:
-    """Returns the normalised centre of `image` as a 1x3x224x224 tensor."""
-    crop = min(image.size) * CROP_FRACTION
-    left, top = (image.width - crop) / 2, (image.height - crop) / 2
-    centre = image.convert("RGB").resize(
-        (SIDE, SIDE), Image.Resampling.BICUBIC, box=(left, top, left + crop, top + crop)
-    )
-    pixels = (np.asarray(centre, np.float32) / 255 - MEAN) / DEVIATION
+def crop(photo: Image.Image) -> Image.Image:
+    """The centre of `photo` at the model's size. A photo of that size is taken as it is."""
+    photo = photo.convert("RGB")
+    if photo.size == (SIDE, SIDE):
+        return photo
+    side = min(photo.size) * CROP_FRACTION
+    left, top = (photo.width - side) / 2, (photo.height - side) / 2
+    box = (left, top, left + side, top + side)
+    return photo.resize((SIDE, SIDE), Image.Resampling.BICUBIC, box)
+
+
+def to_tensor(photo: Image.Image) -> Tensor:
+    pixels = (np.asarray(crop(photo), np.float32) / 255 - MEAN) / DEVIATION
     return np.ascontiguousarray(pixels.transpose(2, 0, 1)[None], np.float32)
 
 
-def load(path: Path) -> Tensor:
-    with Image.open(path) as image:
-        return preprocess(image)
-
-
-def test_photos() -> dict[str, Tensor]:
-    """The photographs to classify. None of them is used for calibration."""
-    images = {
+def to_classify() -> dict[str, Image.Image]:
+    """None of these is used for calibration."""
+    sources = {
         "cat": data.chelsea(),
         "coffee": data.coffee(),
         "motorcycle": data.stereo_motorcycle()[0],
         "camera": data.camera(),
     }
-    return {name: preprocess(Image.fromarray(pixels)) for name, pixels in images.items()}
+    return {name: Image.fromarray(pixels) for name, pixels in sources.items()}
 
 
-def calibration_photos() -> list[Tensor]:
-    """Each photograph whole, and its four quarters."""
+def for_calibration() -> list[Image.Image]:
+    """Five photographs, each whole and in quarters."""
     sources = [
         data.astronaut(),
         data.rocket(),
@@ -53,12 +51,9 @@ def calibration_photos() -> list[Tensor]:
         load_sample_image("china.jpg"),
         load_sample_image("flower.jpg"),
     ]
-    tensors = []
+    parts = []
     for pixels in sources:
-        quarters = [
-            quarter
-            for half in np.array_split(pixels, 2, axis=0)
-            for quarter in np.array_split(half, 2, axis=1)
-        ]
-        tensors += [preprocess(Image.fromarray(part)) for part in [pixels, *quarters]]
-    return tensors
+        parts.append(pixels)
+        for half in np.array_split(pixels, 2, axis=0):
+            parts += np.array_split(half, 2, axis=1)
+    return [Image.fromarray(part) for part in parts]
