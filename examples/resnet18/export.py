@@ -1,4 +1,4 @@
-"""Exports timm's pretrained ResNet-18 to ONNX, in f32 and in int8, with class names and photographs."""
+"""Exports timm's pretrained ResNet-18 to ONNX, in f32 and int8, with labels and photographs."""
 
 import argparse
 from pathlib import Path
