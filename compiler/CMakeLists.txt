@@ -1,0 +1,6 @@
+add_subdirectory(dialect)
+add_subdirectory(target)
+add_subdirectory(graph)
+add_subdirectory(loop)
+add_subdirectory(emit)
+add_subdirectory(driver)

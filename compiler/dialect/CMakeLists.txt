@@ -1,0 +1,16 @@
+ferrule_tablegen(NN.td NNDialect.h.inc -gen-dialect-decls -dialect=nn)
+ferrule_tablegen(NN.td NNDialect.cpp.inc -gen-dialect-defs -dialect=nn)
+ferrule_tablegen(NN.td NNEnums.h.inc -gen-enum-decls)
+ferrule_tablegen(NN.td NNEnums.cpp.inc -gen-enum-defs)
+ferrule_tablegen(NN.td NNOps.h.inc -gen-op-decls)
+ferrule_tablegen(NN.td NNOps.cpp.inc -gen-op-defs)
+ferrule_tablegen(NNInterfaces.td NNInterfaces.h.inc -gen-op-interface-decls)
+ferrule_tablegen(NNInterfaces.td NNInterfaces.cpp.inc -gen-op-interface-defs)
+
+ferrule_stage(FerruleDialect
+  MLIRAffineDialect MLIRArithDialect MLIRArithTransforms MLIRArithValueBoundsOpInterfaceImpl
+  MLIRBufferizationDialect
+  MLIRBufferizationTransforms MLIRFuncDialect MLIRLinalgDialect MLIRLinalgTransforms
+  MLIRMathDialect MLIRMemRefDialect MLIRMemRefTransforms MLIRSCFDialect MLIRSCFTransforms
+  MLIRTensorDialect MLIRTensorInferTypeOpInterfaceImpl MLIRTensorTransforms MLIRTransforms
+  MLIRVectorDialect)

@@ -1,0 +1,27 @@
+#include "dialect/NN.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+
+#include "dialect/NNDialect.cpp.inc"
+#include "dialect/NNEnums.cpp.inc"
+#include "dialect/NNInterfaces.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialect/NNOps.cpp.inc"
+
+void ferrule::nn::NNDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "dialect/NNOps.cpp.inc"
+      >();
+}
+
+mlir::Operation *ferrule::nn::NNDialect::materializeConstant(mlir::OpBuilder &builder,
+                                                             mlir::Attribute value, mlir::Type type,
+                                                             mlir::Location loc) {
+  return mlir::arith::ConstantOp::materialize(builder, value, type, loc);
+}

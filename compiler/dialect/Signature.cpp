@@ -1,0 +1,147 @@
+#include "dialect/Signature.h"
+
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr StringLiteral kSignatureAttr = "ferrule.signature";
+
+std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
+  auto name = fields.getAs<StringAttr>("name");
+  auto min = fields.getAs<IntegerAttr>("min");
+  auto max = fields.getAs<IntegerAttr>("max");
+  if (!name || !min || !max || min.getInt() < 0 || min.getInt() > max.getInt())
+    return std::nullopt;
+  return SymbolicDim{name.str(), min.getInt(), max.getInt()};
+}
+
+std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
+  auto name = fields.getAs<StringAttr>("name");
+  auto dtype = fields.getAs<StringAttr>("dtype");
+  auto shape = fields.getAs<AffineMapAttr>("shape");
+  if (!name || !dtype || !shape)
+    return std::nullopt;
+  TensorInfo tensor{name.str(), dtype.str(), shape.getValue()};
+  auto scale = fields.getAs<FloatAttr>("scale");
+  auto zeroPoint = fields.getAs<IntegerAttr>("zero_point");
+  if (scale && zeroPoint)
+    tensor.quantization = {static_cast<float>(scale.getValueAsDouble()), zeroPoint.getInt()};
+  return tensor;
+}
+
+template <typename T>
+bool parseList(Attribute list, std::optional<T> (*parse)(DictionaryAttr), SmallVector<T> &items) {
+  if (!list)
+    return true;
+  if (!isa<ArrayAttr>(list))
+    return false;
+  for (Attribute entry : cast<ArrayAttr>(list)) {
+    auto fields = dyn_cast<DictionaryAttr>(entry);
+    std::optional<T> item = fields ? parse(fields) : std::nullopt;
+    if (!item)
+      return false;
+    items.push_back(std::move(*item));
+  }
+  return true;
+}
+
+bool deriveTensors(TypeRange types, StringRef stem, SmallVector<TensorInfo> &tensors) {
+  for (auto [i, type] : llvm::enumerate(types)) {
+    auto shaped = dyn_cast<ShapedType>(type);
+    if (!shaped || !shaped.hasStaticShape() || !shaped.getElementType().isIntOrFloat())
+      return false;
+    std::string dtype;
+    llvm::raw_string_ostream(dtype) << shaped.getElementType();
+    MLIRContext *context = type.getContext();
+    tensors.push_back(
+        {(stem + Twine(i)).str(), dtype == "i1" ? "bool" : dtype,
+         AffineMap::get(0, 0, getAffineConstantExprs(shaped.getShape(), context), context)});
+  }
+  return true;
+}
+
+Attribute toAttribute(Builder &builder, const TensorInfo &tensor) {
+  NamedAttrList fields;
+  fields.set("name", builder.getStringAttr(tensor.name));
+  fields.set("dtype", builder.getStringAttr(tensor.dtype));
+  fields.set("shape", AffineMapAttr::get(tensor.shape));
+  if (tensor.quantization) {
+    fields.set("scale", builder.getF32FloatAttr(tensor.quantization->scale));
+    fields.set("zero_point", builder.getI64IntegerAttr(tensor.quantization->zeroPoint));
+  }
+  return builder.getDictionaryAttr(fields);
+}
+
+Attribute toAttribute(Builder &builder, const SymbolicDim &dim) {
+  return builder.getDictionaryAttr({{"name", builder.getStringAttr(dim.name)},
+                                    {"min", builder.getI64IntegerAttr(dim.min)},
+                                    {"max", builder.getI64IntegerAttr(dim.max)}});
+}
+
+} // namespace
+
+FailureOr<Signature> Signature::read(func::FuncOp entry) {
+  Signature signature;
+  auto fields = entry->getAttrOfType<DictionaryAttr>(kSignatureAttr);
+  if (!fields) {
+    if (!deriveTensors(entry.getArgumentTypes(), "input", signature.inputs) ||
+        !deriveTensors(entry.getResultTypes(), "output", signature.outputs))
+      return entry.emitError() << "a function without a " << kSignatureAttr
+                               << " must take and return tensors of static shapes";
+    return signature;
+  }
+  if (!parseList(fields.get("dims"), parseDim, signature.dims) ||
+      !parseList(fields.get("inputs"), parseTensor, signature.inputs) ||
+      !parseList(fields.get("outputs"), parseTensor, signature.outputs))
+    return entry.emitError() << kSignatureAttr << " is malformed";
+
+  SmallVector<Type> types(entry.getArgumentTypes());
+  llvm::append_range(types, entry.getResultTypes());
+  size_t count = signature.dims.size() + signature.inputs.size() + signature.outputs.size();
+  bool matches = types.size() >= count;
+  for (unsigned i = 0; matches && i < count; ++i) {
+    const TensorInfo *tensor = signature.tensorOfArgument(i);
+    matches = tensor ? isa<ShapedType>(types[i]) && tensor->shape.getNumDims() == 0 &&
+                           tensor->shape.getNumSymbols() <= signature.dims.size()
+                     : types[i].isIndex();
+  }
+  if (!matches)
+    return entry.emitError() << kSignatureAttr << " does not match the function's type";
+  return signature;
+}
+
+bool Signature::isPresent(func::FuncOp function) { return function->hasAttr(kSignatureAttr); }
+
+void Signature::write(func::FuncOp entry) const {
+  Builder builder(entry.getContext());
+  auto list = [&](const auto &items) {
+    return builder.getArrayAttr(
+        llvm::map_to_vector(items, [&](const auto &item) { return toAttribute(builder, item); }));
+  };
+  entry->setAttr(kSignatureAttr,
+                 builder.getDictionaryAttr(
+                     {{"dims", list(dims)}, {"inputs", list(inputs)}, {"outputs", list(outputs)}}));
+}
+
+const TensorInfo *Signature::tensorOfArgument(unsigned number) const {
+  if (number < dims.size())
+    return nullptr;
+  size_t index = number - dims.size();
+  if (index < inputs.size())
+    return &inputs[index];
+  index -= inputs.size();
+  return index < outputs.size() ? &outputs[index] : nullptr;
+}
+
+func::FuncOp findEntry(ModuleOp module) {
+  if (auto entry = module.lookupSymbol<func::FuncOp>("main"))
+    return entry;
+  auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                         [](func::FuncOp f) { return f.isPublic(); });
+  return exported.size() == 1 ? exported.front() : func::FuncOp();
+}
+
+} // namespace ferrule

@@ -1,0 +1,52 @@
+// A model's interface, kept as the `ferrule.signature` attribute of its entry function `@main`.
+//
+// The function takes one index per symbolic dimension, then the inputs. On tensors it returns the
+// outputs; once bufferized it takes them next, and once storage is planned the arena last.
+#pragma once
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/AffineMap.h"
+#include "mlir/IR/BuiltinOps.h"
+
+namespace ferrule {
+
+/// A size that the caller chooses on each run, between inclusive bounds.
+struct SymbolicDim {
+  std::string name;
+  int64_t min, max;
+};
+
+/// What an integer input or output stands for: `(x - zeroPoint) * scale`.
+struct Quantization {
+  float scale;
+  int64_t zeroPoint;
+};
+
+struct TensorInfo {
+  std::string name;
+  /// f32, f64, f16, bf16, bool, i8, u8, i16, u16, i32, u32, i64 or u64. Types in the IR are
+  /// signless, and a bool is stored as an i8 that is 0 or 1.
+  std::string dtype;
+  /// One result per dimension; symbol `i` is `Signature::dims[i]`.
+  mlir::AffineMap shape;
+  std::optional<Quantization> quantization;
+};
+
+struct Signature {
+  llvm::SmallVector<SymbolicDim> dims;
+  llvm::SmallVector<TensorInfo> inputs, outputs;
+
+  /// Reads the attribute. Without one, as in hand-written IR, it is derived from the function's
+  /// type, which must then be static. A failure is reported at the function.
+  static mlir::FailureOr<Signature> read(mlir::func::FuncOp entry);
+  static bool isPresent(mlir::func::FuncOp function);
+  void write(mlir::func::FuncOp entry) const;
+
+  /// The input or output that is argument `number` of the entry function, or null.
+  [[nodiscard]] const TensorInfo *tensorOfArgument(unsigned number) const;
+};
+
+/// `@main`, or the only public function; null if there is neither.
+mlir::func::FuncOp findEntry(mlir::ModuleOp module);
+
+} // namespace ferrule

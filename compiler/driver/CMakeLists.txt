@@ -1,0 +1,1 @@
+ferrule_stage(FerruleDriver FerruleEmit FerruleGraph FerruleLoop)

@@ -1,0 +1,117 @@
+#include "driver/Pipeline.h"
+
+#include "dialect/Constants.h"
+#include "dialect/Sources.h"
+#include "graph/Passes.h"
+#include "loop/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+struct Step {
+  std::unique_ptr<Pass> pass;
+  /// Whose fault it is when the pass fails.
+  PipelineResult blame = PipelineResult::CompilerBug;
+};
+using Steps = std::vector<Step>;
+
+void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
+  steps.push_back({createExpandQdqPass()});
+}
+
+void addLoopSteps(Steps &steps, const Target &target) {}
+
+/// Takes the IR from any point of the pipeline to the printable subset, as plainly as possible.
+void addReferenceSteps(Steps &steps) { steps.push_back({createExpandQdqPass()}); }
+
+Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
+  Steps steps;
+  addGraphSteps(steps, target, options);
+  addLoopSteps(steps, target);
+  return steps;
+}
+
+std::vector<std::string> namesOf(const Steps &steps) {
+  std::vector<std::string> names;
+  llvm::StringMap<int> runs;
+  for (const Step &step : steps) {
+    StringRef name = step.pass->getArgument();
+    int run = ++runs[name];
+    names.push_back(run == 1 ? name.str() : (name + "." + Twine(run)).str());
+  }
+  return names;
+}
+
+PipelineResult runStep(ModuleOp module, Step step, StringRef name) {
+  auto blobs = referencedBlobs(module);
+  PassManager manager(module.getContext());
+  manager.addPass(std::move(step.pass));
+  PipelineResult result = failed(manager.run(module))     ? step.blame
+                          : failed(verifySources(module)) ? PipelineResult::CompilerBug
+                                                          : PipelineResult::Success;
+  if (result == PipelineResult::CompilerBug)
+    emitError(UnknownLoc::get(module.getContext())) << "in the step '" << name << "'";
+  releaseUnusedConstants(module, blobs);
+  return result;
+}
+
+struct CompileOptions : PassPipelineOptions<CompileOptions> {
+  Option<std::string> cpu{*this, "mcpu", llvm::cl::desc("The CPU to compile for"),
+                          llvm::cl::init("generic")};
+};
+
+} // namespace
+
+std::vector<std::string> pipelineSteps(const Target &target, const PipelineOptions &options) {
+  return namesOf(optimisingSteps(target, options));
+}
+
+PipelineResult runPipeline(ModuleOp module, const Target &target, const PipelineOptions &options) {
+  target.bindTo(module);
+  Steps steps = optimisingSteps(target, options);
+  if (!options.referenceAfter.empty()) {
+    std::vector<std::string> names = namesOf(steps);
+    names.insert(names.begin(), "import");
+    auto last = llvm::find(names, options.referenceAfter);
+    if (last == names.end()) {
+      emitError(UnknownLoc::get(module.getContext()))
+          << "there is no step '" << options.referenceAfter << "'; the steps are "
+          << llvm::join(names, ", ");
+      return PipelineResult::UserError;
+    }
+    steps.resize(last - names.begin());
+    addReferenceSteps(steps);
+  }
+  for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
+    if (options.onStep)
+      options.onStep(name);
+    if (PipelineResult result = runStep(module, std::move(step), name);
+        result != PipelineResult::Success)
+      return result;
+  }
+  return PipelineResult::Success;
+}
+
+void registerPassesAndPipelines() {
+  registerGraphPasses();
+  registerLoopPasses();
+  registerTransformsPasses();
+  auto addAll = [](OpPassManager &manager, Steps steps) {
+    for (Step &step : steps)
+      manager.addPass(std::move(step.pass));
+  };
+  PassPipelineRegistration<>("ferrule-reference", "Lower to plain loops with no optimisation",
+                             [=](OpPassManager &manager) {
+                               Steps steps;
+                               addReferenceSteps(steps);
+                               addAll(manager, std::move(steps));
+                             });
+}
+
+} // namespace ferrule

@@ -1,0 +1,71 @@
+// Fully lowered IR as C text, with all that the output folder says about it.
+#pragma once
+
+#include "dialect/Constants.h"
+#include "dialect/Signature.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace ferrule {
+
+/// `weights.bin` starts with a header of this size, which the program never reads.
+constexpr int64_t kWeightsHeaderBytes = 64;
+
+struct Layer {
+  /// The name of its main source operation, made unique.
+  std::string name;
+  /// The C function that runs it.
+  std::string function;
+  std::string kernel;
+  /// Of its operands: f32, i8 for either sign, i16...
+  std::string dtype;
+  /// Of the source operation, at the largest symbolic dimensions.
+  int64_t macs;
+  std::vector<std::string> declined;
+  mlir::Location loc;
+};
+
+struct ArenaBuffer {
+  /// The source operations that produce it.
+  mlir::Location loc;
+  int64_t offset, bytes;
+  /// The first and last layer that use it.
+  int64_t firstLayer, lastLayer;
+};
+
+struct WeightsEntry {
+  /// From the start of `weights.bin`, header included; a multiple of 64, in increasing order.
+  int64_t offset;
+  ConstantData data;
+};
+
+struct Program {
+  Signature signature;
+
+  /// Static functions only, ending with
+  ///   static void PREFIX_forward(const ferrule_context *context, ptrdiff_t DIM...,
+  ///                              const T *INPUT..., T *OUTPUT...)
+  /// which checks nothing. It goes after the includes of `ferrule_abi.h` and `includes`.
+  std::string code;
+  /// The sources of each line of `code`; unknown for a line that computes nothing.
+  std::vector<mlir::Location> lineSources;
+  /// The headers that `code` needs, as paths under `kernels/`. They include one another and are
+  /// included by base name, in this order, and no two in `kernels/` share a base name.
+  std::vector<std::string> includes;
+  /// `NAME VALUE` pairs to define before the includes.
+  std::vector<std::string> defines;
+
+  std::vector<WeightsEntry> weights;
+  /// The size of `weights.bin`, header included.
+  int64_t weightsBytes;
+
+  int64_t arenaBytes;
+  std::vector<ArenaBuffer> buffers;
+  /// In run order, which is also the order of `ferrule_context::layer_ticks`.
+  std::vector<Layer> layers;
+};
+
+/// Prints the result of `runPipeline`. Fails with a diagnostic on IR outside the printable subset.
+mlir::FailureOr<Program> emitProgram(mlir::ModuleOp module, llvm::StringRef prefix);
+
+} // namespace ferrule

@@ -1,0 +1,28 @@
+#include "dialect/NN.h"
+#include "graph/Passes.h"
+
+#include "mlir/IR/BuiltinOps.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_EXPANDQDQPASS
+#include "graph/Passes.h.inc"
+
+namespace {
+
+struct ExpandQdq : impl::ExpandQdqPassBase<ExpandQdq> {
+  void runOnOperation() override {
+    IRRewriter rewriter(&getContext());
+    auto expand = [&](auto op) {
+      rewriter.setInsertionPoint(op);
+      rewriter.replaceOp(op, op.expand(rewriter));
+    };
+    getOperation().walk([&](nn::CompositeOp op) { op.inlineBody(rewriter); });
+    getOperation().walk([&](nn::QuantizeOp op) { expand(op); });
+    getOperation().walk([&](nn::DequantizeOp op) { expand(op); });
+  }
+};
+
+} // namespace
+} // namespace ferrule

@@ -1,0 +1,24 @@
+// ONNX to graph IR.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+namespace ferrule {
+
+struct ImportOptions {
+  /// Each is `NAME=1..4x3x32..64x64`: a size or inclusive bounds for every dimension of one input.
+  /// `NAME=` may be left out for a model with one input.
+  std::vector<std::string> shapes;
+  /// The folder that external weights are read from. Empty refuses them.
+  std::string folder;
+  /// What to call the model in locations that belong to no node.
+  std::string name;
+};
+
+/// Imports a serialised `ModelProto`. On failure it returns null, having reported every problem
+/// that it found as an error at the node's location; all of them are the user's errors.
+mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context, llvm::StringRef bytes,
+                                             const ImportOptions &options);
+
+} // namespace ferrule

@@ -1,0 +1,5 @@
+include "mlir/Pass/PassBase.td"
+
+def VerifySourcesPass : Pass<"verify-sources", "::mlir::ModuleOp"> {
+  let summary = "Fail if an operation has no source";
+}

@@ -1,0 +1,1 @@
+ferrule_stage(FerruleTarget MLIRIR LLVMTargetParser)

@@ -1,0 +1,191 @@
+#include "target/Target.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/TargetParser/Host.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr StringLiteral kTargetAttr = "ferrule.target";
+constexpr int64_t kKiB = 1024;
+
+Toolchain x86(StringRef level, std::vector<std::string> features, bool vnni = false) {
+  Toolchain toolchain{"x86_64", "x86_64-linux-gnu-gcc", {("-march=" + level).str()}, features};
+  if (vnni) {
+    toolchain.flags.insert(toolchain.flags.end(), {"-mavx512vnni", "-mavx512vbmi"});
+    llvm::append_values(toolchain.requiredFeatures, "avx512vnni", "avx512vbmi");
+  }
+  return toolchain;
+}
+
+Toolchain aarch64(StringRef cpu, std::vector<std::string> features) {
+  return {"aarch64", "aarch64-linux-gnu-gcc", {("-mcpu=" + cpu).str()}, std::move(features)};
+}
+
+std::vector<Target> knownCpus() {
+  std::vector<std::string> v3{"avx2", "fma", "bmi", "bmi2"};
+  std::vector<std::string> v4 = v3;
+  llvm::append_values(v4, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd");
+  return {
+      {.cpu = "generic",
+       .vector = {"portable", 1, 32, 1, 8, 0, false},
+       .memory = {32 * kKiB, 256 * kKiB, 8}},
+      {.cpu = "x86-64-v3",
+       .vector = {"avx2", 8, 16, 2, 16, 1, true},
+       .memory = {32 * kKiB, 512 * kKiB, 12},
+       .toolchain = x86("x86-64-v3", v3),
+       .winograd = true},
+      {.cpu = "x86-64-v4",
+       .vector = {"avx512", 16, 32, 2, 16, 1, true},
+       .memory = {32 * kKiB, 1024 * kKiB, 12},
+       .toolchain = x86("x86-64-v4", v4),
+       .winograd = true},
+      {.cpu = "x86-64-v4-vnni",
+       .vector = {"avx512", 16, 32, 4, 8, 0, true},
+       .memory = {48 * kKiB, 1024 * kKiB, 12},
+       .toolchain = x86("x86-64-v4", v4, /*vnni=*/true),
+       .winograd = true},
+      {.cpu = "cortex-a53",
+       .vector = {"neon", 4, 32, 1, 16, 0, false},
+       .memory = {32 * kKiB, 512 * kKiB, 2},
+       .toolchain = aarch64("cortex-a53", {"asimd"}),
+       .winograd = true},
+      {.cpu = "cortex-a76",
+       .vector = {"neon", 4, 32, 4, 8, 0, false},
+       .memory = {64 * kKiB, 256 * kKiB, 4},
+       .toolchain = aarch64("cortex-a76", {"asimd", "asimddp"}),
+       .winograd = true},
+      {.cpu = "cortex-m7",
+       .vector = {"armv7em", 1, 12, 4, 8, 3, false},
+       .memory = {16 * kKiB, 16 * kKiB, 2},
+       .toolchain = {"arm",
+                     "arm-none-eabi-gcc",
+                     {"-mcpu=cortex-m7", "-mthumb", "-mfpu=fpv5-sp-d16", "-mfloat-abi=hard"},
+                     {},
+                     /*bareMetal=*/true},
+       .parallel = false},
+  };
+}
+
+/// The last known CPU whose every feature this machine has; the list runs from least to most.
+std::string hostCpu(ArrayRef<Target> cpus) {
+  llvm::StringMap<bool> features = llvm::sys::getHostCPUFeatures();
+  features["asimd"] = features.lookup("neon");
+  features["asimddp"] = features.lookup("dotprod");
+  auto runsHere = [&](const Target &cpu) {
+    return !cpu.toolchain.bareMetal &&
+           llvm::all_of(cpu.toolchain.requiredFeatures,
+                        [&](const std::string &feature) { return features.lookup(feature); });
+  };
+  return llvm::find_if(llvm::reverse(cpus), runsHere)->cpu;
+}
+
+struct Switch {
+  StringLiteral name;
+  bool Target::*field;
+};
+constexpr Switch kSwitches[] = {{"parallel", &Target::parallel},
+                                {"winograd", &Target::winograd},
+                                {"profile-layers", &Target::profileLayers},
+                                {"skip-runtime-checks", &Target::skipRuntimeChecks}};
+
+/// Attributes of TI's compiler that change nothing on a CPU target.
+constexpr StringLiteral kInertAttributes[] = {
+    "mattr",        "tidl-kernels",   "tidl-runtime",
+    "l2-sram-size", "l1d-cache-size", "constants-byte-alignment",
+    "vector-width", "debug-alloc",    "use-cpp-api"};
+
+/// Attributes that may only be switched off.
+constexpr StringLiteral kUnavailableSwitches[] = {"mmalib", "packed-api"};
+
+llvm::Error unknown(StringRef what, StringRef word, ArrayRef<StringRef> choices) {
+  StringRef nearest = *llvm::min_element(choices, [&](StringRef a, StringRef b) {
+    return word.edit_distance(a) < word.edit_distance(b);
+  });
+  return llvm::createStringError("unknown " + what + " '" + word + "'; did you mean '" + nearest +
+                                 "'? The choices are " + llvm::join(choices, ", "));
+}
+
+llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
+  if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
+    return llvm::Error::success();
+  const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
+  bool isUnavailable = llvm::is_contained(kUnavailableSwitches, name);
+  if (option == std::end(kSwitches) && !isUnavailable) {
+    SmallVector<StringRef> names{"mcpu"};
+    llvm::append_range(names, llvm::map_range(kSwitches, [](const Switch &s) { return s.name; }));
+    llvm::append_range(names, kUnavailableSwitches);
+    llvm::append_range(names, kInertAttributes);
+    return unknown("target attribute", name, names);
+  }
+  bool isOn = llvm::is_contained({"", "1", "true"}, value);
+  if (!isOn && value != "0" && value != "false")
+    return llvm::createStringError("-" + name + " takes 0 or 1, not '" + value + "'");
+  if (isUnavailable)
+    return isOn
+               ? llvm::createStringError("-" + name + "=1 is not available for -mcpu=" + target.cpu)
+               : llvm::Error::success();
+  target.*option->field = isOn;
+  return llvm::Error::success();
+}
+
+} // namespace
+
+llvm::Expected<Target> Target::parse(StringRef text) {
+  SmallVector<StringRef> words;
+  llvm::SplitString(text, words);
+  SmallVector<StringRef> kinds{"c_static", "c_static_lib"};
+  StringRef kind = words.empty() ? "" : words.front();
+  if (!llvm::is_contained(kinds, kind))
+    return unknown("target kind", kind, kinds);
+
+  std::vector<Target> cpus = knownCpus();
+  std::string cpu = "native";
+  SmallVector<std::pair<StringRef, StringRef>> attributes;
+  for (StringRef word : llvm::drop_begin(words)) {
+    if (!word.starts_with("-"))
+      return llvm::createStringError("expected -NAME=VALUE in the target, not '" + word + "'");
+    auto [name, value] = attributes.emplace_back(word.ltrim('-').split('='));
+    if (name == "mcpu")
+      cpu = value;
+  }
+  if (cpu == "native")
+    cpu = hostCpu(cpus);
+  auto defaults = llvm::find_if(cpus, [&](const Target &known) { return known.cpu == cpu; });
+  if (defaults == cpus.end()) {
+    SmallVector<StringRef> names{"native"};
+    for (const Target &known : cpus)
+      names.push_back(known.cpu);
+    return unknown("CPU", cpu, names);
+  }
+
+  Target target = *defaults;
+  for (auto [name, value] : attributes)
+    if (llvm::Error error = applyAttribute(target, name, value))
+      return std::move(error);
+  target.text = "c_static -mcpu=" + cpu;
+  for (const Switch &option : kSwitches)
+    if (target.*option.field != *defaults.*option.field)
+      target.text += (" -" + option.name + (target.*option.field ? "=1" : "=0")).str();
+  return target;
+}
+
+Target Target::of(Operation *op) {
+  Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
+  if (auto text = module->getAttrOfType<StringAttr>(kTargetAttr)) {
+    llvm::Expected<Target> target = parse(text);
+    if (target)
+      return *target;
+    module->emitError(llvm::toString(target.takeError()));
+  }
+  return llvm::cantFail(parse("c_static -mcpu=generic"));
+}
+
+void Target::bindTo(ModuleOp module) const {
+  module->setAttr(kTargetAttr, StringAttr::get(module.getContext(), text));
+}
+
+} // namespace ferrule

@@ -1,0 +1,71 @@
+// What the compiler knows about a machine. Passes read these fields; they never test a name.
+#pragma once
+
+#include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/Error.h"
+
+namespace ferrule {
+
+/// The vector unit that the kernels of one instruction set use.
+struct VectorUnit {
+  /// The folder under `kernels/`.
+  llvm::StringRef kernels;
+  /// 32-bit lanes in a register; 1 for scalar code.
+  int64_t lanes;
+  int64_t registers;
+  /// Products that one lane sums in a step of an 8-bit dot product.
+  int64_t dotGroup;
+  /// The width in which 8-bit weights are stored for that step.
+  unsigned dotWeightBits;
+  /// Registers that the step needs besides its operands.
+  int64_t dotScratchRegisters;
+  /// Whether the step is fastest on unsigned activations. The other sign also works.
+  bool prefersUnsignedActivations;
+};
+
+/// Figures for the cost model. They rank choices and predict no time.
+struct MemorySystem {
+  int64_t l1Bytes;
+  int64_t l2Bytes;
+  /// Bytes a cycle that one core streams from beyond L2.
+  int64_t streamBytesPerCycle;
+};
+
+/// How C for the target becomes machine code.
+struct Toolchain {
+  /// x86_64, aarch64 or arm; empty for portable C.
+  std::string architecture;
+  /// The cross compiler, for a host of another architecture.
+  std::string crossCompiler;
+  /// Flags that select the instruction set.
+  std::vector<std::string> flags;
+  /// Features that the CPU must have: `__builtin_cpu_supports` names on x86-64, `/proc/cpuinfo`
+  /// names on AArch64.
+  std::vector<std::string> requiredFeatures;
+  /// There is no operating system, and so no shared object.
+  bool bareMetal = false;
+};
+
+struct Target {
+  /// Parses `c_static -mcpu=NAME -option=VALUE ...`. The error names the nearest valid spelling.
+  static llvm::Expected<Target> parse(llvm::StringRef text);
+  /// The target of the module around `op`; `generic` if it names none.
+  static Target of(mlir::Operation *op);
+  void bindTo(mlir::ModuleOp module) const;
+
+  /// The canonical spelling, with `native` resolved. It parses back to the same target.
+  std::string text;
+  std::string cpu;
+  VectorUnit vector;
+  MemorySystem memory;
+  Toolchain toolchain;
+
+  /// Whether loops are handed to the caller's parallel-for hook.
+  bool parallel = true;
+  /// Whether float 3x3 convolutions may trade larger weights for fewer multiplications.
+  bool winograd = false;
+  bool profileLayers = false;
+  bool skipRuntimeChecks = false;
+};
+
+} // namespace ferrule

@@ -1,0 +1,7 @@
+add_executable(ferrule-opt ferrule-opt.cpp)
+target_link_libraries(ferrule-opt PRIVATE FerruleDriver MLIROptLib)
+target_precompile_headers(ferrule-opt REUSE_FROM FerrulePrecompiled)
+# The precompiled header is built for a library.
+set_target_properties(ferrule-opt PROPERTIES
+  POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_options(ferrule-opt PRIVATE -fPIC)

@@ -1,0 +1,13 @@
+// Runs Ferrule's passes on textual IR.
+#include "dialect/Registry.h"
+#include "driver/Pipeline.h"
+
+#include "mlir/IR/DialectRegistry.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+
+int main(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  ferrule::registerDialects(registry);
+  ferrule::registerPassesAndPipelines();
+  return mlir::asMainReturnCode(mlir::MlirOptMain(argc, argv, "Ferrule's pass driver\n", registry));
+}
