@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/FindToolchain.cmake)
 project(Ferrule VERSION 0.1.0 LANGUAGES C CXX)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -12,5 +13,6 @@ include(cmake/StaticMLIR.cmake)
 include(cmake/CompilerLibrary.cmake)
 
 add_subdirectory(compiler)
+add_subdirectory(runtime)
 add_subdirectory(tools/ferrule-opt)
 add_subdirectory(test)
