@@ -1,0 +1,162 @@
+#include "driver/Compile.h"
+
+#include "dialect/Registry.h"
+#include "dialect/Sources.h"
+#include "import/Import.h"
+
+#include "mlir/IR/Diagnostics.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/Path.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+using Outcome = CompileResult::Outcome;
+
+/// Stands for the model in locations. Its path would make the output depend on where it is kept.
+constexpr StringLiteral kModelName = "model";
+
+/// A fused operation can stand for dozens of nodes; the first few are enough to find it.
+constexpr size_t kShownSources = 3;
+
+class Compilation {
+public:
+  explicit Compilation(const CompileRequest &request)
+      : request(request), context(MLIRContext::Threading::DISABLED) {
+    DialectRegistry registry;
+    registerDialects(registry);
+    context.appendDialectRegistry(registry);
+    context.loadAllAvailableDialects();
+    context.printOpOnDiagnostic(false);
+    context.getDiagEngine().registerHandler([this](Diagnostic &diagnostic) { record(diagnostic); });
+  }
+
+  CompileResult run() {
+    result.outcome = runSteps();
+    return std::move(result);
+  }
+
+private:
+  Outcome runSteps() {
+    llvm::Expected<Target> target = Target::parse(request.target);
+    if (!target)
+      return fail(Outcome::UserError, target.takeError());
+    if (llvm::Error error = request.folder.validate())
+      return fail(Outcome::UserError, std::move(error));
+
+    announce("import");
+    OwningOpRef<ModuleOp> module = load();
+    if (!module || failed(checkInterface(*module)))
+      return Outcome::UserError;
+
+    // Hand-written IR can hold operations that no pass was ever meant to lower.
+    Outcome unexpected = isMlir() ? Outcome::UserError : Outcome::CompilerBug;
+    if (PipelineResult lowered = runPipeline(*module, *target, request.pipeline);
+        lowered != PipelineResult::Success)
+      return lowered == PipelineResult::UserError ? Outcome::UserError : unexpected;
+
+    announce("emit");
+    FailureOr<Program> program = emitProgram(*module, request.folder.prefix);
+    if (failed(program))
+      return unexpected;
+    FailureOr<Interface> interface = interfaceOf(program->signature);
+    if (failed(interface))
+      return Outcome::UserError;
+    if (llvm::Error error =
+            writeOutputFolder({*program, *interface, *target, request.folder}, request.destination))
+      return fail(Outcome::WriteError, std::move(error));
+    return Outcome::Success;
+  }
+
+  [[nodiscard]] bool isMlir() const { return request.path.ends_with(".mlir"); }
+
+  /// The file is let go on return: the module owns a copy of the weights.
+  OwningOpRef<ModuleOp> load() {
+    ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
+    if (request.path.empty())
+      return importOnnx(context, request.onnx, options);
+
+    auto file = llvm::MemoryBuffer::getFile(request.path);
+    if (!file)
+      return reject(file.getError().message());
+    if (isMlir()) {
+      if (!request.shapes.empty())
+        return reject("--shape does not apply to an MLIR module, whose types give the shapes");
+      return parseSourceString<ModuleOp>((*file)->getBuffer(), &context, mlirFileName());
+    }
+    StringRef folder = llvm::sys::path::parent_path(request.path);
+    options.folder = folder.empty() ? "." : folder;
+    return importOnnx(context, (*file)->getBuffer(), options);
+  }
+
+  [[nodiscard]] StringRef mlirFileName() const { return llvm::sys::path::filename(request.path); }
+
+  /// Reports what the C ABI cannot carry before any time goes into lowering.
+  LogicalResult checkInterface(ModuleOp module) {
+    func::FuncOp entry = findEntry(module);
+    if (!entry || entry.isExternal())
+      return emitError(UnknownLoc::get(&context)) << "the module defines no function @main";
+    FailureOr<Signature> signature = Signature::read(entry);
+    return success(succeeded(signature) && succeeded(interfaceOf(*signature)));
+  }
+
+  FailureOr<Interface> interfaceOf(const Signature &signature) {
+    return Interface::of(signature, request.folder.prefix, UnknownLoc::get(&context));
+  }
+
+  void announce(StringRef step) const {
+    if (request.pipeline.onStep)
+      request.pipeline.onStep(step);
+  }
+
+  std::nullptr_t reject(const Twine &message) {
+    emitError(UnknownLoc::get(&context), message);
+    return nullptr;
+  }
+
+  Outcome fail(Outcome outcome, llvm::Error error) {
+    result.errors.push_back(llvm::toString(std::move(error)));
+    return outcome;
+  }
+
+  [[nodiscard]] std::string placeOf(Location loc) const {
+    if (auto position = dyn_cast<FileLineColLoc>(loc);
+        position && isMlir() && position.getFilename() == mlirFileName())
+      return request.label + ":" + std::to_string(position.getLine()) + ":" +
+             std::to_string(position.getColumn());
+    SmallVector<Source> sources = sourcesOf(loc);
+    llvm::erase_if(sources, [](const Source &source) {
+      return source.op.empty() && (source.name == kModelName || source.file == kModelName);
+    });
+    std::string place = request.label;
+    for (auto [i, source] : llvm::enumerate(ArrayRef(sources).take_front(kShownSources)))
+      place += (i == 0 ? ": " : ", ") + source.describe();
+    if (sources.size() > kShownSources)
+      place += " and " + std::to_string(sources.size() - kShownSources) + " more";
+    return place;
+  }
+
+  void record(Diagnostic &diagnostic) {
+    std::string message = placeOf(diagnostic.getLocation()) + ": " + diagnostic.str();
+    for (Diagnostic &note : diagnostic.getNotes())
+      message += "\n  note: " + note.str();
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      result.errors.push_back(std::move(message));
+    else if (diagnostic.getSeverity() == DiagnosticSeverity::Warning)
+      result.warnings.push_back(std::move(message));
+  }
+
+  const CompileRequest &request;
+  CompileResult result;
+  MLIRContext context;
+};
+
+} // namespace
+
+CompileResult compile(const CompileRequest &request) { return Compilation(request).run(); }
+
+} // namespace ferrule

@@ -1,0 +1,177 @@
+#include "emit/Interface.h"
+
+#include "ferrule_abi.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/MathExtras.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr DataType kDataTypes[] = {
+    {"f32", "float32", "float", 4},    {"f64", "float64", "double", 8},
+    {"f16", "float16", "uint16_t", 2}, {"bf16", "bfloat16", "uint16_t", 2},
+    {"i8", "int8", "int8_t", 1},       {"u8", "uint8", "uint8_t", 1},
+    {"i16", "int16", "int16_t", 2},    {"u16", "uint16", "uint16_t", 2},
+    {"i32", "int32", "int32_t", 4},    {"u32", "uint32", "uint32_t", 4},
+    {"i64", "int64", "int64_t", 8},    {"u64", "uint64", "uint64_t", 8},
+    {"bool", "bool", "uint8_t", 1}};
+
+/// With its role and a number, a name stays within the 63 characters that C99 tells apart.
+constexpr size_t kMaxStemLength = 40;
+
+class ParameterNames {
+public:
+  explicit ParameterNames(StringRef prefix) : symbolPrefix((prefix + "_").str()) {}
+
+  std::string claim(StringRef role, StringRef name) {
+    std::string stem = (role + "_").str();
+    for (char c : name.take_front(kMaxStemLength))
+      if (llvm::isAlnum(c) || stem.back() != '_')
+        stem += llvm::isAlnum(c) ? c : '_';
+    stem = StringRef(stem).rtrim('_').str();
+    if (StringRef(stem).starts_with_insensitive(symbolPrefix))
+      stem.insert(0, "arg_");
+    std::string candidate = stem;
+    for (int copy = 2; !taken.insert(StringRef(candidate).lower()).second; ++copy)
+      candidate = stem + "_" + std::to_string(copy);
+    return candidate;
+  }
+
+private:
+  std::string symbolPrefix;
+  llvm::StringSet<> taken;
+};
+
+/// Interval arithmetic. Null on overflow, or for a divisor that may not be positive.
+std::optional<Interval> boundsOver(AffineExpr expr, ArrayRef<SymbolicDim> dims) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return Interval{constant.getValue(), constant.getValue()};
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return Interval{dims[symbol.getPosition()].min, dims[symbol.getPosition()].max};
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  std::optional<Interval> left = boundsOver(binary.getLHS(), dims);
+  std::optional<Interval> right = boundsOver(binary.getRHS(), dims);
+  AffineExprKind kind = expr.getKind();
+  bool divides = kind != AffineExprKind::Add && kind != AffineExprKind::Mul;
+  if (!left || !right || (divides && right->min <= 0))
+    return std::nullopt;
+  if (kind == AffineExprKind::Mod)
+    return Interval{0, right->max - 1};
+
+  SmallVector<int64_t> corners;
+  for (int64_t a : {left->min, left->max}) {
+    for (int64_t b : {right->min, right->max}) {
+      int64_t &corner = corners.emplace_back();
+      if (divides)
+        corner = kind == AffineExprKind::FloorDiv ? llvm::divideFloorSigned(a, b)
+                                                  : llvm::divideCeilSigned(a, b);
+      else if (kind == AffineExprKind::Add ? llvm::AddOverflow(a, b, corner)
+                                           : llvm::MulOverflow(a, b, corner))
+        return std::nullopt;
+    }
+  }
+  return Interval{*llvm::min_element(corners), *llvm::max_element(corners)};
+}
+
+FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
+                                    ArrayRef<SymbolicDim> dims, Location loc) {
+  auto error = [&] { return emitError(loc) << "the tensor '" << info.name << "' "; };
+  const DataType *type =
+      llvm::find_if(kDataTypes, [&](const DataType &known) { return known.name == info.dtype; });
+  if (type == std::end(kDataTypes))
+    return error() << "has the type " << info.dtype << ", which no input or output can have";
+  if (info.shape.getNumResults() > FERRULE_MAX_RANK)
+    return error() << "has rank " << info.shape.getNumResults()
+                   << ", and an input or output can have at most " << FERRULE_MAX_RANK;
+
+  InterfaceTensor tensor{info, std::move(cName), type};
+  int64_t bytes = type->bytes;
+  for (AffineExpr extent : info.shape.getResults()) {
+    std::optional<Interval> bounds = boundsOver(extent, dims);
+    if (!bounds || bounds->max < 0 || llvm::MulOverflow(bytes, bounds->max, bytes))
+      return error() << "has a size that cannot be bounded";
+    tensor.bounds.push_back({std::max<int64_t>(bounds->min, 0), bounds->max});
+  }
+  tensor.maxElements = bytes / type->bytes;
+  return tensor;
+}
+
+std::optional<InterfaceDim> locate(const Signature &signature, size_t position) {
+  for (auto [input, info] : llvm::enumerate(signature.inputs))
+    for (auto [axis, extent] : llvm::enumerate(info.shape.getResults()))
+      if (extent == getAffineSymbolExpr(position, extent.getContext()))
+        return InterfaceDim{signature.dims[position], "", input, axis};
+  return std::nullopt;
+}
+
+std::string print(AffineExpr expr, ArrayRef<InterfaceDim> dims, bool asC) {
+  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
+    return std::to_string(constant.getValue());
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return asC ? dims[symbol.getPosition()].cName : dims[symbol.getPosition()].dim.name;
+  auto binary = cast<AffineBinaryOpExpr>(expr);
+  std::string left = print(binary.getLHS(), dims, asC), right = print(binary.getRHS(), dims, asC);
+  if (expr.getKind() == AffineExprKind::Add)
+    return isa<AffineConstantExpr>(binary.getRHS()) && right.starts_with('-')
+               ? left + " - " + right.substr(1)
+               : left + " + " + right;
+
+  auto call = [&](StringRef name) { return (name + "(" + left + ", " + right + ")").str(); };
+  auto infix = [&](StringRef symbol) {
+    auto group = [](AffineExpr operand, const std::string &text) {
+      return isa<AffineBinaryOpExpr>(operand) ? "(" + text + ")" : text;
+    };
+    return (group(binary.getLHS(), left) + symbol + group(binary.getRHS(), right)).str();
+  };
+  switch (expr.getKind()) {
+  case AffineExprKind::Mod:
+    return asC ? call("fr_shape_mod") : infix(" % ");
+  case AffineExprKind::FloorDiv:
+    return asC ? call("fr_shape_floordiv") : infix(" // ");
+  case AffineExprKind::CeilDiv:
+    return call(asC ? "fr_shape_ceildiv" : "ceildiv");
+  default:
+    return infix(" * ");
+  }
+}
+
+} // namespace
+
+FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix, Location loc) {
+  if (signature.outputs.empty())
+    return emitError(loc) << "the model has no outputs";
+  Interface interface;
+  ParameterNames names(prefix);
+  for (auto [position, dim] : llvm::enumerate(signature.dims)) {
+    std::optional<InterfaceDim> located = locate(signature, position);
+    if (!located)
+      return emitError(loc) << "the dimension '" << dim.name << "' is not an extent of any input";
+    located->cName = names.claim("dim", dim.name);
+    interface.dims.push_back(std::move(*located));
+  }
+  auto addAll = [&](ArrayRef<TensorInfo> infos, StringRef role, auto &tensors) {
+    return llvm::all_of(infos, [&](const TensorInfo &info) {
+      FailureOr<InterfaceTensor> tensor =
+          describe(info, names.claim(role, info.name), signature.dims, loc);
+      if (succeeded(tensor))
+        tensors.push_back(std::move(*tensor));
+      return succeeded(tensor);
+    });
+  };
+  if (!addAll(signature.inputs, "in", interface.inputs) ||
+      !addAll(signature.outputs, "out", interface.outputs))
+    return failure();
+  return interface;
+}
+
+std::string Interface::toC(AffineExpr extent) const { return print(extent, dims, /*asC=*/true); }
+
+std::string Interface::toText(AffineExpr extent) const {
+  return print(extent, dims, /*asC=*/false);
+}
+
+} // namespace ferrule

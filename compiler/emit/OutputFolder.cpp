@@ -1,0 +1,106 @@
+#include "emit/OutputFolder.h"
+
+#include "emit/EmbeddedFiles.h"
+#include "emit/Manifest.h"
+#include "emit/TemplateValues.h"
+#include "emit/WeightsFile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Path.h"
+
+using namespace llvm;
+
+namespace ferrule {
+namespace {
+
+/// Writes files until one fails, and remembers their names.
+class Writer {
+public:
+  explicit Writer(StringRef folder) : folder(folder) {}
+
+  void write(StringRef name, function_ref<void(raw_ostream &)> fill) {
+    if (problem)
+      return;
+    SmallString<128> path(folder);
+    sys::path::append(path, name);
+    names.push_back(name.str());
+    raw_fd_ostream stream(path, problem);
+    if (problem)
+      return;
+    fill(stream);
+    stream.close();
+    problem = stream.error();
+    stream.clear_error();
+  }
+
+  void write(StringRef name, StringRef text) {
+    write(name, [&](raw_ostream &stream) { stream << text; });
+  }
+
+  [[nodiscard]] ArrayRef<std::string> written() const { return names; }
+  [[nodiscard]] Error result() const { return errorCodeToError(problem); }
+
+private:
+  StringRef folder;
+  std::vector<std::string> names;
+  std::error_code problem;
+};
+
+bool isIdentifierCharacter(char c) { return isAlnum(c) || c == '_'; }
+
+} // namespace
+
+Error FolderOptions::validate() const {
+  if (prefix.empty() || !isAlpha(prefix.front()) || !all_of(prefix, isIdentifierCharacter))
+    return createStringError("the name '" + prefix +
+                             "' must be a letter followed by letters, digits and underscores");
+  std::string symbolStart = StringRef(prefix).lower() + "_";
+  if (symbolStart == "ferrule_" || symbolStart.starts_with("fr_"))
+    return createStringError("the name '" + prefix + "' would clash with Ferrule's own symbols");
+  if (!all_of(weightsSection, [](char c) { return isIdentifierCharacter(c) || c == '.'; }))
+    return createStringError("the section '" + weightsSection +
+                             "' must consist of letters, digits, dots and underscores");
+  if (!weightsSection.empty() && !embedWeights)
+    return createStringError("a section for the weights needs --embed-weights");
+  return Error::success();
+}
+
+std::vector<std::string> cFlags(const Target &target) {
+  // Contraction would change how quantised layers round, and the arena holds one type after
+  // another in the same bytes.
+  std::vector<std::string> flags{"-O2", "-ffp-contract=off", "-fno-strict-aliasing",
+                                 "-fno-math-errno"};
+  append_range(flags, target.toolchain.flags);
+  return flags;
+}
+
+Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
+  const Program &program = model.program;
+  Writer writer(folder);
+  WeightsFile weights(program);
+  writer.write("weights.bin", weights.bytes());
+  if (model.options.embedWeights)
+    writer.write("lib1.c", [&](raw_ostream &stream) {
+      printWeightsSource(stream, weights.bytes(), model.options);
+    });
+
+  json::Value values = templateValues(model, weights.fingerprint());
+  for (StringRef name : {"lib0.h", "module.c", "CMakeLists.txt"})
+    writer.write(name, renderTemplate(name, values));
+  std::string head = renderTemplate("lib0_head.c", values);
+  writer.write("lib0.c", head + program.code + renderTemplate("lib0_tail.c", values));
+  writer.write("source_map.json", [&](raw_ostream &stream) {
+    printSourceMap(stream, program, /*firstLine=*/count(head, '\n') + 1);
+  });
+
+  std::vector<std::string> headers = program.includes;
+  append_values(headers, "ferrule_cpu.h", "ferrule_module.h");
+  for (const std::string &name : includeClosure(headers))
+    writer.write(name, *embeddedFile(name));
+
+  writer.write("manifest.json",
+               [&](raw_ostream &stream) { printManifest(stream, model, writer.written()); });
+  return writer.result();
+}
+
+} // namespace ferrule

@@ -1,0 +1,36 @@
+// The files of the output folder, but for lib0.out.
+#pragma once
+
+#include "emit/Interface.h"
+#include "emit/Program.h"
+#include "target/Target.h"
+
+namespace ferrule {
+
+struct FolderOptions {
+  /// Starts every external symbol.
+  std::string prefix = "model";
+  /// Also write the weights as constant data, in lib1.c.
+  bool embedWeights = false;
+  /// The linker section of that data; empty for the compiler's usual one.
+  std::string weightsSection;
+
+  /// Refuses a prefix or section that could not stand in C as it is.
+  [[nodiscard]] llvm::Error validate() const;
+};
+
+/// Everything that the files are made from.
+struct CompiledModel {
+  const Program &program;
+  const Interface &interface;
+  const Target &target;
+  const FolderOptions &options;
+};
+
+/// The options that GCC and Clang should compile lib0.c with.
+std::vector<std::string> cFlags(const Target &target);
+
+/// Writes into `folder`, which exists. The bytes depend on `model` alone.
+llvm::Error writeOutputFolder(const CompiledModel &model, llvm::StringRef folder);
+
+} // namespace ferrule

@@ -1,0 +1,206 @@
+#include "emit/TemplateValues.h"
+
+#include "ferrule_abi.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+
+using namespace llvm;
+
+namespace ferrule {
+namespace {
+
+constexpr size_t kMaxLineLength = 100;
+
+/// Mustache would print a number through a double.
+std::string number(int64_t value) { return std::to_string(value); }
+
+/// Printable ASCII that can neither end a comment, nor start one, nor form a trigraph.
+std::string commentText(StringRef text) {
+  std::string result;
+  for (char c : text) {
+    char previous = result.empty() ? '\0' : result.back();
+    bool pairsUp = (previous == '*' && c == '/') || (previous == '/' && c == '*') ||
+                   (previous == '?' && c == '?');
+    if (isPrint(c) && c != '\\' && !pairsUp)
+      result += c;
+    else
+      result += "\\x" + toHex(StringRef(&c, 1), /*LowerCase=*/true);
+  }
+  return result;
+}
+
+/// Joins `items` with commas, in lines that fit once the first has `start` in front.
+std::string wrapList(std::string start, ArrayRef<std::string> items) {
+  std::string text = std::move(start);
+  size_t lineStart = 0;
+  for (auto [i, item] : enumerate(items)) {
+    if (i > 0 && text.size() - lineStart + item.size() + 8 > kMaxLineLength) {
+      lineStart = text.size() + 2;
+      text += ",\n    ";
+    } else if (i > 0) {
+      text += ", ";
+    }
+    text += item;
+  }
+  return text;
+}
+
+/// C99 has no empty initialiser.
+std::string initialiser(ArrayRef<std::string> items) {
+  return items.empty() ? "{0}" : wrapList("{", items) + "}";
+}
+
+/// `ferrule_model::names`, as characters: C99 compilers need not take long string literals.
+class NameTable {
+public:
+  std::string add(StringRef name) {
+    std::vector<std::string> characters;
+    for (char c : name) {
+      if (isPrint(c) && c != '\'' && c != '\\')
+        characters.push_back({'\'', c, '\''});
+      else
+        characters.push_back("'\\x" + toHex(StringRef(&c, 1), /*LowerCase=*/true) + "'");
+    }
+    characters.emplace_back("0,");
+    rows.push_back(json::Object{{"characters", wrapList("", characters)}});
+    return number(std::exchange(size, size + characters.size()));
+  }
+
+  json::Array rows;
+
+private:
+  int64_t size = 0;
+};
+
+/// Nine digits give back the same float.
+std::string floatLiteral(float value) { return formatv("{0:e8}f", value); }
+
+json::Object tensorValues(const Interface &interface, const InterfaceTensor &tensor, StringRef role,
+                          size_t index, NameTable &names) {
+  json::Array axes;
+  std::vector<std::string> texts, least, greatest;
+  std::string ifNotEmpty;
+  for (auto [axis, extent, bounds] : enumerate(tensor.info.shape.getResults(), tensor.bounds)) {
+    axes.push_back(json::Object{{"axis", number(axis)},
+                                {"extent", interface.toC(extent)},
+                                {"varies", !isa<mlir::AffineConstantExpr>(extent)}});
+    texts.push_back(interface.toText(extent));
+    least.push_back(number(bounds.min));
+    greatest.push_back(number(bounds.max));
+    if (bounds.min == 0)
+      ifNotEmpty += " && " + interface.toC(extent) + " != 0";
+  }
+  json::Object values{{"role", role.str()},
+                      {"index", number(index)},
+                      {"macro", role.upper() + number(index)},
+                      {"c_name", tensor.cName},
+                      {"c_type", tensor.type->cType},
+                      {"comment", commentText(tensor.info.name)},
+                      {"name_offset", names.add(tensor.info.name)},
+                      {"dtype", tensor.type->longName},
+                      {"dtype_constant", "FERRULE_" + tensor.type->longName.upper()},
+                      {"rank", number(texts.size())},
+                      {"shape_capacity", number(std::max<size_t>(texts.size(), 1))},
+                      {"shape_text", commentText(join(texts, ", "))},
+                      {"dynamic", least != greatest},
+                      {"min_shape", initialiser(least)},
+                      {"max_shape", initialiser(greatest)},
+                      {"axes", std::move(axes)},
+                      {"if_not_empty", ifNotEmpty},
+                      {"elements", number(tensor.maxElements)},
+                      {"bytes", number(tensor.maxElements * tensor.type->bytes)}};
+  if (const std::optional<Quantization> &quantization = tensor.info.quantization)
+    values["quantised"] = json::Object{{"scale", floatLiteral(quantization->scale)},
+                                       {"zero_point", number(quantization->zeroPoint)}};
+  return values;
+}
+
+json::Object dimValues(const InterfaceDim &dim) {
+  return json::Object{
+      {"c_name", dim.cName},
+      {"macro", StringRef(dim.cName).upper()},
+      {"comment", commentText(dim.dim.name)},
+      {"min", number(dim.dim.min)},
+      {"max", number(dim.dim.max)},
+      {"from_inputs", formatv("(ptrdiff_t)inputs[{0}].shape[{1}]", dim.input, dim.axis).str()}};
+}
+
+std::string runDeclaration(const Interface &interface, const std::string &prefix) {
+  std::vector<std::string> parameters{"const ferrule_context *context"};
+  for (const InterfaceDim &dim : interface.dims)
+    parameters.push_back("ptrdiff_t " + dim.cName);
+  for (const InterfaceTensor &input : interface.inputs)
+    parameters.push_back(("const " + input.type->cType + " *" + input.cName).str());
+  for (const InterfaceTensor &output : interface.outputs)
+    parameters.push_back((output.type->cType + " *" + output.cName).str());
+  if (!interface.dims.empty())
+    parameters.push_back(prefix + "_shapes *shapes");
+  return wrapList("int " + prefix + "_run(", parameters) + ")";
+}
+
+void addInterface(json::Object &values, const CompiledModel &model, NameTable &names) {
+  const Interface &interface = model.interface;
+  json::Array inputs, outputs, tensors;
+  for (auto [index, input] : enumerate(interface.inputs))
+    inputs.push_back(tensorValues(interface, input, "Input", index, names));
+  for (auto [index, output] : enumerate(interface.outputs))
+    outputs.push_back(tensorValues(interface, output, "Output", index, names));
+  append_range(tensors, inputs);
+  append_range(tensors, outputs);
+  values["num_inputs"] = number(inputs.size());
+  values["num_outputs"] = number(outputs.size());
+  values["inputs"] = std::move(inputs);
+  values["outputs"] = std::move(outputs);
+  values["tensors"] = std::move(tensors);
+  values["dims"] = json::Array(map_range(interface.dims, dimValues));
+  values["has_dims"] = !interface.dims.empty();
+  values["run_declaration"] = runDeclaration(interface, model.options.prefix);
+}
+
+void addTarget(json::Object &values, const Target &target) {
+  const std::vector<std::string> &features = target.toolchain.requiredFeatures;
+  values["target"] = target.text;
+  values["c_flags"] = join(cFlags(target), " ");
+  values["checked"] = !target.skipRuntimeChecks;
+  values["cpu_features"] = join(features, " ");
+  if (!features.empty())
+    values["cpu_mask"] = "FR_CPU_" + StringRef(join(features, " |\n      FR_CPU_")).upper();
+}
+
+} // namespace
+
+json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
+  const Program &program = model.program;
+  json::Object values{
+      {"version", FERRULE_VERSION},
+      {"prefix", model.options.prefix},
+      {"PREFIX", StringRef(model.options.prefix).upper()},
+      {"embedded", model.options.embedWeights},
+      {"fingerprint", "0x" + utohexstr(fingerprint, /*LowerCase=*/true)},
+      {"arena_bytes", number(program.arenaBytes)},
+      {"weights_bytes", number(alignTo(program.weightsBytes, FERRULE_ALIGNMENT))},
+      {"defines", json::Array(program.defines)},
+      {"includes", json::Array(map_range(program.includes, [](const std::string &path) {
+         return sys::path::filename(path).str();
+       }))}};
+  if (!model.options.weightsSection.empty())
+    values["section"] = model.options.weightsSection;
+
+  NameTable names;
+  addInterface(values, model, names);
+  addTarget(values, model.target);
+  if (model.target.profileLayers && !program.layers.empty()) {
+    std::vector<std::string> offsets;
+    offsets.reserve(program.layers.size());
+    for (const Layer &layer : program.layers)
+      offsets.push_back(names.add(layer.name));
+    values["profile"] = json::Object{{"num_layers", number(offsets.size())},
+                                     {"layer_name_offsets", initialiser(offsets)}};
+  }
+  values["names"] = std::move(names.rows);
+  return values;
+}
+
+} // namespace ferrule

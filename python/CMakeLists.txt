@@ -1,0 +1,21 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(NOT nanobind_DIR)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+    OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+  bindings/Compiler.cpp bindings/Module.cpp bindings/Session.cpp)
+target_link_libraries(_native PRIVATE FerruleDriver ferrule::runtime ferrule::threads)
+# Another package in the process may carry its own LLVM or protobuf: export none of ours.
+target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
+
+if(NOT SKBUILD)
+  # A development build runs from the source tree, with PYTHONPATH=python.
+  set_target_properties(_native PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/ferrule)
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION ferrule COMPONENT python)
+install(TARGETS ferrule-opt RUNTIME DESTINATION ferrule/bin COMPONENT python)

@@ -1,0 +1,98 @@
+#include "Compiler.h"
+
+#include "Errors.h"
+
+#include "driver/Compile.h"
+#include "emit/WeightsFile.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+namespace nb = nanobind;
+
+namespace ferrule {
+namespace {
+
+llvm::StringRef view(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
+
+Target parseTarget(const std::string &text) {
+  llvm::Expected<Target> target = Target::parse(text);
+  if (!target)
+    raiseError("CompileError", llvm::toString(target.takeError()));
+  return *target;
+}
+
+[[noreturn]] void raiseFailure(const CompileResult &result) {
+  std::string message = llvm::join(result.errors, "\n");
+  if (result.outcome == CompileResult::Outcome::CompilerBug)
+    raiseError("InternalError", message + "\nThis is a bug in Ferrule, not in the model. Please "
+                                          "report it, with the model if you can.");
+  raiseError(result.outcome == CompileResult::Outcome::WriteError ? "FolderError" : "CompileError",
+             message);
+}
+
+/// Paths and the label are bytes, since a file's name need not be UTF-8. Returns the warnings.
+nb::list compileModel(const nb::bytes &path, const nb::bytes &onnx, const nb::bytes &label,
+                      const Target &target, const std::vector<std::string> &shapes,
+                      const PipelineOptions &pipeline, const FolderOptions &folder,
+                      const nb::bytes &destination, const nb::callable &onStep) {
+  CompileRequest request{view(path).str(), view(onnx), view(label).str(), target.text,
+                         shapes,           pipeline,   folder,            view(destination).str()};
+  // Calling into Python between steps is also what lets Ctrl-C stop a compile.
+  request.pipeline.onStep = [&](llvm::StringRef step) {
+    const nb::gil_scoped_acquire gil;
+    onStep(step.str());
+  };
+  CompileResult result;
+  {
+    const nb::gil_scoped_release released;
+    result = compile(request);
+  }
+  if (result.outcome != CompileResult::Outcome::Success)
+    raiseFailure(result);
+  nb::list warnings;
+  for (const std::string &warning : result.warnings)
+    warnings.append(toText(warning));
+  return warnings;
+}
+
+nb::bytes weightsSource(const std::string &prefix, const nb::bytes &weights) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  printWeightsSource(stream, view(weights), {prefix});
+  return nb::bytes(text.data(), text.size());
+}
+
+} // namespace
+
+void bindCompiler(nb::module_ &module) {
+  nb::class_<Target>(module, "Target")
+      .def("__init__",
+           [](Target *self, const std::string &text) { new (self) Target(parseTarget(text)); })
+      .def_ro("text", &Target::text)
+      .def_ro("cpu", &Target::cpu)
+      .def_prop_ro("architecture", [](const Target &self) { return self.toolchain.architecture; })
+      .def_prop_ro("cross_compiler", [](const Target &self) { return self.toolchain.crossCompiler; })
+      .def_prop_ro("bare_metal", [](const Target &self) { return self.toolchain.bareMetal; })
+      .def_prop_ro("c_flags", cFlags);
+
+  nb::class_<PipelineOptions>(module, "PipelineOptions")
+      .def(nb::init<>())
+      .def_rw("input_type", &PipelineOptions::inputType)
+      .def_rw("input_layout", &PipelineOptions::inputLayout)
+      .def_rw("mean", &PipelineOptions::mean)
+      .def_rw("std", &PipelineOptions::std)
+      .def_rw("integer_io", &PipelineOptions::integerIo)
+      .def_rw("require_integer", &PipelineOptions::requireInteger)
+      .def_rw("expose_layers", &PipelineOptions::exposeLayers)
+      .def_rw("reference_after", &PipelineOptions::referenceAfter);
+
+  nb::class_<FolderOptions>(module, "FolderOptions")
+      .def(nb::init<std::string, bool, std::string>());
+
+  module.def("compile", compileModel);
+  module.def("pipeline_steps", pipelineSteps);
+  module.def("weights_source", weightsSource);
+}
+
+} // namespace ferrule

@@ -1,0 +1,196 @@
+#include "Session.h"
+
+#include "Errors.h"
+
+#include <ferrule/model.h>
+#include <ferrule/thread_pool.h>
+
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <chrono>
+#include <dlfcn.h>
+#include <memory>
+#include <mutex>
+#include <new>
+#include <vector>
+
+namespace nb = nanobind;
+
+namespace ferrule {
+namespace {
+
+using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+using Output = nb::ndarray<nb::numpy>;
+
+struct FreeBuffer {
+  void operator()(void *data) const { operator delete(data, std::align_val_t(FERRULE_ALIGNMENT)); }
+};
+using Buffer = std::unique_ptr<void, FreeBuffer>;
+
+Buffer allocate(size_t bytes) {
+  return Buffer(operator new(bytes, std::align_val_t(FERRULE_ALIGNMENT)));
+}
+
+size_t byteSize(const DLTensor &tensor) {
+  size_t bytes = tensor.dtype.bits / 8;
+  for (int axis = 0; axis < tensor.ndim; ++axis)
+    bytes *= tensor.shape[axis];
+  return bytes;
+}
+
+/// NumPy cannot pass bfloat16 through DLPack, so it travels as uint16 in both directions.
+constexpr DLDataType kBfloat16Carrier = {kDLUInt, 16, 1};
+
+/// The tensors of one run. It owns the outputs' data.
+struct Call {
+  std::vector<DLTensor> inputs, outputs;
+  std::vector<std::vector<int64_t>> shapes;
+  std::vector<Buffer> buffers;
+};
+
+class Session {
+public:
+  /// The GIL is not held while a model runs; `mutex` makes runs take turns on the one arena.
+  Session(const nb::bytes &path, int threadCount) {
+    library.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
+    if (!library)
+      raiseError("LoadError", dlerror()); // NOLINT(concurrency-mt-unsafe): per thread in glibc
+    auto describeModule =
+        reinterpret_cast<ferrule_module_function>(dlsym(library.get(), FERRULE_MODULE_SYMBOL));
+    if (!describeModule)
+      raiseError("LoadError", "it was not built by Ferrule");
+    const ferrule_model compiled = describeModule();
+    if (compiled.abi_version != FERRULE_ABI_VERSION)
+      raiseError("LoadError", describe(Status::AbiVersion));
+
+    const size_t bytes = Model::poolBytes(compiled);
+    memory = allocate(bytes);
+    MemoryPool pool(memory.get(), bytes);
+    LoadOptions options;
+    options.outputBuffers = false;
+    const Status status = model.load(compiled, pool, options);
+    if (status == Status::UnsupportedCpu)
+      raiseError("LoadError", std::string(describe(status)) + " ('" + compiled.target + "' needs " +
+                                  compiled.cpu_features + "); compile it with -mcpu=native");
+    if (status != Status::Ok)
+      raiseError("LoadError", describe(status));
+
+    if (!threads.start(threadCount))
+      raiseError("LoadError", "cannot start " + std::to_string(threadCount) + " threads");
+    if (threadCount > 1)
+      model.setParallelFor(ThreadPool::parallelFor, &threads);
+  }
+
+  /// Raises unless `weights`, the content of a weights.bin, is whole and belongs to this code.
+  void checkWeights(const Input &weights) const {
+    const int status = model.info().check_weights(weights.data(), weights.nbytes());
+    if (status != FERRULE_OK)
+      raiseError("LoadError", ferrule_status_text(status));
+  }
+
+  std::vector<Output> run(const std::vector<Input> &inputs) {
+    Call call;
+    {
+      const nb::gil_scoped_release released;
+      const std::scoped_lock lock(mutex);
+      prepare(inputs, call);
+      execute(call);
+    }
+    std::vector<Output> outputs;
+    outputs.reserve(call.outputs.size());
+    for (size_t i = 0; i < call.outputs.size(); ++i)
+      outputs.push_back(toNumPy(call.outputs[i], std::move(call.buffers[i])));
+    return outputs;
+  }
+
+  /// The seconds that each of `runs` runs took, and the ticks of each layer over all of them.
+  std::pair<std::vector<double>, std::vector<uint64_t>> measure(const std::vector<Input> &inputs,
+                                                                size_t runs) {
+    using Clock = std::chrono::steady_clock;
+    const nb::gil_scoped_release released;
+    const std::scoped_lock lock(mutex);
+    Call call;
+    prepare(inputs, call);
+    ticks.assign(model.info().num_layers, 0);
+    model.setLayerTicks(ticks.empty() ? nullptr : ticks.data());
+    std::vector<double> seconds(runs);
+    for (double &elapsed : seconds) {
+      const Clock::time_point start = Clock::now();
+      execute(call);
+      elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+    }
+    model.setLayerTicks(nullptr);
+    return {seconds, ticks};
+  }
+
+private:
+  static void require(Status status) {
+    if (status != Status::Ok)
+      raiseError(status == Status::Kernel ? "RunError" : "InputError", describe(status));
+  }
+
+  void prepare(const std::vector<Input> &inputs, Call &call) {
+    const ferrule_model &info = model.info();
+    require(std::ssize(inputs) == info.num_inputs ? Status::Ok : Status::TensorCount);
+    for (const Input &input : inputs) {
+      DLTensor tensor{};
+      tensor.data = const_cast<void *>(input.data());
+      tensor.device.device_type = kDLCPU;
+      tensor.ndim = static_cast<int>(input.ndim());
+      tensor.dtype = {input.dtype().code, input.dtype().bits, input.dtype().lanes};
+      if (info.inputs[call.inputs.size()].dtype == FERRULE_BFLOAT16 &&
+          tensor.dtype.code == kBfloat16Carrier.code)
+        tensor.dtype.code = kDLBfloat;
+      tensor.shape = const_cast<int64_t *>(input.shape_ptr());
+      call.inputs.push_back(tensor);
+    }
+    require(model.inferShapes(call.inputs.data(), info.num_inputs));
+
+    call.shapes.reserve(info.num_outputs);
+    for (int i = 0; i < info.num_outputs; ++i) {
+      DLTensor tensor = *model.output(i);
+      tensor.shape = call.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim).data();
+      tensor.data = call.buffers.emplace_back(allocate(byteSize(tensor))).get();
+      call.outputs.push_back(tensor);
+    }
+  }
+
+  void execute(const Call &call) {
+    require(model.run(call.inputs.data(), model.info().num_inputs, call.outputs.data(),
+                      model.info().num_outputs));
+  }
+
+  static Output toNumPy(const DLTensor &tensor, Buffer buffer) {
+    const DLDataType type = tensor.dtype.code == kDLBfloat ? kBfloat16Carrier : tensor.dtype;
+    const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
+    const nb::capsule owner(buffer.release(), [](void *data) noexcept { FreeBuffer()(data); });
+    return {tensor.data, shape.size(), shape.data(), owner, nullptr, {type.code, type.bits, 1}};
+  }
+
+  struct CloseLibrary {
+    void operator()(void *handle) const { dlclose(handle); }
+  };
+
+  std::unique_ptr<void, CloseLibrary> library;
+  Buffer memory;
+  Model model;
+  std::vector<uint64_t> ticks;
+  std::mutex mutex;
+  ThreadPool threads;
+};
+
+} // namespace
+
+void bindSession(nb::module_ &module) {
+  module.attr("MAX_THREADS") = int{ThreadPool::kMaxThreads};
+  nb::class_<Session>(module, "Session")
+      .def(nb::init<const nb::bytes &, int>())
+      .def("check_weights", &Session::checkWeights)
+      .def("run", &Session::run)
+      .def("measure", &Session::measure);
+}
+
+} // namespace ferrule

@@ -1,0 +1,192 @@
+"""`ferrule bench`: times a compiled model, as a whole and layer by layer."""
+
+import argparse
+import json
+import math
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..artifact import Artifact
+from ..compiler import compile
+from ..errors import Error, ToolchainError
+from ..peak import measure_peak
+from ..tensor_files import Array
+from ..units import format_count, format_seconds, plural
+from ..vm import Timing, VirtualMachine
+from .options import (
+    add_command,
+    add_input_option,
+    add_model_options,
+    add_threads_option,
+    model_options,
+    positive,
+)
+from .progress import Progress
+from .run import load_inputs
+from .table import format_table
+
+_WARM_UP_SHARE = 0.1
+_MIN_RUNS = 5
+_MAX_RUNS = 100_000
+_PROFILE_OPTION = "-profile-layers=1"
+_MODEL_SUFFIXES = (".onnx", ".pt2", ".mlir")
+
+_EXAMPLES = """\
+  ferrule bench out
+  ferrule bench out --threads 2 --runs 500
+  ferrule bench model.onnx --layers
+"""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "bench",
+        "measure a compiled model's latency",
+        "Time a model on this machine, after a warm-up. Given a model file in place of a folder, "
+        "compile it first.",
+        _EXAMPLES,
+        handler=_bench,
+    )
+    parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`, or a model")
+    add_input_option(parser, "the inputs (default: random, of the largest shapes)")
+    add_threads_option(parser)
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--runs", metavar="N", type=positive(int), help="time exactly N runs")
+    length.add_argument(
+        "--seconds",
+        metavar="S",
+        type=positive(float),
+        default=2.0,
+        help="time for about this long (default: 2)",
+    )
+    parser.add_argument(
+        "--layers",
+        action="store_true",
+        help="show each layer's time, its share, and its fraction of this machine's measured "
+        f"peak; a folder must have been compiled with {_PROFILE_OPTION} in its target",
+    )
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    add_model_options(parser, "when DIR is a model")
+
+
+def _bench(arguments: argparse.Namespace) -> int:
+    with Progress() as progress:
+        artifact = _open(arguments, progress)
+        with VirtualMachine(artifact.path, arguments.threads) as vm:
+            if arguments.layers and not artifact.manifest["profile_layers"]:
+                raise Error(
+                    f"{artifact.path}: has no layer counters; compile it with "
+                    f"--target '{artifact.manifest['target']} {_PROFILE_OPTION}', "
+                    "or give `ferrule bench` the model file"
+                )
+            given = arguments.input
+            inputs = load_inputs(given, vm.interface) if given else vm.interface.random_inputs(0)
+            progress("Timing")
+            timing = _measure(vm, inputs, arguments.runs, arguments.seconds)
+        # The manifest counts MACs at the largest shapes.
+        at_largest = [a.shape for a in inputs] == [i.max_shape for i in vm.interface.inputs]
+        macs = [layer["macs"] * at_largest for layer in artifact.manifest["layers"]]
+        report = _report(timing, sum(macs), arguments.threads)
+        if arguments.layers:
+            progress("Measuring the machine's peak")
+            report["peak_macs_per_second"] = _peak(artifact, arguments.threads)
+            report["layers"] = _layers(artifact, timing, macs, report["peak_macs_per_second"])
+    print(json.dumps(report, indent=2) if arguments.json else _format(report))
+    return 0
+
+
+def _open(arguments: argparse.Namespace, progress: Progress) -> Artifact:
+    path = Path(arguments.folder)
+    options = model_options(arguments)
+    if path.is_dir() or path.suffix not in _MODEL_SUFFIXES:
+        if options:
+            raise Error(f"{path}: is compiled already, so compile options cannot apply to it")
+        return Artifact.load(path)
+    if arguments.layers:
+        options["target"] = f"{options.get('target', 'c_static')} {_PROFILE_OPTION}"
+    return compile(path, progress=progress, **options)
+
+
+def _measure(vm: VirtualMachine, inputs: list[Array], runs: int | None, seconds: float) -> Timing:
+    def runs_in(duration: float, timing: Timing) -> int:
+        return min(math.ceil(duration / max(min(timing.seconds), 1e-9)), _MAX_RUNS)
+
+    first = vm.measure(inputs, 1)
+    warm = vm.measure(inputs, runs_in(seconds * _WARM_UP_SHARE, first))
+    return vm.measure(inputs, runs or max(runs_in(seconds, warm), _MIN_RUNS))
+
+
+def _report(timing: Timing, macs: int, threads: int) -> dict[str, Any]:
+    low, median, high = np.percentile(timing.seconds, [10, 50, 90])
+    return {
+        "runs": len(timing.seconds),
+        "threads": threads,
+        "macs": macs,
+        "seconds": {"min": min(timing.seconds), "p10": low, "median": median, "p90": high},
+    }
+
+
+def _peak(artifact: Artifact, threads: int) -> dict[str, float]:
+    try:
+        peak = measure_peak(artifact.manifest["target"])
+    except ToolchainError:
+        return {}
+    return {dtype: rate * threads for dtype, rate in peak.items()}
+
+
+def _layers(
+    artifact: Artifact, timing: Timing, macs: list[int], peak: dict[str, float]
+) -> list[dict[str, Any]]:
+    """The counter's rate is not known, so the layers divide the median run by their ticks."""
+    total_ticks = max(sum(timing.layer_ticks), 1)
+    layers = []
+    for layer, ticks, count in zip(
+        artifact.manifest["layers"], timing.layer_ticks, macs, strict=True
+    ):
+        share = ticks / total_ticks
+        seconds = share * statistics.median(timing.seconds)
+        possible = peak.get(layer["dtype"], 0) * seconds
+        layers.append(
+            {key: layer[key] for key in ("name", "kernel", "dtype")}
+            | {"macs": count, "seconds": seconds, "share": share}
+            | {"fraction_of_peak": count / possible if count and possible else None}
+        )
+    return layers
+
+
+def _format(report: dict[str, Any]) -> str:
+    seconds = report["seconds"]
+    lines = [_format_layers(report), ""] if "layers" in report else []
+    rate = f", {format_count(report['macs'] / seconds['median'])}MAC/s" if report["macs"] else ""
+    lines += [
+        f"median {format_seconds(seconds['median'])}{rate}",
+        f"min {format_seconds(seconds['min'])}, 10th to 90th percentile "
+        f"{format_seconds(seconds['p10'])} to {format_seconds(seconds['p90'])}, over "
+        f"{plural(report['runs'], 'run')} on {plural(report['threads'], 'thread')}",
+    ]
+    return "\n".join(lines)
+
+
+def _format_layers(report: dict[str, Any]) -> str:
+    rows = [("#", "layer", "kernel", "dtype", "MACs", "time", "share", "of peak")]
+    rows += [
+        (
+            str(index),
+            layer["name"],
+            layer["kernel"],
+            layer["dtype"],
+            format_count(layer["macs"]) if layer["macs"] else "-",
+            format_seconds(layer["seconds"]),
+            f"{layer['share']:.1%}",
+            "-" if layer["fraction_of_peak"] is None else f"{layer['fraction_of_peak']:.0%}",
+        )
+        for index, layer in enumerate(report["layers"])
+    ]
+    peaks = report["peak_macs_per_second"].items()
+    peak = ", ".join(f"{dtype} {format_count(rate)}MAC/s" for dtype, rate in peaks)
+    table = format_table(rows, right=(0, 4, 5, 6, 7))
+    return f"{table}\n\nmeasured peak: {peak or 'none; measuring it needs GCC or Clang'}"

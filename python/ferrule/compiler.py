@@ -1,0 +1,200 @@
+"""`ferrule.compile`: from a model to its output folder."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from . import _native, budget
+from .artifact import LIBRARY, Artifact, Manifest, write_manifest
+from .environment import discard, folder_until_exit, log
+from .errors import CompileError, FolderError, ToolchainError
+from .library import build_library
+from .shapes import Shapes, shape_arguments
+from .source import Source, open_source
+from .staging import staged
+from .toolchain import Toolchain, find_toolchain, target_architecture
+
+DEFAULT_TARGET = "c_static -mcpu=native"
+INPUT_TYPES = {"uint8": "u8", "int8": "i8", "uint16": "u16", "int16": "i16", "float32": "f32"}
+INPUT_LAYOUTS = ("nchw", "nhwc")
+
+_STEP_DESCRIPTIONS = {"import": "Importing the model", "emit": "Writing C"}
+
+
+def compile(
+    model: object,
+    target: str = DEFAULT_TARGET,
+    output_dir: str | os.PathLike[str] | None = None,
+    shapes: Shapes | None = None,
+    *,
+    name: str = "model",
+    embed_weights: bool = False,
+    weights_section: str | None = None,
+    max_flash: int | None = None,
+    max_arena: int | None = None,
+    require_integer: bool = False,
+    integer_io: bool = False,
+    input_type: str | None = None,
+    input_layout: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    expose_layers: bool = False,
+    reference_after: str | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Artifact:
+    """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
+
+    Args:
+        model: A path (.onnx, .pt2 or .mlir), an onnx.ModelProto or a torch.export.ExportedProgram.
+        target: Such as "c_static -mcpu=x86-64-v3".
+        output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
+            was. The default is a temporary folder that lasts until the process exits.
+        shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
+        name: The prefix of every C symbol.
+        embed_weights: Also write the weights as constant data, in lib1.c.
+        weights_section: The linker section for that data. It implies `embed_weights`.
+        max_flash: Fail if the code and the weights need more bytes than this.
+        max_arena: Fail if the arena needs more bytes than this.
+        require_integer: Fail if a layer of a quantised model computes in float.
+        integer_io: Drop the quantise at each input and the dequantise at each output.
+        input_type: Take the input as this type, such as "uint8".
+        input_layout: Take the input in this layout, "nchw" or "nhwc".
+        mean: Subtracted from the input, in its own units: one value, or one for each channel.
+        std: Divides the input after that.
+        expose_layers: Append each fused layer's result to the outputs.
+        reference_after: Stop optimising after this step of `pipeline_steps`, and finish through the
+            plain reference lowering.
+        progress: Called with a description of each step as it starts.
+    """
+
+    def announce(description: str) -> None:
+        log.debug("%s", description)
+        if progress:
+            progress(description)
+
+    pipeline = _preprocessing(input_type, input_layout, mean, std)
+    pipeline.require_integer = bool(require_integer)
+    pipeline.integer_io = bool(integer_io)
+    pipeline.expose_layers = bool(expose_layers)
+    pipeline.reference_after = _text("reference_after", reference_after or "")
+    section = _text("weights_section", weights_section or "")
+    folder = _native.FolderOptions(_text("name", name), bool(embed_weights or section), section)
+    shape_texts = [_text("shapes", argument) for argument in shape_arguments(shapes)]
+    parsed = _native.Target(_text("target", target))
+    toolchain = find_toolchain(parsed)
+    if toolchain is None and max_flash is not None:
+        raise ToolchainError(f"--max-flash needs {parsed.cross_compiler} to measure the code")
+
+    announce("Reading the model")
+    source = open_source(model)
+    destination = folder_until_exit() if output_dir is None else Path(output_dir)
+    try:
+        with staged(destination) as staging:
+            manifest = _emit(source, parsed, shape_texts, pipeline, folder, staging, announce)
+            budget.check_arena(manifest, max_arena, source.label)
+            budget.check_flash(manifest, max_flash, source.label)
+            manifest["architecture"] = target_architecture(parsed)
+            if toolchain:
+                announce(f"Compiling the C with {toolchain.version}")
+                _build(staging, manifest, toolchain)
+                budget.check_flash(manifest, max_flash, source.label)
+            write_manifest(staging, manifest)
+    except BaseException:
+        if output_dir is None:
+            discard(destination)
+        raise
+    return Artifact(destination.absolute(), manifest)
+
+
+def pipeline_steps(target: str = DEFAULT_TARGET) -> list[str]:
+    """The names that `reference_after` takes, in the order that the steps run."""
+    return ["import", *_native.pipeline_steps(_native.Target(target), _native.PipelineOptions())]
+
+
+def _text(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise CompileError(f"{option} must be a string, not {type(value).__name__}")
+    return value.encode(errors="backslashreplace").decode()
+
+
+def _preprocessing(
+    input_type: str | None,
+    input_layout: str | None,
+    mean: float | Sequence[float] | None,
+    std: float | Sequence[float] | None,
+) -> _native.PipelineOptions:
+    for option, value, choices in (
+        ("input type", input_type, INPUT_TYPES),
+        ("input layout", input_layout, INPUT_LAYOUTS),
+    ):
+        if value is not None and value not in choices:
+            raise CompileError(f"unknown {option} {value!r}; the choices are {', '.join(choices)}")
+    options = _native.PipelineOptions()
+    options.input_type = INPUT_TYPES.get(input_type or "", "")
+    options.input_layout = input_layout or ""
+    options.mean = _numbers("mean", mean)
+    options.std = _numbers("std", std)
+    if 0 in options.std:
+        raise CompileError("std must not be 0")
+    return options
+
+
+def _numbers(option: str, values: float | Sequence[float] | None) -> list[float]:
+    if values is None:
+        return []
+    try:
+        numbers = [float(v) for v in ([values] if isinstance(values, int | float) else values)]
+    except (TypeError, ValueError):
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise CompileError(f"{option} must be finite numbers, not {values!r}")
+    return numbers
+
+
+def _emit(
+    source: Source,
+    target: _native.Target,
+    shapes: list[str],
+    pipeline: _native.PipelineOptions,
+    folder: _native.FolderOptions,
+    staging: Path,
+    announce: Callable[[str], None],
+) -> Manifest:
+    try:
+        onnx = b"" if source.proto is None else source.proto.SerializeToString()
+    except Exception as error:  # Each protobuf back end has its own.
+        raise CompileError(
+            f"{source.label}: cannot be serialised ({error}); save a model above 2 GB with "
+            "external data, and compile the file"
+        ) from None
+    try:
+        warnings = _native.compile(
+            bytes(source.path) if source.path else b"",
+            onnx,
+            os.fsencode(source.label),
+            target,
+            shapes,
+            pipeline,
+            folder,
+            bytes(staging),
+            lambda step: announce(_STEP_DESCRIPTIONS.get(step, f"Optimising: {step}")),
+        )
+    except FolderError as error:
+        # `staged` reports it against the folder that the user named.
+        raise OSError(str(error)) from None
+    for warning in warnings:
+        log.warning("%s", warning)
+    return Artifact.load(staging).manifest
+
+
+def _build(staging: Path, manifest: Manifest, toolchain: Toolchain) -> None:
+    footprint = build_library(staging, manifest, toolchain)
+    manifest["files"].append(LIBRARY)
+    manifest["c_compiler"] = toolchain.version
+    # Portable C takes its architecture from whichever compiler CC names.
+    manifest["architecture"] = toolchain.architecture
+    memory = manifest["memory"]
+    memory["code_bytes"] = footprint.code_bytes
+    memory["flash_bytes"] = footprint.code_bytes + memory["weights_bytes"]
+    memory["stack_bytes"] = footprint.stack_bytes

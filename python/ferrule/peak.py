@@ -1,0 +1,23 @@
+"""Measures this machine's arithmetic peak, which a layer's speed is judged against."""
+
+import subprocess
+
+from . import _native
+from .emulation import PROGRAMS
+from .environment import scratch_folder
+from .errors import ToolchainError
+from .toolchain import find_toolchain
+
+
+def measure_peak(target: str = "c_static -mcpu=native") -> dict[str, float]:
+    """MACs a second of one core with the target's instructions, by operand type: f32 and i8."""
+    parsed = _native.Target(target)
+    toolchain = find_toolchain(parsed)
+    if toolchain is None or not toolchain.is_gnu:
+        raise ToolchainError("measuring the machine's peak needs GCC or Clang")
+    with scratch_folder() as folder:
+        toolchain.run([*parsed.c_flags, "-O2", PROGRAMS / "peak.c", "-o", "peak"], folder)
+        result = subprocess.run([folder / "peak"], capture_output=True, text=True)
+    if result.returncode != 0:
+        raise ToolchainError(f"this machine cannot run the instructions of '{target}'")
+    return dict(zip(("f32", "i8"), map(float, result.stdout.split()), strict=True))

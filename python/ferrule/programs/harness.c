@@ -1,0 +1,132 @@
+/* Runs a compiled model once as a program of its own, for emulators and sanitizers.
+ *
+ * Build it with -DMODEL=<prefix>_model. It reads weights.bin and inputs.bin from the working
+ * directory and writes outputs.bin. A tensor in those files is a `record`, then its data.
+ *
+ * Every buffer has its exact size and starts out poisoned, so that a model which strays, or reads
+ * what it has not written, is found out. The exit status is the model's, or HARNESS_FAILURE. */
+#include "ferrule_abi.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__SANITIZE_ADDRESS__) || defined(HARNESS_ADDRESS_SANITIZER)
+#include <sanitizer/asan_interface.h>
+#define FORBID(start, bytes) __asan_poison_memory_region(start, bytes)
+#else
+#define FORBID(start, bytes) ((void)0)
+#endif
+
+/* All ones is a NaN in every floating-point type. */
+enum { POISON = 0xff, HARNESS_FAILURE = 100 };
+
+typedef struct record {
+  int64_t dtype, rank, bytes, shape[FERRULE_MAX_RANK];
+} record;
+
+ferrule_model MODEL(void);
+
+static void require(int condition, const char *problem) {
+  if (!condition) {
+    fprintf(stderr, "%s\n", problem);
+    exit(HARNESS_FAILURE);
+  }
+}
+
+static void check(int status) {
+  if (status != FERRULE_OK) {
+    fprintf(stderr, "%s\n", ferrule_status_text(status));
+    exit(status);
+  }
+}
+
+/* The block starts at an odd multiple of `alignment`: it is aligned to that and no better. */
+static void *allocate(size_t bytes, size_t alignment) {
+  const size_t slack = 2 * alignment;
+  unsigned char *block = malloc(bytes + slack);
+  size_t offset;
+  require(block != NULL, "out of memory");
+  memset(block, POISON, bytes + slack);
+  offset = (alignment - (uintptr_t)block) % slack;
+  FORBID(block, offset);
+  FORBID(block + offset + bytes, slack - offset);
+  return block + offset;
+}
+
+static void *allocate_data(const ferrule_tensor *tensor) {
+  return allocate(tensor->bytes, (size_t)FERRULE_DTYPE_BITS(tensor->dtype) / 8);
+}
+
+static FILE *open_file(const char *name, const char *mode) {
+  FILE *file = fopen(name, mode);
+  require(file != NULL, name);
+  return file;
+}
+
+static void read_weights(const ferrule_model *model, ferrule_context *context) {
+  context->weights = model->embedded_weights;
+  context->weights_bytes = model->weights_bytes;
+  if (!context->weights) {
+    FILE *file = open_file("weights.bin", "rb");
+    void *weights = allocate(model->weights_bytes, FERRULE_ALIGNMENT);
+    context->weights = weights;
+    context->weights_bytes = fread(weights, 1, model->weights_bytes, file);
+    fclose(file);
+  }
+}
+
+static void read_inputs(ferrule_tensor *tensors, int32_t count) {
+  FILE *file = open_file("inputs.bin", "rb");
+  for (ferrule_tensor *tensor = tensors; tensor != tensors + count; ++tensor) {
+    record header;
+    require(fread(&header, sizeof header, 1, file) == 1, "inputs.bin is short");
+    tensor->dtype = (int32_t)header.dtype;
+    tensor->rank = (int32_t)header.rank;
+    tensor->bytes = (size_t)header.bytes;
+    memcpy(tensor->shape, header.shape, sizeof header.shape);
+    tensor->data = allocate_data(tensor);
+    require(fread(tensor->data, 1, tensor->bytes, file) == tensor->bytes, "inputs.bin is short");
+  }
+  fclose(file);
+}
+
+static void write_tensors(FILE *file, const ferrule_tensor *tensors, int32_t count) {
+  for (const ferrule_tensor *tensor = tensors; tensor != tensors + count; ++tensor) {
+    record header;
+    header.dtype = tensor->dtype;
+    header.rank = tensor->rank;
+    header.bytes = (int64_t)tensor->bytes;
+    memcpy(header.shape, tensor->shape, sizeof header.shape);
+    fwrite(&header, sizeof header, 1, file);
+    fwrite(tensor->data, 1, tensor->bytes, file);
+  }
+}
+
+int main(void) {
+  const ferrule_model model = MODEL();
+  ferrule_context context;
+  ferrule_tensor *inputs, *outputs;
+  FILE *file;
+  check(model.check_cpu());
+
+  memset(&context, 0, sizeof context);
+  context.arena = allocate(model.arena_bytes, FERRULE_ALIGNMENT);
+  context.arena_bytes = model.arena_bytes;
+  read_weights(&model, &context);
+  check(model.check_weights(context.weights, context.weights_bytes));
+
+  inputs = allocate((size_t)(model.num_inputs + model.num_outputs) * sizeof *inputs, 8);
+  outputs = inputs + model.num_inputs;
+  read_inputs(inputs, model.num_inputs);
+  check(model.infer_shapes(inputs, model.num_inputs, outputs, model.num_outputs));
+  for (int32_t i = 0; i < model.num_outputs; ++i)
+    outputs[i].data = allocate_data(&outputs[i]);
+  check(model.call(&context, inputs, model.num_inputs, outputs, model.num_outputs));
+
+  /* The inputs go back too, so that the caller can see that they were not written. */
+  file = open_file("outputs.bin", "wb");
+  write_tensors(file, inputs, model.num_inputs + model.num_outputs);
+  require(!ferror(file) && fclose(file) == 0, "cannot write outputs.bin");
+  return 0;
+}

@@ -1,0 +1,106 @@
+"""Runs a model in the framework that it came from."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from .environment import log
+from .errors import CompileError, RunError
+from .source import Source
+from .tensor_files import Array
+
+Reference = Callable[[Sequence[Array]], list[Array]]
+"""Takes a model's inputs in graph order, and returns its outputs."""
+
+_FATAL_ONLY = 4
+
+
+def load_onnx(source: Source) -> onnx.ModelProto:
+    if source.proto is not None:
+        return source.proto
+    assert source.path is not None
+    try:
+        return onnx.load(source.path, format="protobuf")
+    except Exception as error:  # protobuf, onnx and the file system each have their own.
+        raise CompileError(f"{source.label}: not a readable ONNX model: {error}") from None
+
+
+def onnx_runtime(model: onnx.ModelProto, label: str = "<model>") -> Reference:
+    """ONNX Runtime with graph optimisation off, so that a Q/DQ graph is evaluated as written."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = 1
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:  # ONNX Runtime's exceptions share no base but this.
+        raise RunError(f"{label}: ONNX Runtime cannot load it: {error}") from None
+    return _by_position(session, model, f"{label}: ONNX Runtime")
+
+
+def onnx_evaluator(model: onnx.ModelProto, label: str = "<model>") -> Reference:
+    """The ONNX project's own evaluator: slow, but it runs much that ONNX Runtime refuses."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        evaluator = ReferenceEvaluator(model)
+    except Exception as error:
+        raise RunError(f"{label}: onnx.reference cannot load it: {error}") from None
+    return _by_position(evaluator, model, f"{label}: onnx.reference")
+
+
+def any_onnx_reference(model: onnx.ModelProto, label: str) -> tuple[str, Reference]:
+    """ONNX Runtime if it takes the model, and its name."""
+    try:
+        return "ONNX Runtime", onnx_runtime(model, label)
+    except RunError as refusal:
+        log.warning("%s", refusal)
+        return "onnx.reference", onnx_evaluator(model, label)
+
+
+def input_names(model: onnx.ModelProto) -> list[str]:
+    """Weights that are also listed as inputs are constants."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [value.name for value in model.graph.input if value.name not in constants]
+
+
+def _by_position(session: Any, model: onnx.ModelProto, who: str) -> Reference:
+    names = input_names(model)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        try:
+            outputs = session.run(None, dict(zip(names, inputs, strict=True)))
+        except Exception as error:
+            raise RunError(f"{who} cannot run it: {error}") from None
+        return [np.asarray(output) for output in outputs]
+
+    return run
+
+
+def pytorch(exported: Any, label: str) -> Reference:
+    """Runs an ExportedProgram. Arguments that are not tensors keep their exported values."""
+    import torch
+    from torch.utils import _pytree as pytree
+
+    module = exported.module()
+    signature = exported.graph_signature
+    leaves = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        tensors = (torch.from_numpy(np.array(array)) for array in inputs)
+        values = [leaf.value if hasattr(leaf, "value") else next(tensors) for leaf in leaves]
+        args, kwargs = pytree.tree_unflatten(values, exported.call_spec.in_spec)
+        try:
+            with torch.no_grad():
+                results = pytree.tree_leaves(module(*args, **kwargs))
+        except Exception as error:
+            raise RunError(f"{label}: PyTorch cannot run it: {error}") from None
+        return [np.asarray(result) for result in results if result is not None]
+
+    return run

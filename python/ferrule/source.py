@@ -1,0 +1,88 @@
+"""Brings each kind of model that `compile` takes to a form that the compiler reads."""
+
+import importlib
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .errors import CompileError
+
+if TYPE_CHECKING:
+    import onnx
+
+
+@dataclass(frozen=True)
+class Source:
+    """Exactly one of `path` (an .onnx or .mlir file) and `proto` is set."""
+
+    label: str
+    """What messages call the model."""
+    path: Path | None = None
+    proto: "onnx.ModelProto | None" = None
+    exported: Any = None
+    """The torch.export.ExportedProgram that `proto` came from, if any."""
+
+    @property
+    def is_mlir(self) -> bool:
+        return self.path is not None and self.path.suffix == ".mlir"
+
+
+def open_source(model: object) -> Source:
+    if isinstance(model, Source):
+        return model
+    if isinstance(model, str | os.PathLike):
+        path = Path(model)
+        _check_readable(path)
+        if path.suffix == ".pt2":
+            return _from_exported(_load_exported(path), str(path))
+        return Source(str(path), path=path)
+    if _is_instance(model, "onnx", "ModelProto"):
+        proto: Any = model
+        return Source("<model>", proto=proto)
+    if _is_instance(model, "torch.export", "ExportedProgram"):
+        return _from_exported(model, "<exported program>")
+    hint = "; pass it through torch.export.export" * _is_instance(model, "torch.nn", "Module")
+    raise CompileError(
+        f"cannot compile a {type(model).__name__}: expected a path, an onnx.ModelProto or a "
+        f"torch.export.ExportedProgram{hint}"
+    )
+
+
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """Imports nothing: no instance can exist before its module has been imported."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _check_readable(path: Path) -> None:
+    try:
+        with path.open("rb"):
+            pass
+    except (OSError, ValueError) as error:
+        raise CompileError(f"{path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _import_for_pytorch(module: str, label: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise CompileError(
+            f"{label}: a PyTorch model needs the package '{error.name}': "
+            "pip install 'ferrule[torch]'"
+        ) from None
+
+
+def _load_exported(path: Path) -> Any:
+    # A quantised program names operators that exist only once the front end has been imported.
+    _import_for_pytorch("ferrule.torch", str(path))
+    try:
+        return _import_for_pytorch("torch.export", str(path)).load(path)
+    except Exception as error:  # PyTorch raises many types for a damaged archive.
+        reason = str(error).partition("\n")[0]
+        raise CompileError(f"{path}: not a program saved by torch.export.save: {reason}") from None
+
+
+def _from_exported(exported: Any, label: str) -> Source:
+    proto = _import_for_pytorch("ferrule.torch", label).to_onnx(exported)
+    return Source(label, proto=proto, exported=exported)

@@ -1,0 +1,160 @@
+"""Runs a compiled model in this process."""
+
+import abc
+import mmap
+import os
+import platform
+import struct
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from . import _native
+from .artifact import LIBRARY, WEIGHTS, Artifact
+from .errors import Error, LoadError
+from .interface import Interface
+from .tensor_files import Array
+
+
+class Machine(abc.ABC):
+    """A loaded model. `machine["main"](*inputs)` gives one array, or a tuple of several."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        path = Path(path)
+        self.artifact = Artifact.load(path.parent if path.name == LIBRARY else path)
+        try:
+            self.interface = Interface(self.artifact.manifest)
+        except (KeyError, TypeError) as error:
+            raise LoadError(f"{self.artifact.path}: the manifest is damaged: {error}") from None
+
+    @abc.abstractmethod
+    def run(self, inputs: Sequence[object]) -> list[Array]:
+        """Takes the inputs in graph order, and returns new arrays in graph order."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """Unloads the model. Outputs stay valid, and closing again does nothing."""
+
+    def __getitem__(self, name: str) -> Callable[..., Any]:
+        if name != "main":
+            raise Error(f"{self.artifact.path}: no function '{name}'; a model has only 'main'")
+        return self._main
+
+    def _main(self, *inputs: object) -> Array | tuple[Array, ...]:
+        outputs = self.run(inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: list[float]
+    """How long each run took."""
+    layer_ticks: list[int]
+    """Each layer's counter ticks over all the runs. Empty without -profile-layers=1."""
+
+
+class VirtualMachine(Machine):
+    """Loads the lib0.out of an output folder and runs it on `threads` threads.
+
+    Calls from several Python threads take turns; give each its own machine to run them at once.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+        super().__init__(path)
+        if not isinstance(threads, int) or not 1 <= threads <= _native.MAX_THREADS:
+            raise Error(f"threads must be from 1 to {_native.MAX_THREADS}, not {threads!r}")
+        if not runs_in_process(self.artifact):
+            raise LoadError(
+                f"{self.artifact.path}: was compiled for '{self.artifact.manifest['target']}', "
+                f"which this {platform.machine()} machine cannot load"
+            )
+        session = _load(self.artifact.path / LIBRARY, threads)
+        _check_weights(session, self.artifact.path / WEIGHTS)
+        self._session: _native.Session | None = session
+
+    def run(self, inputs: Sequence[object]) -> list[Array]:
+        outputs = self._open_session().run(self._accept(inputs))
+        return [
+            array.view(info.dtype) if info.dtype.kind == "V" else array
+            for array, info in zip(outputs, self.interface.outputs, strict=False)
+        ]
+
+    def measure(self, inputs: Sequence[object], runs: int) -> Timing:
+        """Times `runs` runs back to back, with no Python between them."""
+        return Timing(*self._open_session().measure(self._accept(inputs), runs))
+
+    def close(self) -> None:
+        # A run in flight on another thread holds its own reference to the session.
+        self._session = None
+
+    def _open_session(self) -> _native.Session:
+        session = self._session
+        if session is None:
+            raise Error(f"{self.artifact.path}: the virtual machine is closed")
+        return session
+
+    def _accept(self, inputs: Sequence[object]) -> list[Array]:
+        """bfloat16, which NumPy knows only as opaque bytes, crosses as uint16."""
+        arrays = self.interface.accept(inputs)
+        return [array.view(np.uint16) if array.dtype.kind == "V" else array for array in arrays]
+
+
+def runs_in_process(artifact: Artifact) -> bool:
+    return bool(artifact.manifest.get("architecture") == platform.machine())
+
+
+def _load(library: Path, threads: int) -> _native.Session:
+    try:
+        _check_whole(library)
+        # The dynamic loader knows a library by its path, and would hand back the old code of a
+        # folder that was compiled again. A link gives each load a path of its own.
+        with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
+            link = Path(folder) / LIBRARY
+            link.symlink_to(library.resolve())
+            try:
+                return _native.Session(bytes(link), threads)
+            except LoadError as error:
+                reason = str(error).removeprefix(f"{link}: ")
+                raise LoadError(f"{library}: cannot be loaded: {reason}") from None
+    except OSError as error:
+        raise LoadError(f"{library}: {error.strerror}") from None
+    except MemoryError:
+        raise LoadError(f"{library}: not enough memory for the arena") from None
+
+
+def _check_whole(library: Path) -> None:
+    """The dynamic loader maps a truncated library without complaint, and then crashes."""
+    elf64_header = struct.Struct("<5s35xQ10xHH2x")
+    with library.open("rb") as stream:
+        header = stream.read(elf64_header.size).ljust(elf64_header.size, b"\xff")
+    magic, sections_offset, section_bytes, sections = elf64_header.unpack(header)
+    if magic == b"\x7fELF\x02" and (
+        sections_offset + section_bytes * sections > library.stat().st_size
+    ):
+        raise LoadError(f"{library}: cannot be loaded: the file is truncated")
+
+
+def _check_weights(session: _native.Session, file: Path) -> None:
+    """lib0.out runs on its own copy, but whoever swapped weights.bin expects that to matter."""
+    try:
+        if file.stat().st_size == 0:
+            raise LoadError("the file is empty")
+        with file.open("rb") as stream:
+            mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        session.check_weights(np.frombuffer(mapped, np.uint8))
+    except FileNotFoundError:
+        return
+    except OSError as error:
+        raise LoadError(f"{file}: {error.strerror}") from None
+    except LoadError as error:
+        raise LoadError(f"{file}: {error}; compile the model again") from None
