@@ -57,7 +57,8 @@ typedef struct fr_tuple_object {
   fr_any elements[FR_TUPLE_CAPACITY];
 } fr_tuple_object;
 
-/* The static storage of one module. None of it needs to start as zero: the loader clears nothing. */
+/* The static storage of one module. None of it needs to start as zero: the loader clears nothing.
+ */
 typedef struct fr_module_storage {
   ferrule_tensor *inputs;
   ferrule_tensor *outputs;
@@ -68,7 +69,8 @@ typedef struct fr_module_storage {
   uint64_t *layer_ticks;
 } fr_module_storage;
 
-#define FR_ALIGN_UP(bytes) (((bytes) + FERRULE_ALIGNMENT - 1) / FERRULE_ALIGNMENT * FERRULE_ALIGNMENT)
+#define FR_ALIGN_UP(bytes)                                                                         \
+  (((bytes) + FERRULE_ALIGNMENT - 1) / FERRULE_ALIGNMENT * FERRULE_ALIGNMENT)
 
 /* Returns the first aligned `bytes` at or after *cursor, and moves the cursor past them. */
 static inline void *fr_take(unsigned char **cursor, size_t bytes) {

@@ -5,7 +5,8 @@
 
 namespace ferrule {
 
-/// Prints manifest.json, as far as it is known before the C compiler runs. `files` are the folder's.
+/// Prints manifest.json, as far as it is known before the C compiler runs. `files` are the
+/// folder's.
 void printManifest(llvm::raw_ostream &stream, const CompiledModel &model,
                    llvm::ArrayRef<std::string> files);
 

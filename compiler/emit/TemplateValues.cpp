@@ -117,7 +117,7 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
   return values;
 }
 
-json::Object dimValues(const InterfaceDim &dim) {
+json::Value dimValues(const InterfaceDim &dim) {
   return json::Object{
       {"c_name", dim.cName},
       {"macro", StringRef(dim.cName).upper()},

@@ -14,7 +14,8 @@ using namespace llvm;
 namespace ferrule {
 
 static_assert(sizeof(fr_weights_header) == kWeightsHeaderBytes);
-static_assert(endianness::native == endianness::little, "weights are written as they lie in memory");
+static_assert(endianness::native == endianness::little,
+              "weights are written as they lie in memory");
 
 WeightsFile::WeightsFile(const Program &program)
     : content(alignTo(program.weightsBytes, FERRULE_ALIGNMENT), '\0') {

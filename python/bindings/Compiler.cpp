@@ -5,6 +5,8 @@
 #include "driver/Compile.h"
 #include "emit/WeightsFile.h"
 
+#include "llvm/ADT/StringExtras.h"
+
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -36,8 +38,8 @@ nb::list compileModel(const nb::bytes &path, const nb::bytes &onnx, const nb::by
                       const Target &target, const std::vector<std::string> &shapes,
                       const PipelineOptions &pipeline, const FolderOptions &folder,
                       const nb::bytes &destination, const nb::callable &onStep) {
-  CompileRequest request{view(path).str(), view(onnx), view(label).str(), target.text,
-                         shapes,           pipeline,   folder,            view(destination).str()};
+  CompileRequest request{view(path).str(), view(onnx), view(label).str(),      target.text, shapes,
+                         pipeline,         folder,     view(destination).str()};
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
   request.pipeline.onStep = [&](llvm::StringRef step) {
     const nb::gil_scoped_acquire gil;
@@ -72,8 +74,11 @@ void bindCompiler(nb::module_ &module) {
       .def_ro("text", &Target::text)
       .def_ro("cpu", &Target::cpu)
       .def_prop_ro("architecture", [](const Target &self) { return self.toolchain.architecture; })
-      .def_prop_ro("cross_compiler", [](const Target &self) { return self.toolchain.crossCompiler; })
+      .def_prop_ro("cross_compiler",
+                   [](const Target &self) { return self.toolchain.crossCompiler; })
       .def_prop_ro("bare_metal", [](const Target &self) { return self.toolchain.bareMetal; })
+      .def_prop_ro("cpu_features",
+                   [](const Target &self) { return self.toolchain.requiredFeatures; })
       .def_prop_ro("c_flags", cFlags);
 
   nb::class_<PipelineOptions>(module, "PipelineOptions")

@@ -9,7 +9,8 @@ namespace ferrule {
 
 /// A message may quote bytes of a damaged file, so it need not be valid UTF-8.
 inline nanobind::object toText(const std::string &message) {
-  return nanobind::bytes(message.data(), message.size()).attr("decode")("utf-8", "backslashreplace");
+  return nanobind::bytes(message.data(), message.size())
+      .attr("decode")("utf-8", "backslashreplace");
 }
 
 /// Raises `ferrule.errors.<type>`. The caller need not hold the GIL.
@@ -21,4 +22,3 @@ inline nanobind::object toText(const std::string &message) {
 }
 
 } // namespace ferrule
-

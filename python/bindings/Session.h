@@ -8,4 +8,3 @@ namespace ferrule {
 void bindSession(nanobind::module_ &module);
 
 } // namespace ferrule
-

@@ -35,7 +35,9 @@ class Oracle:
     options: Mapping[str, Any] = field(default_factory=dict)
     """The compile options that make the compiled inputs and outputs differ from the source's."""
 
-    def random_samples(self, interface: Interface, count: int | None, seed: int) -> list[list[Array]]:
+    def random_samples(
+        self, interface: Interface, count: int | None, seed: int
+    ) -> list[list[Array]]:
         count = count or (_QUANTISED_SAMPLES if self.run_float else _FLOAT_SAMPLES)
         return [
             interface.random_inputs(seed + index, _SAMPLE_SIZES[index % len(_SAMPLE_SIZES)])

@@ -58,7 +58,7 @@ def compare_quantised(
         return mismatch
     ours = _distance(actual, unquantised)
     theirs = _distance(expected, unquantised)
-    if 0 < theirs and ours <= QUANTISED_DISTANCE_RATIO * theirs:
+    if theirs > 0 and ours <= QUANTISED_DISTANCE_RATIO * theirs:
         return Verdict(True, _describe_ratio(ours / theirs))
     # An output that quantisation hardly moves, or one of few elements, has no meaningful ratio.
     closeness = compare_float(actual, expected)

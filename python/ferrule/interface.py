@@ -1,5 +1,6 @@
 """A model's inputs and outputs as the manifest declares them, and the arrays that fit them."""
 
+import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,9 +17,7 @@ Shape = tuple[int, ...]
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name == "bfloat16":
-        import ml_dtypes
-
-        return np.dtype(ml_dtypes.bfloat16)
+        importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
     return np.dtype(name)
 
 

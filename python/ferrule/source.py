@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .errors import CompileError
+from .errors import CompileError, Error
 
 if TYPE_CHECKING:
     import onnx
@@ -36,7 +36,7 @@ def open_source(model: object) -> Source:
         path = Path(model)
         _check_readable(path)
         if path.suffix == ".pt2":
-            return _from_exported(_load_exported(path), str(path))
+            return _from_exported(_pytorch_front_end(str(path)).load_program(path), str(path))
         return Source(str(path), path=path)
     if _is_instance(model, "onnx", "ModelProto"):
         proto: Any = model
@@ -63,26 +63,12 @@ def _check_readable(path: Path) -> None:
         raise CompileError(f"{path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _import_for_pytorch(module: str, label: str) -> Any:
+def _pytorch_front_end(label: str) -> Any:
     try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise CompileError(
-            f"{label}: a PyTorch model needs the package '{error.name}': "
-            "pip install 'ferrule[torch]'"
-        ) from None
-
-
-def _load_exported(path: Path) -> Any:
-    # A quantised program names operators that exist only once the front end has been imported.
-    _import_for_pytorch("ferrule.torch", str(path))
-    try:
-        return _import_for_pytorch("torch.export", str(path)).load(path)
-    except Exception as error:  # PyTorch raises many types for a damaged archive.
-        reason = str(error).partition("\n")[0]
-        raise CompileError(f"{path}: not a program saved by torch.export.save: {reason}") from None
+        return importlib.import_module("ferrule.torch")
+    except Error as error:
+        raise CompileError(f"{label}: {error}") from None
 
 
 def _from_exported(exported: Any, label: str) -> Source:
-    proto = _import_for_pytorch("ferrule.torch", label).to_onnx(exported)
-    return Source(label, proto=proto, exported=exported)
+    return Source(label, proto=_pytorch_front_end(label).to_onnx(exported), exported=exported)

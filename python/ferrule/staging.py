@@ -49,7 +49,7 @@ def _cannot_write(destination: Path, error: Exception) -> FolderError:
 
 
 def _entries(folder: Path) -> set[str]:
-    return {name for name in os.listdir(folder) if not name.startswith(_PREFIX)}
+    return {entry.name for entry in folder.iterdir() if not entry.name.startswith(_PREFIX)}
 
 
 def _our_files(folder: Path, shown: Path) -> set[str]:

@@ -86,7 +86,7 @@ def _split_argument(argument: str, names: Sequence[str]) -> tuple[str | None, Pa
         if argument.startswith(f"{name}="):
             return name, Path(argument[len(name) + 1 :])
     name, equals, file = argument.partition("=")
-    if equals and not os.path.exists(argument):
+    if equals and not Path(argument).exists():
         raise InputError(f"{file}: {_no_such_input(name, names)}")
     return None, Path(argument)
 

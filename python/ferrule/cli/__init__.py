@@ -30,7 +30,7 @@ environment:
   FERRULE_LOG        1 logs each step and command
   FERRULE_KEEP_TEMP  1 keeps temporary folders
 
-The exit status is 1 for bad input or a failed check, 2 for wrong usage, and 70 for a bug in Ferrule.
+exit status: 1 for bad input or a failed check, 2 for wrong usage, 70 for a bug in Ferrule
 """
 
 

@@ -52,7 +52,9 @@ def add_parser(subparsers: Any) -> None:
     detail.add_argument("-v", "--verbose", action="store_true", help="list every layer")
     add_model_options(parser)
 
-    memory = parser.add_argument_group("memory", "a SIZE is bytes, or has K, M or G: powers of 1024")
+    memory = parser.add_argument_group(
+        "memory", "a SIZE is bytes, or has K, M or G: powers of 1024"
+    )
     memory.add_argument(
         "--embed-weights",
         action="store_true",

@@ -76,7 +76,11 @@ def add_input_option(parser: argparse.ArgumentParser, summary: str) -> None:
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--threads", metavar="N", type=positive(int), default=1, help="run on N threads (default: 1)"
+        "--threads",
+        metavar="N",
+        type=positive(int),
+        default=1,
+        help="run on N threads (default: 1)",
     )
 
 
@@ -116,7 +120,8 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
     )
 
     inputs = parser.add_argument_group(
-        "input preprocessing", "fold (x - mean) / std, and a change of type and layout, into the code"
+        "input preprocessing",
+        "fold (x - mean) / std, and a change of type and layout, into the code",
     )
     inputs.add_argument("--input-type", choices=INPUT_TYPES, help="the type that callers pass")
     inputs.add_argument("--input-layout", choices=INPUT_LAYOUTS, help="the layout that they pass")

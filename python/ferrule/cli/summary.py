@@ -73,7 +73,9 @@ def _work(layers: list[Layer]) -> str:
     dtypes = Counter(layer["dtype"] for layer in layers)
     kinds = ", ".join(f"{count} {dtype}" for dtype, count in dtypes.most_common())
     macs = format_count(sum(layer["macs"] for layer in layers))
-    return f"{len(layers)} ({kinds}), {macs}{'' if macs[-1].isalpha() else ' '}MACs" if layers else "0"
+    return (
+        f"{len(layers)} ({kinds}), {macs}{'' if macs[-1].isalpha() else ' '}MACs" if layers else "0"
+    )
 
 
 def _pattern(layer: Layer) -> str:

@@ -8,7 +8,9 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
-def format_table(rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0) -> str:
+def format_table(
+    rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: int = 0
+) -> str:
     """Aligns the columns, those whose index is in `right` to the right."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
