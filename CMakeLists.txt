@@ -14,6 +14,7 @@ include(cmake/CompilerLibrary.cmake)
 
 add_subdirectory(compiler)
 add_subdirectory(runtime)
+add_subdirectory(tools/ferrule-import)
 add_subdirectory(tools/ferrule-opt)
 add_subdirectory(python)
 add_subdirectory(test)

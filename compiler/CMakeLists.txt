@@ -1,4 +1,5 @@
 add_subdirectory(dialect)
+add_subdirectory(import)
 add_subdirectory(target)
 add_subdirectory(graph)
 add_subdirectory(loop)

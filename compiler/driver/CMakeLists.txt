@@ -1,2 +1,2 @@
 ferrule_stage(FerruleDriver FerruleEmit FerruleGraph FerruleLoop MLIRParser
-  $<TARGET_NAME_IF_EXISTS:FerruleImport>)
+  FerruleImport)

@@ -1,0 +1,168 @@
+// From a file's bytes to the entry function and its signature.
+#include "import/Import.h"
+
+#include "dialect/Constants.h"
+#include "dialect/NN.h"
+#include "import/Evaluator.h"
+#include "import/GraphImporter.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/Iterators.h"
+#include "llvm/ADT/ScopeExit.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace importer {
+namespace {
+
+onnx::ModelProto parseModel(StringRef bytes) {
+  require(!bytes.empty(), "the file is empty, not an ONNX model");
+  require(bytes.size() <= INT_MAX, "the file is above ONNX's limit of 2 GiB; save the model with "
+                                   "external data");
+  require(!bytes.starts_with("version https://git-lfs"),
+          "the file is a Git LFS pointer, not an ONNX model; fetch it with 'git lfs pull'");
+  onnx::ModelProto model;
+  require(model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
+          "the file is not an ONNX model, or is truncated");
+  require(model.has_graph(), "the file is not an ONNX model, or is truncated: it holds no graph");
+  require(!model.graph().output().empty(), "the model has no outputs");
+  return model;
+}
+
+/// Older models list their weights as inputs too.
+SmallVector<const onnx::ValueInfoProto *> runtimeInputs(const onnx::GraphProto &graph) {
+  llvm::StringSet<> weights;
+  for (const onnx::TensorProto &initializer : graph.initializer())
+    weights.insert(initializer.name());
+  SmallVector<const onnx::ValueInfoProto *> inputs;
+  for (const onnx::ValueInfoProto &input : graph.input())
+    if (!weights.contains(input.name()))
+      inputs.push_back(&input);
+  return inputs;
+}
+
+DType declaredType(const onnx::ValueInfoProto &value) {
+  require(value.has_type(), "the model gives it no type");
+  require(value.type().has_tensor_type(),
+          "only tensors are supported, not sequences, maps, optionals or sparse tensors");
+  return dtypeFromOnnx(value.type().tensor_type().elem_type());
+}
+
+/// Shape arithmetic and quantisation parameters leave operations that nothing reads.
+void eraseUnusedOperations(func::FuncOp entry) {
+  entry.getBody().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (op->getNumResults() > 0 && op->use_empty())
+      op->erase();
+  });
+}
+
+class EntryImporter {
+public:
+  EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
+      : model(model), entry(entry), inputs(runtimeInputs(model.graph())),
+        shapes(inputs, options.shapes),
+        function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, evaluator},
+        graph(model, function, shapes, options.folder) {}
+
+  LogicalResult run() {
+    llvm::scope_exit releaseBlobs(
+        [&] { releaseUnusedConstants(entry->getParentOfType<ModuleOp>(), function.blobs); });
+    addSymbols();
+    for (const onnx::ValueInfoProto *input : inputs)
+      addInput(*input);
+    graph.importNodes();
+    SmallVector<Value> results;
+    for (const onnx::ValueInfoProto &output : model.graph().output())
+      addOutput(output, results);
+
+    OpBuilder &builder = function.builder;
+    func::ReturnOp::create(builder, entry.getLoc(), results);
+    eraseUnusedOperations(entry);
+    if (graph.hasFailed())
+      return failure();
+    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(), ValueRange(results)));
+    signature.write(entry);
+    return success();
+  }
+
+private:
+  void addSymbols() {
+    signature.dims.assign(shapes.dims());
+    for (auto [position, dim] : llvm::enumerate(signature.dims)) {
+      Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
+      evaluator.bindSymbol(argument, Dim::symbol(position, dim.name, {dim.min, dim.max}));
+      symbols.push_back(argument);
+    }
+    function.symbols = symbols;
+  }
+
+  TensorInfo describe(const std::string &name, const Tensor &tensor) {
+    MLIRContext *context = entry.getContext();
+    SmallVector<AffineExpr> sizes =
+        llvm::map_to_vector(tensor.shape, [&](const Dim &size) { return size.toExpr(context); });
+    return {name, nameOf(tensor.type).str(), AffineMap::get(0, symbols.size(), sizes, context)};
+  }
+
+  void addInput(const onnx::ValueInfoProto &input) {
+    Location loc = Source{input.name(), "input"}.toLocation(entry.getContext());
+    std::optional<Tensor> tensor;
+    graph.attempt(loc, [&] {
+      DType type = declaredType(input);
+      Shape shape = shapes.shapeOf(input);
+      tensor = {type, shape,
+                entry.front().addArgument(tensorType(type, shape, entry.getContext()), loc)};
+      signature.inputs.push_back(describe(input.name(), *tensor));
+    });
+    graph.defineInput(input.name(), tensor);
+  }
+
+  void addOutput(const onnx::ValueInfoProto &output, SmallVector<Value> &results) {
+    Builder builder(function, Source{output.name(), "output"}.toLocation(entry.getContext()));
+    graph.attempt(builder.loc(), [&] {
+      std::optional<Tensor> tensor = graph.output(builder, output.name());
+      if (!tensor)
+        return;
+      // A declared shape is often stale after a model was edited, so only the type is held to.
+      if (output.type().tensor_type().elem_type() != onnx::TensorProto::UNDEFINED)
+        require(declaredType(output) == tensor->type, "it is declared as {0}, but computed as {1}",
+                declaredType(output), tensor->type);
+      results.push_back(builder.valueOf(*tensor));
+      signature.outputs.push_back(describe(output.name(), *tensor));
+    });
+  }
+
+  onnx::ModelProto &model;
+  func::FuncOp entry;
+  SmallVector<const onnx::ValueInfoProto *> inputs;
+  InputShapes shapes;
+  Evaluator evaluator;
+  Function function;
+  GraphImporter graph;
+  SmallVector<Value> symbols;
+  Signature signature;
+};
+
+} // namespace
+} // namespace importer
+
+OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef bytes,
+                                 const ImportOptions &options) {
+  context.loadDialect<nn::NNDialect>();
+  Location loc = Source{options.name.empty() ? "model" : options.name}.toLocation(&context);
+  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());
+  auto entry = func::FuncOp::create(builder, loc, "main", builder.getFunctionType({}, {}));
+  try {
+    onnx::ModelProto model = importer::parseModel(bytes);
+    if (succeeded(importer::EntryImporter(model, entry, options).run()))
+      return module;
+  } catch (const importer::Refusal &refusal) {
+    emitError(loc) << refusal.reason;
+  } catch (const std::bad_alloc &) {
+    emitError(loc) << "there is not enough memory to read the model";
+  }
+  return nullptr;
+}
+
+} // namespace ferrule

@@ -1,0 +1,38 @@
+// The shapes of a model's inputs, from what it declares and what the user gives with --shape.
+#pragma once
+
+#include "dialect/Signature.h"
+#include "import/Dim.h"
+
+namespace onnx {
+class ValueInfoProto;
+} // namespace onnx
+
+namespace ferrule::importer {
+
+class InputShapes {
+public:
+  /// Refuses an option that is malformed, names no input or contradicts the model.
+  InputShapes(llvm::ArrayRef<const onnx::ValueInfoProto *> inputs,
+              llvm::ArrayRef<std::string> options);
+
+  /// Refuses a dimension that has no bound, saying which option gives it one.
+  [[nodiscard]] Shape shapeOf(const onnx::ValueInfoProto &input) const;
+  /// The shape that the model declares for any value, if all of it is known.
+  [[nodiscard]] std::optional<Shape> declaredShape(const onnx::ValueInfoProto &value) const;
+
+  /// Symbol `i` of every size is `dims()[i]`.
+  [[nodiscard]] llvm::ArrayRef<SymbolicDim> dims() const { return symbols; }
+
+private:
+  void bind(const onnx::ValueInfoProto &input, llvm::ArrayRef<Interval> ranges);
+  Dim sizeFor(std::string name, Interval range);
+
+  llvm::SmallVector<SymbolicDim> symbols;
+  /// By the input's name.
+  llvm::StringMap<Shape> given;
+  /// By `dim_param`.
+  llvm::StringMap<Dim> named;
+};
+
+} // namespace ferrule::importer

@@ -1,0 +1,26 @@
+// What the importer accepts. Each limit lies far above real models, and keeps a hostile file from
+// overflowing a size or taking unbounded time. docs/operators.md lists them.
+#pragma once
+
+#include <cstdint>
+
+namespace ferrule::importer {
+
+constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kNewestOpset = 29;
+
+constexpr int64_t kMaxRank = 16;
+constexpr int64_t kMaxElements = int64_t{1} << 36;
+/// Nodes, counting a function's body at each call.
+constexpr int64_t kMaxNodes = 1'000'000;
+constexpr int64_t kMaxCallDepth = 64;
+/// A kernel size, stride, dilation or padding.
+constexpr int64_t kMaxWindowValue = int64_t{1} << 20;
+/// Elements of a table that the importer computes, such as the indices of a resize.
+constexpr int64_t kMaxTableElements = int64_t{1} << 22;
+/// Elements of a computed tensor whose value decides a shape or a parameter.
+constexpr int64_t kMaxEvaluatedElements = int64_t{1} << 16;
+/// Scalar operations spent on such tensors in one model.
+constexpr int64_t kMaxEvaluationSteps = int64_t{1} << 23;
+
+} // namespace ferrule::importer

@@ -1,0 +1,31 @@
+// The table of operators. Each file of this folder adds one family to it.
+#pragma once
+
+#include "import/Node.h"
+
+namespace ferrule::importer {
+
+/// Returns a node's first output, and gives any others to `Node::setOutput`.
+using Importer = std::function<Tensor(Node &)>;
+
+/// By name; outside the standard domain, by `domain.name`.
+using OperatorTable = std::map<std::string, Importer>;
+
+void addConvolutionOperators(OperatorTable &table);
+void addElementwiseOperators(OperatorTable &table);
+void addMatMulOperators(OperatorTable &table);
+void addMovementOperators(OperatorTable &table);
+void addPoolingOperators(OperatorTable &table);
+void addQuantizationOperators(OperatorTable &table);
+void addReductionOperators(OperatorTable &table);
+void addShapeOperators(OperatorTable &table);
+
+const OperatorTable &operatorTable();
+
+/// Null if the operator is not supported.
+const Importer *findOperator(llvm::StringRef domain, llvm::StringRef name);
+
+/// Why a standard operator is not supported, or empty if there is no more to say.
+llvm::StringRef reasonForRefusing(llvm::StringRef name);
+
+} // namespace ferrule::importer
