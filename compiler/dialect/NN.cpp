@@ -199,7 +199,7 @@ LogicalResult ConvOp::verify() {
       disagree(input.getDimSize(axes.channel), weights.getDimSize(1) * getGroups()) ||
       disagree(output.getDimSize(axes.channel), weights.getDimSize(0)))
     return emitOpError() << "channels do not match the weights in " << getGroups() << " groups";
-  for (auto [i, axis] : llvm::enumerate(ArrayRef<unsigned>({axes.height, axes.width}))) {
+  for (auto [i, axis] : llvm::enumerate(std::array{axes.height, axes.width})) {
     if (input.isDynamicDim(axis))
       continue;
     int64_t padded =
