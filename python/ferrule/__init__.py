@@ -18,6 +18,7 @@ from .errors import (
     RunError,
     ToolchainError,
 )
+from .quantization import quantize
 from .vm import VirtualMachine
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "VirtualMachine",
     "__version__",
     "compile",
+    "quantize",
     "pipeline_steps",
 ]
 

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import Error, InternalError
-from . import bench, check, compile, run
+from . import bench, check, compile, quantize, run
 
-_COMMANDS = (compile, run, check, bench)
+_COMMANDS = (compile, run, check, bench, quantize)
 
 USER_ERROR = 1
 INTERNAL_ERROR = os.EX_SOFTWARE

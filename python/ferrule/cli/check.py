@@ -55,6 +55,11 @@ def add_parser(subparsers: Any) -> None:
         help="what a quantised MODEL was made from (default: MODEL without its activations' "
         "rounding)",
     )
+    parser.add_argument(
+        "--per-layer",
+        action="store_true",
+        help="also show, for each layer, the loss due to quantisation and the compiler's own error",
+    )
     add_threads_option(parser)
     add_model_options(parser)
 
@@ -66,7 +71,9 @@ def _seed(text: str) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    from ..checking import find_oracle  # It imports onnx, which the other commands can do without.
+    # These import onnx, which the other commands can do without.
+    from ..checking import find_oracle
+    from .per_layer import per_layer_table
 
     options = model_options(arguments)
     with Progress() as progress:
@@ -86,7 +93,12 @@ def _check(arguments: argparse.Namespace) -> int:
             results = [machine.run(sample) for sample in samples]
         progress(f"Running {oracle.name}")
         verdicts = oracle.judge(interface, samples, results)
+        if arguments.per_layer:
+            progress("Comparing each layer")
+            layers = per_layer_table(source, float_model, options, samples)
 
+    if arguments.per_layer:
+        print(f"{layers}\n")
     rows = [
         (info.name, "ok" if verdict.passed else "MISMATCH", verdict.detail)
         for info, verdict in zip(interface.outputs, verdicts, strict=True)

@@ -1,0 +1,129 @@
+"""`ferrule quantize`: from a float model and some samples to a Q/DQ model."""
+
+import argparse
+import io
+import os
+from pathlib import Path
+from typing import Any
+
+from ..errors import Error
+from ..quantization.api import DTYPES, OBSERVERS, quantize
+from ..units import format_bytes
+from .options import add_command
+from .progress import Progress
+from .table import printable
+
+_SUFFIXES = (".onnx", ".pt2")
+
+_EXAMPLES = """\
+  ferrule quantize model.onnx --calibration images.npy
+  ferrule quantize model.pt2 --calibration samples/ --override fc=float -o small.pt2
+  ferrule compile model_int8.onnx -o out --require-integer
+"""
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = add_command(
+        subparsers,
+        "quantize",
+        "quantise a float model to int8 or int16",
+        "Run a float model on typical inputs to find each tensor's range, and write it with "
+        "integer weights and Q/DQ operators, ready for `ferrule compile`.",
+        _EXAMPLES,
+        handler=_quantize,
+    )
+    parser.add_argument("model", metavar="MODEL", type=Path, help="an .onnx or .pt2 file")
+    parser.add_argument(
+        "--calibration",
+        metavar="DATA",
+        required=True,
+        help="preprocessed inputs, stacked along the first axis: a .npy file, a .npz file with an "
+        "array for each input, or a folder of such files",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        help="an .onnx file, or for a .pt2 model also a .pt2 (default: MODEL with _int8 or _int16)",
+    )
+    parser.add_argument("--dtype", choices=DTYPES, default="int8", help="default: int8")
+    parser.add_argument(
+        "--symmetric", action="store_true", help="give activations a zero point of 0"
+    )
+    parser.add_argument(
+        "--observer",
+        choices=OBSERVERS,
+        default="minmax",
+        help="minmax (the default) covers every value seen; histogram clips outliers",
+    )
+    parser.add_argument(
+        "--override",
+        metavar="MODULE=PRECISION",
+        type=_override,
+        action="append",
+        default=[],
+        help="float, int8 or int16 for one module of a .pt2 model; float for the nodes of an .onnx "
+        "model whose names start so; may be repeated",
+    )
+
+
+def _override(text: str) -> tuple[str, str]:
+    module, equals, precision = text.rpartition("=")
+    if not equals or precision not in ("float", *DTYPES):
+        raise argparse.ArgumentTypeError(f"'{text}' is not MODULE=float, =int8 or =int16")
+    return module, precision
+
+
+def _quantize(arguments: argparse.Namespace) -> int:
+    model: Path = arguments.model
+    if model.suffix not in _SUFFIXES:
+        raise Error(f"{model}: expected an .onnx or a .pt2 file")
+    output = arguments.output or model.with_stem(f"{model.stem}_{arguments.dtype}")
+    if output.suffix not in (".onnx", model.suffix):
+        raise Error(f"{output}: a {model.suffix} model cannot be written as '{output.suffix}'")
+    if output.resolve() == model.resolve():
+        raise Error(f"{output}: refusing to overwrite the float model")
+    with Progress() as progress:
+        progress("Calibrating")
+        result = quantize(
+            model,
+            arguments.calibration,
+            dtype=arguments.dtype,
+            symmetric_activations=arguments.symmetric,
+            overrides=dict(arguments.override),
+            observer=arguments.observer,
+        )
+        progress("Writing the model")
+        content = _serialise(result, model.suffix, output.suffix)
+        _write_whole(output, content)
+    print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(len(content))})"))
+    print(
+        printable(f"to see what it lost: ferrule check {output} --float-model {model} --per-layer")
+    )
+    return 0
+
+
+def _serialise(model: Any, source_suffix: str, suffix: str) -> bytes:
+    if suffix == ".pt2":
+        import torch
+
+        stream = io.BytesIO()
+        torch.export.save(model, stream)
+        return stream.getvalue()
+    if source_suffix == ".pt2":
+        from ..torch import from_exported_program
+
+        model = from_exported_program(model)
+    return bytes(model.SerializeToString())
+
+
+def _write_whole(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        if partial.exists():
+            partial.unlink()
+        raise Error(f"{path}: cannot be written: {error.strerror}") from None
