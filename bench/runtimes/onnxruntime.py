@@ -1,0 +1,18 @@
+"""ONNX Runtime with every graph optimisation."""
+
+import onnxruntime
+
+from bench.runtimes import Job, Model
+
+VERSION = onnxruntime.__version__
+CODE = ("onnxruntime_pybind11_state",)
+
+
+def load(job: Job) -> Model:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = job.threads
+    options.inter_op_num_threads = 1
+    session = onnxruntime.InferenceSession(job.file, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda x: session.run(None, {name: x})[0]
