@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import os
 import platform
@@ -43,6 +44,11 @@ def main() -> int:
     )
     if arguments.rebuild:
         shutil.rmtree(cache / "compiled", ignore_errors=True)
+
+    if arguments.build_only:
+        for precision, model in itertools.product(arguments.precision, arguments.models):
+            measure.build_all(model, precision, settings)
+        return 0
 
     path = arguments.json or (report.RESULTS if arguments.publish else cache / "results.json")
     results: dict[str, Any] = {"versions": {}, "missing": {}, "cases": [], "avx2": {}}
@@ -105,6 +111,7 @@ def _parse_arguments() -> argparse.Namespace:
         action="store_true",
         help="discard all compiled models, and time compiling anew",
     )
+    add("--build-only", action="store_true", help="fill the cache, and measure nothing")
     add("--install-peers", action="store_true", help="pip install missing peers under the cache")
     add("--timeout", type=float, default=300, metavar="S", help="for one step (default: 300)")
     add("--json", type=Path, metavar="FILE", help="default: results.json in the cache")

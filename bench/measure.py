@@ -9,6 +9,7 @@ import os
 import shutil
 import statistics
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,18 +60,11 @@ def measure(model: str, precision: str, threads: int, settings: Settings) -> dic
     with contextlib.ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         np.save(scratch / "inputs.npy", inputs)
-        for runtime in settings.runtimes:
-            if threads > 1 and not RUNTIMES[runtime].has_threads:
-                continue
-            for kind in kinds if precision == "f32" else RUNTIMES[runtime].int8_kinds:
-                folder = compiled_folder(settings, runtime, model, kind)
-                job = Job(
-                    model, str(files[kind].resolve()), kind, threads, str(folder), settings.mcpu
-                )
-                try:
-                    contenders.append(_start(runtime, job, settings, scratch, references, stack))
-                except RuntimeFailedError as error:
-                    results.setdefault(runtime, {})["error"] = f"{kind}: {error}"
+        for runtime, job in _jobs(model, precision, threads, settings):
+            try:
+                contenders.append(_start(runtime, job, settings, scratch, references, stack))
+            except RuntimeFailedError as error:
+                results.setdefault(runtime, {})["error"] = f"{job.kind}: {error}"
         _time_in_turns(contenders, settings.rounds)
     for contender in sorted(contenders, key=lambda c: -statistics.median(c.samples)):
         low, median, high = np.percentile(contender.samples, [10, 50, 90])
@@ -79,9 +73,29 @@ def measure(model: str, precision: str, threads: int, settings: Settings) -> dic
     return results
 
 
-def compiled_folder(settings: Settings, runtime: str, model: str, kind: str) -> Path:
-    target = f"-{settings.mcpu}" if runtime == "ferrule" else ""
-    return settings.cache / "compiled" / f"{runtime}{target}" / f"{models.short_name(model)}_{kind}"
+def build_all(model: str, precision: str, settings: Settings) -> None:
+    """Fills the cache with what `measure` would compile."""
+    for runtime, job in _jobs(model, precision, 1, settings):
+        if RUNTIMES[runtime].compiles:
+            try:
+                outcome = f"{build(runtime, job, settings)['compile_cpu_seconds']:.0f} s of CPU"
+            except RuntimeFailedError as error:
+                outcome = str(error)
+            print(f"{model}, {job.kind}, {runtime}: {outcome}", flush=True)
+
+
+def _jobs(
+    model: str, precision: str, threads: int, settings: Settings
+) -> Iterator[tuple[str, Job]]:
+    files = models.variants(model, settings.cache)
+    for runtime in settings.runtimes:
+        if threads > 1 and not RUNTIMES[runtime].has_threads:
+            continue
+        builder = f"{runtime}-{settings.mcpu}" if runtime == "ferrule" else runtime
+        for kind in ("f32",) if precision == "f32" else RUNTIMES[runtime].int8_kinds:
+            folder = settings.cache / "compiled" / builder / f"{models.short_name(model)}_{kind}"
+            file = str(files[kind].resolve())
+            yield runtime, Job(model, file, kind, threads, str(folder), settings.mcpu)
 
 
 def build(runtime: str, job: Job, settings: Settings) -> dict[str, Any]:
