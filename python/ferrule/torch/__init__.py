@@ -10,7 +10,7 @@ if _missing := [name for name in ("torch", "onnxscript", "torchao") if find_spec
         f"PyTorch models need {', '.join(_missing)}; install Ferrule with its extra, [torch]"
     )
 
-from .export import from_exported_program, load_program, to_onnx
+from .export import from_exported_program, load_program, quiet, to_onnx
 
 if TYPE_CHECKING:
     from .quantizer import C7xMMAQuantizer
@@ -21,7 +21,8 @@ __all__ = ["C7xMMAQuantizer", "from_exported_program", "load_program", "to_onnx"
 def __getattr__(name: str) -> Any:
     # torchao takes seconds to import, and compiling does not need it.
     if name == "C7xMMAQuantizer":
-        from .quantizer import C7xMMAQuantizer
+        with quiet():
+            from .quantizer import C7xMMAQuantizer
 
         return C7xMMAQuantizer
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

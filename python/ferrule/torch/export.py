@@ -20,7 +20,14 @@ from ..errors import CompileError
 from . import locations, unsupported
 from .translations import OPSET, TRANSLATIONS, Translations
 
-_NOISY_LOGGERS = ("torch.onnx", "torch.export", "torch._export", "onnxscript", "onnx_ir")
+_NOISY_LOGGERS = (
+    "torch.utils._pytree",
+    "torch.onnx",
+    "torch.export",
+    "torch._export",
+    "onnxscript",
+    "onnx_ir",
+)
 
 
 def from_exported_program(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProto:
@@ -46,7 +53,7 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
             f"expected a torch.export.ExportedProgram, but got {type(program).__name__}; "
             "call torch.export.export(module, example_inputs) first"
         )
-    with _quiet():
+    with quiet():
         try:
             model = _translate(program)
         except torch.onnx.OnnxExporterError as error:
@@ -64,7 +71,7 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
     """Reads a .pt2 file. The format can hold pickles, so read only files that you trust."""
     try:
-        with Path(path).open("rb") as stream, _quiet():
+        with Path(path).open("rb") as stream, quiet():
             if not zipfile.is_zipfile(stream):
                 raise ValueError("it is truncated, or torch.export.save did not write it")
             stream.seek(0)
@@ -123,8 +130,8 @@ def _fold_scalar_arithmetic(model: ir.Model) -> None:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Silences the exporter's advice, which concerns calls that the user did not make."""
+def quiet() -> Iterator[None]:
+    """Silences PyTorch's advice, which concerns calls that the user did not make."""
     loggers = [logging.getLogger(name) for name in _NOISY_LOGGERS]
     levels = [logger.level for logger in loggers]
     try:
