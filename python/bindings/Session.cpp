@@ -136,9 +136,7 @@ private:
     const ferrule_model &info = model.info();
     require(std::ssize(inputs) == info.num_inputs ? Status::Ok : Status::TensorCount);
     for (const Input &input : inputs) {
-      DLTensor tensor{};
-      tensor.data = const_cast<void *>(input.data());
-      tensor.device.device_type = kDLCPU;
+      DLTensor tensor{const_cast<void *>(input.data()), {kDLCPU, 0}};
       tensor.ndim = static_cast<int>(input.ndim());
       tensor.dtype = {input.dtype().code, input.dtype().bits, input.dtype().lanes};
       if (info.inputs[call.inputs.size()].dtype == FERRULE_BFLOAT16 &&

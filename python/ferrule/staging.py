@@ -2,14 +2,15 @@
 
 import contextlib
 import ctypes
+import json
 import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from .artifact import MANIFEST, Artifact
+from .artifact import MANIFEST
 from .environment import discard
-from .errors import FolderError, LoadError
+from .errors import FolderError
 
 _PREFIX = ".ferrule-staging-"
 _AT_FDCWD = -100
@@ -62,13 +63,16 @@ def _our_files(folder: Path, shown: Path) -> set[str]:
     if not entries:
         return set()
     try:
-        listed = Artifact.load(folder).manifest["files"]
-    except LoadError:
-        raise FolderError(
-            f"{shown}: refusing to overwrite a folder that Ferrule did not write; "
-            "choose a new or an empty one"
-        ) from None
-    return {name for name in entries if name in listed}
+        # Only these two keys are read, so that the output of any version can be replaced.
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        if manifest["generator"] == "ferrule":
+            return entries & set(manifest["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        pass
+    raise FolderError(
+        f"{shown}: refusing to overwrite a folder that Ferrule did not write; "
+        "choose a new or an empty one"
+    )
 
 
 def _can_be_renamed(folder: Path) -> bool:
