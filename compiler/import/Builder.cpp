@@ -89,7 +89,7 @@ Tensor Builder::realConstant(DType type, const Shape &shape, ArrayRef<double> va
 }
 
 Tensor Builder::integerTensor(const Shape &shape, ArrayRef<Dim> values) {
-  if (llvm::all_of(values, [](const Dim &value) { return value.constant().has_value(); }))
+  if (allFixed(values))
     return constant(DType::I64, shape, [&](MutableArrayRef<char> bytes) {
       llvm::transform(values, reinterpret_cast<int64_t *>(bytes.data()),
                       [](const Dim &value) { return *value.constant(); });
@@ -152,6 +152,23 @@ std::optional<Shape> Builder::knownSizes(const Tensor &tensor) {
                                              : bits.getSExtValue());
   }
   return values;
+}
+
+Tensor Builder::folded(const Tensor &tensor) {
+  const std::vector<Element> *elements =
+      tensor.value ? function.evaluator.evaluate(tensor.value) : nullptr;
+  if (!elements ||
+      llvm::any_of(*elements, [](const Element &e) { return std::holds_alternative<Dim>(e); }))
+    return tensor;
+  return constant(tensor.type, tensor.shape, [&](MutableArrayRef<char> bytes) {
+    int64_t width = bitsOf(tensor.type) / 8;
+    for (auto [i, element] : llvm::enumerate(*elements)) {
+      auto number = std::get<Attribute>(element);
+      APInt bits = isFloat(tensor.type) ? llvm::cast<FloatAttr>(number).getValue().bitcastToAPInt()
+                                        : llvm::cast<IntegerAttr>(number).getValue();
+      std::memcpy(&bytes[i * width], bits.getRawData(), width);
+    }
+  });
 }
 
 Tensor Builder::buildLoops(const Shape &loops, ArrayRef<int64_t> reduced,

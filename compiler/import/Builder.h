@@ -69,6 +69,8 @@ public:
 
   std::optional<llvm::SmallVector<double>> knownReals(const Tensor &tensor);
   std::optional<Shape> knownSizes(const Tensor &tensor);
+  /// `tensor` as a constant if its value is known, and otherwise as it is.
+  Tensor folded(const Tensor &tensor);
 
   // Loops.
 

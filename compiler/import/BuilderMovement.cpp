@@ -36,9 +36,7 @@ Regrouping regroup(ArrayRef<Dim> from, ArrayRef<Dim> to) {
                                  llvm::seq<int64_t>(j, j + given).end());
     i += taken;
     j += given;
-    require(result.middle.back().constant().has_value() ==
-                llvm::all_of(to.slice(j - given, given),
-                             [](const Dim &size) { return size.constant().has_value(); }),
+    require(result.middle.back().constant().has_value() == allFixed(to.slice(j - given, given)),
             "cannot reshape between fixed and symbolic sizes");
   }
   return result;

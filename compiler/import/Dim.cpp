@@ -325,6 +325,10 @@ Dim smaller(const Dim &a, const Dim &b) {
 
 Dim larger(const Dim &a, const Dim &b) { return smaller(a, b) == a ? b : a; }
 
+bool allFixed(ArrayRef<Dim> sizes) {
+  return llvm::all_of(sizes, [](const Dim &size) { return size.constant().has_value(); });
+}
+
 Dim product(ArrayRef<Dim> sizes) {
   return std::accumulate(sizes.begin(), sizes.end(), Dim(1), std::multiplies());
 }

@@ -64,6 +64,7 @@ Dim larger(const Dim &a, const Dim &b);
 using Shape = llvm::SmallVector<Dim, 4>;
 
 Dim product(llvm::ArrayRef<Dim> sizes);
+bool allFixed(llvm::ArrayRef<Dim> sizes);
 
 } // namespace ferrule::importer
 

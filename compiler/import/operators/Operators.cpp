@@ -7,13 +7,18 @@ namespace ferrule::importer {
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable all;
+    addAttentionOperators(all);
     addConvolutionOperators(all);
+    addEinsumOperator(all);
     addElementwiseOperators(all);
+    addIndexingOperators(all);
     addMatMulOperators(all);
     addMovementOperators(all);
+    addNormalizationOperators(all);
     addPoolingOperators(all);
     addQuantizationOperators(all);
     addReductionOperators(all);
+    addResizeOperators(all);
     addShapeOperators(all);
     return all;
   }();

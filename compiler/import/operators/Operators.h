@@ -11,13 +11,18 @@ using Importer = std::function<Tensor(Node &)>;
 /// By name; outside the standard domain, by `domain.name`.
 using OperatorTable = std::map<std::string, Importer>;
 
+void addAttentionOperators(OperatorTable &table);
 void addConvolutionOperators(OperatorTable &table);
+void addEinsumOperator(OperatorTable &table);
 void addElementwiseOperators(OperatorTable &table);
+void addIndexingOperators(OperatorTable &table);
 void addMatMulOperators(OperatorTable &table);
 void addMovementOperators(OperatorTable &table);
+void addNormalizationOperators(OperatorTable &table);
 void addPoolingOperators(OperatorTable &table);
 void addQuantizationOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
+void addResizeOperators(OperatorTable &table);
 void addShapeOperators(OperatorTable &table);
 
 const OperatorTable &operatorTable();

@@ -132,8 +132,7 @@ Tensor reciprocalCounts(Builder &b, DType type, const Window &window, bool count
                            : countedTaps(window, axis, countsPadding, i[axis]).to(type));
     return 1 / maximum(count, 1);
   });
-  std::optional<SmallVector<double>> values = b.knownReals(table);
-  return values ? b.realConstant(type, shape, *values) : table;
+  return b.folded(table);
 }
 
 Integers spatialAxes(const Tensor &x) {

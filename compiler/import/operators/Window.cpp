@@ -84,10 +84,7 @@ void Window::requireOutput() const {
   }
 }
 
-bool Window::hasFixedPads() const {
-  return llvm::all_of(llvm::concat<const Dim>(before, after),
-                      [](const Dim &pad) { return pad.constant().has_value(); });
-}
+bool Window::hasFixedPads() const { return allFixed(before) && allFixed(after); }
 
 Integers Window::planarPads() const {
   Integers pads;

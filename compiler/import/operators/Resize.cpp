@@ -1,0 +1,309 @@
+// Resize and Upsample. Each axis has a table of source indices, and of weights if it interpolates.
+// A table is a constant for fixed sizes, and is computed on each run for symbolic ones.
+#include "import/Limits.h"
+#include "import/operators/Operators.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace ferrule::importer {
+namespace {
+
+using X = const Scalar &;
+
+/// An interpolation with up to this many taps is written out, not looped over.
+constexpr int64_t kMaxUnrolledTaps = 4;
+/// A scale that is applied to a symbolic size must be a multiple of the reciprocal of this.
+constexpr int64_t kScaleDenominator = 1024;
+
+struct Axis {
+  int64_t number;
+  Dim from, to;
+  /// Null where the scale is `to / from`.
+  std::optional<float> scale;
+  /// The region to crop, as fractions of the input.
+  double start = 0, end = 1;
+};
+
+class Resizer {
+public:
+  Resizer(Node &node, bool isLegacy) : node(node), x(node.input(0)), isLegacy(isLegacy) {
+    mode = node.choice("mode", {"nearest", "linear", "cubic"});
+    if (isLegacy)
+      return;
+    transform =
+        node.choice("coordinate_transformation_mode",
+                    {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                     "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+    rounding =
+        node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    cubicCoefficient = node.real("cubic_coeff_a", -0.75);
+    excludesOutside = node.flag("exclude_outside");
+    antialiases = node.flag("antialias");
+    extrapolation = node.real("extrapolation_value", 0);
+  }
+
+  Tensor run() {
+    SmallVector<Axis, 2> axes = readAxes();
+    Shape shape = x.shape;
+    for (const Axis &axis : axes)
+      shape[axis.number] = axis.to;
+    tensorType(x.type, shape, node.context());
+    if (product(shape).constant() == 0)
+      return node.nothing(x.type, shape);
+    require(!x.isEmpty(), "cannot resize an empty tensor");
+    llvm::erase_if(axes, [&](const Axis &axis) {
+      return axis.from == axis.to && axis.scale.value_or(1) == 1 && axis.start == 0 &&
+             axis.end == 1;
+    });
+    if (axes.empty())
+      return x;
+    Tensor result = mode == "nearest" ? pickNearest(axes, shape) : interpolate(axes);
+    return crops() ? extrapolate(result, axes) : result;
+  }
+
+private:
+  [[nodiscard]] bool crops() const { return transform == "tf_crop_and_resize"; }
+  bool isGiven(int64_t i) { return node.hasInput(i) && !node.input(i).isEmpty(); }
+
+  SmallVector<Axis, 2> readAxes() {
+    SmallVector<Axis, 2> axes;
+    for (int64_t number : normalizeAxes(node.integers("axes", axisRange(0, x.rank())), x.rank()))
+      axes.push_back({number, x.shape[number]});
+    if (isLegacy) {
+      applyScales(axes, node.has("scales") ? node.reals("scales") : node.realsInput(1));
+      return axes;
+    }
+    bool hasRegion = isGiven(1);
+    bool hasScales = isGiven(2);
+    require(hasScales != isGiven(3), "it needs either scales or sizes");
+    StringRef policy =
+        node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+    if (hasScales)
+      applyScales(axes, node.realsInput(2));
+    else
+      applySizes(axes, node.sizesInput(3), policy);
+    if (crops() && hasRegion) {
+      require(!hasScales, "cropping is supported with sizes, not with scales");
+      SmallVector<double> region = node.realsInput(1);
+      require(region.size() == 2 * axes.size(), "roi has {0} values for {1} axes", region.size(),
+              axes.size());
+      for (auto [i, axis] : llvm::enumerate(axes)) {
+        axis.start = region[i];
+        axis.end = region[i + axes.size()];
+        require(std::abs(axis.start) + std::abs(axis.end) < kMaxWindowValue, "roi is out of range");
+      }
+    }
+    return axes;
+  }
+
+  static void applyScales(MutableArrayRef<Axis> axes, ArrayRef<double> scales) {
+    require(scales.size() == axes.size(), "scales has {0} values for {1} axes", scales.size(),
+            axes.size());
+    for (auto [axis, scale] : llvm::zip(axes, scales)) {
+      require(scale > 0 && scale <= kMaxWindowValue, "scale {0} is out of range", scale);
+      axis.scale = scale;
+      double parts = scale * kScaleDenominator;
+      if (parts == std::floor(parts))
+        axis.to = (axis.from * static_cast<int64_t>(parts)).floorDiv(kScaleDenominator);
+      else // In f32, as ONNX's shape inference does: 10 * 0.7f is 7.
+        axis.to = static_cast<int64_t>(
+            *axis.scale * static_cast<float>(fixedSize(axis.from, "a size with an inexact scale")));
+    }
+  }
+
+  static void applySizes(MutableArrayRef<Axis> axes, const Shape &sizes, StringRef policy) {
+    require(sizes.size() == axes.size(), "sizes has {0} values for {1} axes", sizes.size(),
+            axes.size());
+    for (auto [axis, size] : llvm::zip(axes, sizes))
+      axis.to = size;
+    if (policy == "stretch" || axes.empty())
+      return;
+    auto real = [](const Dim &size) {
+      return static_cast<double>(fixedSize(size, "a size whose aspect ratio is kept"));
+    };
+    SmallVector<double> ratios = llvm::map_to_vector(
+        axes, [&](const Axis &axis) { return real(axis.to) / std::max(real(axis.from), 1.0); });
+    double ratio = policy == "not_larger" ? std::ranges::min(ratios) : std::ranges::max(ratios);
+    require(ratio > 0 && ratio <= kMaxWindowValue, "sizes {0} are out of range", sizes);
+    for (Axis &axis : axes) {
+      axis.scale = ratio;
+      axis.to = std::llround(ratio * real(axis.from));
+    }
+  }
+
+  Scalar real(X literal) { return node.scalar(DType::F64, literal); }
+
+  /// Exact for a ratio of sizes, so that ties fall where the specification puts them. A given scale
+  /// is itself rounded, and rounding the quotient to f32 undoes that: 3 / 0.6f is 5.
+  Scalar unscale(const Axis &axis, X position) {
+    if (axis.scale)
+      return (position / *axis.scale).to(DType::F32).to(DType::F64);
+    return position * axis.from / axis.to;
+  }
+
+  /// Where output position `index` lies in the input.
+  Scalar coordinate(const Axis &axis, X index) {
+    Scalar i = index.to(DType::F64);
+    Scalar isSingle = real(axis.to) <= 1;
+    if (transform == "asymmetric")
+      return unscale(axis, i);
+    if (transform == "align_corners" || crops()) {
+      Scalar last = real(axis.from - 1);
+      Scalar spread = i * (axis.end - axis.start) * last / maximum(real(axis.to - 1), 1);
+      return crops() ? select(isSingle, last * ((axis.start + axis.end) / 2),
+                              spread + last * axis.start)
+                     : spread;
+    }
+    Scalar centre = unscale(axis, i + 0.5);
+    if (transform == "tf_half_pixel_for_nn")
+      return centre;
+    if (transform == "pytorch_half_pixel")
+      return select(isSingle, 0, centre - 0.5);
+    if (transform == "half_pixel_symmetric")
+      centre = centre + (real(axis.from) - unscale(axis, real(axis.to))) * 0.5;
+    return centre - 0.5;
+  }
+
+  static Scalar clampedIndex(const Axis &axis, X position) {
+    return clamp(position, 0, axis.from - 1).to(DType::I32);
+  }
+
+  Tensor table(const Shape &shape, Builder::Body body) {
+    return node.folded(node.generate(shape, body));
+  }
+
+  Scalar nearestPosition(const Axis &axis, X position) {
+    if (isLegacy)
+      return *axis.scale < 1 ? ceil(position) : floor(position);
+    if (rounding == "round_prefer_floor")
+      return ceil(position - 0.5);
+    if (rounding == "round_prefer_ceil")
+      return floor(position + 0.5);
+    return rounding == "floor" ? floor(position) : ceil(position);
+  }
+
+  Tensor pickNearest(ArrayRef<Axis> axes, const Shape &shape) {
+    SmallVector<Operand, 2> tables;
+    for (const Axis &axis : axes) {
+      Tensor sources = table({axis.to}, [&](Scalars i) {
+        return clampedIndex(axis, nearestPosition(axis, coordinate(axis, i[0])));
+      });
+      tables.push_back({sources, {axis.number}});
+    }
+    return node.compute(shape, tables, [&](Scalars picked) {
+      SmallVector<Scalar> source = node.indices(0, x.rank());
+      for (auto [axis, index] : llvm::zip(axes, picked))
+        source[axis.number] = index.to(DType::Index);
+      return node.load(x, source);
+    });
+  }
+
+  /// The weight of a tap at a distance that is not negative.
+  [[nodiscard]] Scalar filter(X d) const {
+    if (mode == "linear")
+      return maximum(1 - d, 0);
+    double a = cubicCoefficient;
+    return select(d <= 1, (d * (a + 2) - (a + 3)) * d * d + 1,
+                  select(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0));
+  }
+
+  /// How much antialiasing narrows distances, which widens the filter.
+  [[nodiscard]] double narrowing(const Axis &axis) const {
+    if (!antialiases || alwaysAtMost(axis.from, axis.to))
+      return 1;
+    auto size = [](const Dim &d) {
+      return static_cast<double>(fixedSize(d, "an antialiased size"));
+    };
+    return std::min(axis.scale ? *axis.scale : size(axis.to) / size(axis.from), 1.0);
+  }
+
+  Tensor interpolateAxis(const Tensor &input, const Axis &axis) {
+    double narrow = narrowing(axis);
+    auto half = static_cast<int64_t>(std::ceil((mode == "linear" ? 1 : 2) / narrow));
+    Shape taps{axis.to, 2 * half};
+    auto position = [&](Scalars i) {
+      return floor(coordinate(axis, i[0])) + (i[1].to(DType::F64) + (1 - half));
+    };
+    Tensor sources = table(taps, [&](Scalars i) { return clampedIndex(axis, position(i)); });
+    Tensor weights = node.generate(taps, [&](Scalars i) {
+      Scalar p = position(i);
+      Scalar weight = filter(abs(p - coordinate(axis, i[0])) * narrow);
+      if (excludesOutside)
+        weight = select((p >= 0) & (p < axis.from), weight, 0);
+      return weight.to(input.type);
+    });
+    if (excludesOutside || narrow < 1) {
+      Tensor sums = node.accumulate(taps, 1, {weights}, node.scalar(input.type, 0),
+                                    [](X sum, Scalars e) { return sum + e[0]; });
+      weights = node.compute(taps, {weights, {sums, {0}}},
+                             [](Scalars e) { return e[0] / select(equal(e[1], 0), 1, e[1]); });
+    }
+    weights = node.folded(weights);
+
+    auto term = [&](X tap) {
+      SmallVector<Scalar> source = node.indices(0, input.rank());
+      Scalar i = source[axis.number];
+      source[axis.number] = node.load(sources, {i, tap}).to(DType::Index);
+      return node.load(input, source) * node.load(weights, {i, tap});
+    };
+    Shape loops = input.shape;
+    loops[axis.number] = axis.to;
+    if (2 * half > kMaxUnrolledTaps) {
+      loops.push_back(2 * half);
+      return node.accumulate(loops, input.rank(), {}, node.scalar(input.type, 0),
+                             [&](X sum, Scalars) { return sum + term(node.index(input.rank())); });
+    }
+    return node.generate(loops, [&](Scalars) {
+      Scalar sum = term(0);
+      for (int64_t tap = 1; tap < 2 * half; ++tap)
+        sum = sum + term(tap);
+      return sum;
+    });
+  }
+
+  Tensor interpolate(ArrayRef<Axis> axes) {
+    require(isFloat(x.type) || (isInteger(x.type) && bitsOf(x.type) <= 32),
+            "cannot interpolate {0}", x.type);
+    Tensor result = isFloat(x.type) ? x : node.cast(x, DType::F64);
+    for (const Axis &axis : llvm::reverse(axes))
+      result = interpolateAxis(result, axis);
+    if (isFloat(x.type))
+      return result;
+    return node.map(result, [&](X e) {
+      Scalar low = lowest(node, x.type).to(DType::F64);
+      return clamp(roundEven(e), low, highest(node, x.type).to(DType::F64)).to(x.type);
+    });
+  }
+
+  /// Replaces what the crop takes from outside the input.
+  Tensor extrapolate(const Tensor &resized, ArrayRef<Axis> axes) {
+    return node.map(resized, [&](Scalar e) {
+      for (const Axis &axis : axes) {
+        Scalar position = coordinate(axis, node.index(axis.number)).to(DType::F32);
+        e = select((position >= 0) & (position <= axis.from - 1), e, extrapolation);
+      }
+      return e;
+    });
+  }
+
+  Node &node;
+  const Tensor &x;
+  /// Upsample, or Resize at opset 10.
+  bool isLegacy;
+  StringRef mode, transform = "asymmetric", rounding;
+  float cubicCoefficient = -0.75;
+  float extrapolation = 0;
+  bool excludesOutside = false;
+  bool antialiases = false;
+};
+
+} // namespace
+
+void addResizeOperators(OperatorTable &table) {
+  table["Resize"] = [](Node &node) { return Resizer(node, node.opset() < 11).run(); };
+  table["Upsample"] = [](Node &node) { return Resizer(node, true).run(); };
+}
+
+} // namespace ferrule::importer
