@@ -22,7 +22,15 @@ struct Step {
 using Steps = std::vector<Step>;
 
 void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
+  steps.push_back({createFoldConstantsPass()});
+  steps.push_back({createSimplifyGraphPass()});
   steps.push_back({createExpandQdqPass()});
+  steps.push_back({createFoldConstantsPass()});
+  steps.push_back({createFoldIntoWeightsPass()});
+  steps.push_back({createConvertLayoutPass()});
+  steps.push_back({createFuseElementwisePass()});
+  steps.push_back({createFuseEpiloguesPass()});
+  steps.push_back({createFuseElementwisePass()});
 }
 
 void addLoopSteps(Steps &steps, const Target &target) {}
