@@ -16,7 +16,7 @@ def SimplifyGraphPass : GraphPass<"simplify-graph"> {
   let summary = "Drop operations that change nothing, and bring the rest into a form that fuses";
   let description = [{
     Uniform constants become scalars. An elementwise operation moves above a reshape that only adds
-    or drops dimensions of size one. A sum or maximum over height and width becomes `nn.pool`.
+    or drops dimensions of size one.
   }];
 }
 

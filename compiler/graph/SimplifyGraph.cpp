@@ -1,4 +1,3 @@
-#include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "graph/Editing.h"
 #include "graph/Elementwise.h"
@@ -123,57 +122,6 @@ void hoistAboveReshape(linalg::GenericOp op) {
   }
 }
 
-/// The pool that `op` is, if it takes the sum or the maximum of neighbouring dimensions.
-std::optional<nn::PoolKind> reductionKind(linalg::GenericOp op) {
-  if (op.getNumDpsInputs() != 1 || op.getNumResults() != 1 || op.getNumReductionLoops() == 0 ||
-      !op.getIndexingMapsArray()[0].isIdentity())
-    return std::nullopt;
-  Operation *combiner = yieldedBy(*op.getBody()).getDefiningOp();
-  auto fill = op.getOutputs()[0].getDefiningOp<linalg::FillOp>();
-  std::optional<double> initial = fill ? floatConstant(fill.value()) : std::nullopt;
-  if (!initial || !fill.value().getType().isF32() || !combiner || combiner->getNumOperands() != 2 ||
-      !llvm::all_of(op.getBody()->getArguments(), [&](Value element) {
-        return llvm::is_contained(combiner->getOperands(), element);
-      }))
-    return std::nullopt;
-  if (isa<arith::AddFOp>(combiner) && *initial == 0)
-    return nn::PoolKind::Sum;
-  if (isa<arith::MaximumFOp>(combiner) && *initial == -HUGE_VAL)
-    return nn::PoolKind::Max;
-  return std::nullopt;
-}
-
-/// A reduction of an image's height and width is a global pool, which has kernels and an integer
-/// form.
-void raiseToPool(linalg::GenericOp op) {
-  std::optional<nn::PoolKind> kind = reductionKind(op);
-  SmallVector<unsigned> reduced;
-  op.getReductionDims(reduced);
-  if (!kind || op.getNumLoops() != 4 || reduced.size() != 2 || reduced[0] == 0 ||
-      reduced[1] != reduced[0] + 1)
-    return;
-  Value input = op.getInputs()[0];
-  SmallVector<int64_t> kept;
-  for (AffineExpr expr : op.getIndexingMapsArray()[1].getResults())
-    if (auto dim = dyn_cast<AffineDimExpr>(expr))
-      kept.push_back(dim.getPosition());
-  SmallVector<int64_t> shape(tensorType(input).getShape());
-  shape[reduced[0]] = shape[reduced[1]] = 1;
-  ArrayRef<int64_t> resultShape = tensorType(op.getResult(0)).getShape();
-  if (!llvm::is_sorted(kept) || !differByUnitDims(shape, resultShape) ||
-      llvm::is_contained(tensorType(input).getShape(), 0))
-    return;
-
-  OpBuilder builder(op);
-  Location loc = op.getLoc();
-  SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, input);
-  sizes[reduced[0]] = sizes[reduced[1]] = builder.getIndexAttr(1);
-  Value output = tensor::EmptyOp::create(builder, loc, sizes, builder.getF32Type());
-  auto pool = nn::PoolOp::create(builder, loc, input, output, *kind,
-                                 reduced[0] == 2 ? nn::Layout::NCHW : nn::Layout::NHWC);
-  replaceLayer(op, reshapeUnitDims(builder, loc, pool.getResult(), resultShape));
-}
-
 void simplify(Operation *op) {
   if (op->getNumResults() != 1)
     return;
@@ -183,8 +131,6 @@ void simplify(Operation *op) {
     bypassLayer(op, operand, op->getLoc());
   else if (linalg::GenericOp elementwise = asElementwise(op))
     hoistAboveReshape(elementwise);
-  else if (auto generic = dyn_cast<linalg::GenericOp>(op))
-    raiseToPool(generic);
 }
 
 struct SimplifyGraph : impl::SimplifyGraphPassBase<SimplifyGraph> {
