@@ -22,15 +22,44 @@ struct Step {
 using Steps = std::vector<Step>;
 
 void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
+  if (options.exposeLayers)
+    steps.push_back({createTagLayersPass()});
+  if (!options.inputType.empty() || !options.inputLayout.empty() || !options.mean.empty() ||
+      !options.std.empty())
+    steps.push_back(
+        {createFoldPreprocessingPass({options.inputType, options.inputLayout,
+                                      llvm::to_vector(options.mean), llvm::to_vector(options.std)}),
+         PipelineResult::UserError});
   steps.push_back({createFoldConstantsPass()});
   steps.push_back({createSimplifyGraphPass()});
+
+  steps.push_back({createPropagateQdqPass()});
+  // Quantised weights have just been freed from the transposes and reshapes after them.
+  steps.push_back({createFoldConstantsPass()});
+  steps.push_back({createFoldIntoWeightsPass()});
+  if (options.integerIo)
+    steps.push_back({createDropBoundaryQdqPass(), PipelineResult::UserError});
+  // After propagation, so that every target matches the same patterns.
+  steps.push_back({createChooseSignsPass({target.vector.prefersUnsignedActivations})});
+  steps.push_back({createMatchQdqPass()});
+  steps.push_back({createLowerQdqPass()});
+  steps.push_back(
+      {createExplainFloatLayersPass({options.requireInteger}), PipelineResult::UserError});
+  // What is left of quantisation is plain arithmetic, and integer convolutions can take their pads.
   steps.push_back({createExpandQdqPass()});
   steps.push_back({createFoldConstantsPass()});
   steps.push_back({createFoldIntoWeightsPass()});
+
   steps.push_back({createConvertLayoutPass()});
+  // An activation that reads its input twice must be one operation before it can be an epilogue.
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});
+  steps.push_back({createRouteChannelsPass()});
   steps.push_back({createFuseElementwisePass()});
+  steps.push_back({createSimplifyRoundingPass()});
+  steps.push_back({createSimplifyGraphPass()});
+  if (options.exposeLayers)
+    steps.push_back({createExposeLayersPass()});
 }
 
 void addLoopSteps(Steps &steps, const Target &target) {}

@@ -57,8 +57,9 @@ void editGraph(ModuleOp module, function_ref<void(Operation *)> edit) {
 }
 
 void replaceLayer(Operation *op, Value value) {
-  if (std::optional<LayerTag> tag = LayerTag::of(op); tag && value.getDefiningOp())
-    tag->attachTo(value.getDefiningOp());
+  Operation *producer = value.getDefiningOp();
+  if (std::optional<LayerTag> tag = LayerTag::of(op); tag && producer && !LayerTag::of(producer))
+    tag->attachTo(producer);
   op->getResult(0).replaceAllUsesWith(value);
   eraseIfDead(op);
 }

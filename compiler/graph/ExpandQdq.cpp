@@ -1,4 +1,5 @@
 #include "dialect/NN.h"
+#include "graph/LayerTag.h"
 #include "graph/Passes.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -16,7 +17,10 @@ struct ExpandQdq : impl::ExpandQdqPassBase<ExpandQdq> {
     IRRewriter rewriter(&getContext());
     auto expand = [&](auto op) {
       rewriter.setInsertionPoint(op);
-      rewriter.replaceOp(op, op.expand(rewriter));
+      Value expanded = op.expand(rewriter);
+      if (std::optional<LayerTag> tag = LayerTag::of(op))
+        tag->attachTo(expanded.getDefiningOp());
+      rewriter.replaceOp(op, expanded);
     };
     getOperation().walk([&](nn::CompositeOp op) { op.inlineBody(rewriter); });
     getOperation().walk([&](nn::QuantizeOp op) { expand(op); });

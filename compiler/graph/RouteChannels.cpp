@@ -1,0 +1,299 @@
+#include "dialect/Sizes.h"
+#include "dialect/Sources.h"
+#include "graph/ConstantArrays.h"
+#include "graph/Editing.h"
+#include "graph/Elementwise.h"
+#include "graph/LayerTag.h"
+#include "graph/Passes.h"
+
+#include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_ROUTECHANNELSPASS
+#include "graph/Passes.h.inc"
+
+namespace {
+
+/// Batch, height and width. Whatever dimensions follow them count as channels, flattened.
+constexpr unsigned kPixelDims = 3;
+/// Each run of channels is a loop over all pixels, so many short runs cost more than one shuffle.
+constexpr int64_t kLeastAverageRun = 4;
+
+/// An image, and the functions of one element that have been applied to it on the way.
+struct Origin {
+  Value image;
+  SmallVector<Operation *, 2> functions;
+
+  bool operator==(const Origin &) const = default;
+};
+
+struct Channel {
+  size_t origin;
+  int64_t index;
+
+  auto operator<=>(const Channel &) const = default;
+};
+
+/// Where each channel of a tensor was computed.
+struct Route {
+  SmallVector<Channel, 0> channels;
+  /// Whether the way holds a permutation or a slice of a concatenation: copies that can be saved.
+  bool isIndirect = false;
+  SmallVector<Location, 0> sources;
+};
+
+bool isDenseReader(OpOperand &use) {
+  auto conv = dyn_cast<nn::ConvOp>(use.getOwner());
+  return conv && &use == &conv.getInputMutable() && conv.getLayout() == nn::Layout::NHWC &&
+         conv.getGroups() == 1 && isConstant(conv.getWeights());
+}
+
+/// Whether `use` is by a depthwise convolution that can pass a new channel order on to dense ones.
+bool isDepthwiseReader(OpOperand &use) {
+  auto conv = dyn_cast<nn::ConvOp>(use.getOwner());
+  if (!conv || &use != &conv.getInputMutable() || conv.getLayout() != nn::Layout::NHWC)
+    return false;
+  ArrayRef<int64_t> weights = tensorType(conv.getWeights()).getShape();
+  return weights[0] == conv.getGroups() && weights[1] == 1 &&
+         llvm::all_of(conv->getOperands().drop_front().drop_back(), isConstant) &&
+         llvm::all_of(conv->getUses(), isDenseReader);
+}
+
+/// Makes `conv` expect, as its channel `i`, what used to be channel `order[i]`.
+void reorderInput(nn::ConvOp conv, ArrayRef<int64_t> order) {
+  OpBuilder builder(conv);
+  auto reorder = [&](OpOperand &constant, unsigned axis) {
+    constant.set(gatherConstant(builder, constant.get(), axis, order));
+  };
+  if (conv.getGroups() == 1)
+    return reorder(conv.getWeightsMutable(), 1);
+  reorder(conv.getWeightsMutable(), 0);
+  for (OpOperand &bias : conv.getBiasMutable())
+    reorder(bias, 0);
+  for (auto [extra, map] : llvm::zip(conv.getExtrasMutable(), conv.getExtraMapList()))
+    if (std::optional<unsigned> axis = map.getResultPosition(builder.getAffineDimExpr(kPixelDims)))
+      reorder(extra, *axis);
+  LayerTag::removeFrom(conv);
+  for (Operation *user : conv->getUsers())
+    reorderInput(cast<nn::ConvOp>(user), order);
+}
+
+class ChannelRouter {
+public:
+  void visit(Operation *op) {
+    if (op->getNumResults() != 1 || !hasStaticChannels(op->getResult(0)))
+      return;
+    std::optional<Route> route =
+        TypeSwitch<Operation *, std::optional<Route>>(op)
+            .Case<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(
+                [&](auto reshape) { return followReshape(reshape); })
+            .Case<tensor::ConcatOp, tensor::ExtractSliceOp, linalg::GenericOp>(
+                [&](auto typed) { return follow(typed); })
+            .Default(std::nullopt);
+    if (!route)
+      return;
+    route->sources.insert(route->sources.begin(), op->getLoc());
+    Value result = op->getResult(0);
+    if (route->isIndirect && llvm::all_of(result.getUses(), [](OpOperand &use) {
+          return isDenseReader(use) || isDepthwiseReader(use);
+        }))
+      gatherForReaders(result, *route);
+    else
+      routes[result] = std::move(*route);
+  }
+
+private:
+  static bool hasStaticChannels(Value value) {
+    auto type = dyn_cast<RankedTensorType>(value.getType());
+    return type && type.getRank() > kPixelDims &&
+           llvm::all_of(type.getShape().drop_front(kPixelDims), [](int64_t n) { return n > 0; });
+  }
+
+  size_t numberOf(const Origin &origin) {
+    auto found = llvm::find(origins, origin);
+    if (found != origins.end())
+      return found - origins.begin();
+    origins.push_back(origin);
+    return origins.size() - 1;
+  }
+
+  std::optional<Route> routeOf(Value value) {
+    if (routes.contains(value))
+      return routes[value];
+    if (!hasStaticChannels(value) || tensorType(value).getRank() != kPixelDims + 1)
+      return std::nullopt;
+    Route route;
+    size_t origin = numberOf({value, {}});
+    for (int64_t index : llvm::seq(tensorType(value).getShape().back()))
+      route.channels.push_back({origin, index});
+    return route;
+  }
+
+  template <typename Reshape> std::optional<Route> followReshape(Reshape op) {
+    SmallVector<ReassociationIndices> groups = op.getReassociationIndices();
+    if (groups.size() <= kPixelDims || groups[kPixelDims].front() != kPixelDims)
+      return std::nullopt;
+    return routeOf(op.getSrc());
+  }
+
+  std::optional<Route> follow(tensor::ConcatOp op) {
+    if (op.getDim() != kPixelDims)
+      return std::nullopt;
+    Route joined;
+    for (Value input : op.getInputs()) {
+      std::optional<Route> part = routeOf(input);
+      if (!part)
+        return std::nullopt;
+      joined.channels.append(part->channels);
+      joined.isIndirect |= part->isIndirect;
+      for (Location source : part->sources)
+        if (!llvm::is_contained(joined.sources, source))
+          joined.sources.push_back(source);
+    }
+    return joined;
+  }
+
+  static bool keepsAllPixels(tensor::ExtractSliceOp op) {
+    OpBuilder builder(op);
+    SmallVector<OpFoldResult> whole = sizesOf(builder, op.getLoc(), op.getSource());
+    AffineExpr difference = builder.getAffineSymbolExpr(0) - builder.getAffineSymbolExpr(1);
+    return llvm::all_of(llvm::seq(kPixelDims), [&](unsigned axis) {
+      return op.getStaticOffsets()[axis] == 0 && op.getStaticStrides()[axis] == 1 &&
+             isZeroInteger(affine::makeComposedFoldedAffineApply(
+                 builder, op.getLoc(), difference, {whole[axis], op.getMixedSizes()[axis]}));
+    });
+  }
+
+  std::optional<Route> follow(tensor::ExtractSliceOp op) {
+    if (op.getDroppedDims().any() || op.getType().getRank() != kPixelDims + 1 ||
+        op.isDynamicOffset(kPixelDims) || op.isDynamicStride(kPixelDims) || !keepsAllPixels(op))
+      return std::nullopt;
+    std::optional<Route> route = routeOf(op.getSource());
+    if (!route)
+      return std::nullopt;
+    route->isIndirect |= route->channels.front().origin != route->channels.back().origin;
+    route->channels =
+        llvm::map_to_vector<0>(llvm::seq(op.getStaticSize(kPixelDims)), [&](int64_t i) {
+          return route
+              ->channels[op.getStaticOffset(kPixelDims) + i * op.getStaticStride(kPixelDims)];
+        });
+    return route;
+  }
+
+  /// Follows a transposition among the channel dimensions, and a function of each element.
+  std::optional<Route> follow(linalg::GenericOp op) {
+    if (!asElementwise(op) || op.getNumDpsInputs() != 1 || !routes.contains(op.getOperand(0)))
+      return std::nullopt;
+    AffineMap map = op.getIndexingMapsArray()[0];
+    if (!map.isPermutation() || !llvm::all_of(llvm::seq(kPixelDims), [&](unsigned axis) {
+          return map.getDimPosition(axis) == axis;
+        }))
+      return std::nullopt;
+    Route route = routes[op.getOperand(0)];
+    route.isIndirect |= !map.isIdentity();
+    if (!route.isIndirect)
+      return std::nullopt;
+
+    auto channelStrides = [](Value tensor) {
+      return computeStrides(tensorType(tensor).getShape().drop_front(kPixelDims));
+    };
+    SmallVector<int64_t> from = channelStrides(op.getOperand(0));
+    SmallVector<int64_t> to = channelStrides(op.getResult(0));
+    DenseMap<size_t, size_t> applied;
+    route.channels = llvm::map_to_vector<0>(llvm::seq(std::ssize(route.channels)), [&](int64_t i) {
+      SmallVector<int64_t> point = delinearize(i, to);
+      int64_t source = 0;
+      for (auto [axis, stride] : llvm::enumerate(from))
+        source += point[map.getDimPosition(kPixelDims + axis) - kPixelDims] * stride;
+      Channel channel = route.channels[source];
+      if (isCopy(op))
+        return channel;
+      if (!applied.contains(channel.origin)) {
+        Origin origin = origins[channel.origin];
+        origin.functions.push_back(op);
+        applied[channel.origin] = numberOf(origin);
+      }
+      return Channel{applied[channel.origin], channel.index};
+    });
+    return route;
+  }
+
+  Value buildRun(OpBuilder &builder, Location loc, Channel first, int64_t length) {
+    const Origin &origin = origins[first.origin];
+    Value run = origin.image;
+    if (length != tensorType(run).getShape().back()) {
+      SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, run);
+      SmallVector<OpFoldResult> offsets(sizes.size(), builder.getIndexAttr(0));
+      SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
+      offsets.back() = builder.getIndexAttr(first.index);
+      sizes.back() = builder.getIndexAttr(length);
+      run = tensor::ExtractSliceOp::create(builder, loc, run, offsets, sizes, strides);
+    }
+    if (origin.functions.empty())
+      return run;
+    BodyBuilder body(
+        fuseSources(llvm::map_to_vector(origin.functions, std::mem_fn(&Operation::getLoc))));
+    Value element = body.read(run, body.getMultiDimIdentityMap(kPixelDims + 1));
+    for (Operation *function : origin.functions)
+      element = body.inlineBody(function->getRegion(0).front(), element);
+    return body.finishGeneric(builder, element, run).getResult(0);
+  }
+
+  /// Collects the channels of `value` straight from their origins, in whatever order keeps runs
+  /// whole, and lets the weights of its readers make up for the order.
+  void gatherForReaders(Value value, const Route &route) {
+    SmallVector<int64_t> order = llvm::to_vector(llvm::seq<int64_t>(route.channels.size()));
+    llvm::sort(order, [&](int64_t a, int64_t b) {
+      return std::pair(route.channels[a], a) < std::pair(route.channels[b], b);
+    });
+    SmallVector<std::pair<Channel, int64_t>> runs;
+    for (int64_t position : order) {
+      Channel channel = route.channels[position];
+      if (runs.empty() || channel != Channel{runs.back().first.origin,
+                                             runs.back().first.index + runs.back().second})
+        runs.emplace_back(channel, 0);
+      ++runs.back().second;
+    }
+    if (std::ssize(runs) > std::max<int64_t>(2, std::ssize(order) / kLeastAverageRun))
+      return;
+
+    // Movement that several gathers skip is named by the first.
+    SmallVector<Location> sources{value.getLoc()};
+    for (Location source : route.sources)
+      if (named.insert(source).second)
+        sources.push_back(source);
+    Location loc = fuseSources(sources);
+    OpBuilder builder(value.getDefiningOp());
+    SmallVector<Value> parts;
+    for (auto [first, length] : runs)
+      parts.push_back(buildRun(builder, value.getLoc(), first, length));
+    Value gathered = parts.front();
+    if (parts.size() > 1)
+      gathered = tensor::ConcatOp::create(builder, loc, value.getType(), kPixelDims, parts);
+    for (Operation *reader : value.getUsers()) {
+      reorderInput(cast<nn::ConvOp>(reader), order);
+      if (parts.size() == 1)
+        addSources(reader, loc);
+    }
+    value.replaceAllUsesWith(gathered);
+  }
+
+  std::vector<Origin> origins;
+  DenseMap<Value, Route> routes;
+  DenseSet<Location> named;
+};
+
+struct RouteChannels : impl::RouteChannelsPassBase<RouteChannels> {
+  void runOnOperation() override {
+    ChannelRouter router;
+    editGraph(getOperation(), [&](Operation *op) { router.visit(op); });
+  }
+};
+
+} // namespace
+} // namespace ferrule
