@@ -51,7 +51,7 @@ DType declaredType(const onnx::ValueInfoProto &value) {
 
 /// Shape arithmetic and quantisation parameters leave operations that nothing reads.
 void eraseUnusedOperations(func::FuncOp entry) {
-  entry.getBody().walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+  entry->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (op->getNumResults() > 0 && op->use_empty())
       op->erase();
   });

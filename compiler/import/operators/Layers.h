@@ -32,4 +32,7 @@ Dim countAlong(const Shape &shape, llvm::ArrayRef<int64_t> axes);
 Tensor softmax(Builder &builder, const Tensor &x, llvm::ArrayRef<int64_t> axes);
 Tensor logSoftmax(Builder &builder, const Tensor &x, llvm::ArrayRef<int64_t> axes);
 
+/// Keys' cubic filter with the coefficient `a`, at a distance that is not negative.
+Scalar cubicWeight(const Scalar &distance, double a);
+
 } // namespace ferrule::importer

@@ -11,7 +11,9 @@ const OperatorTable &operatorTable() {
     addConvolutionOperators(all);
     addEinsumOperator(all);
     addElementwiseOperators(all);
+    addGridSampleOperators(all);
     addIndexingOperators(all);
+    addLossOperators(all);
     addMatMulOperators(all);
     addMovementOperators(all);
     addNormalizationOperators(all);

@@ -121,9 +121,9 @@ Tensor importHardmax(Node &node) {
   if (x.isEmpty())
     return x;
   int64_t axis = axes.front();
-  Shape merged = x.shape;
-  merged.erase(merged.begin() + axis + 1, merged.begin() + axes.back() + 1);
-  merged[axis] = countAlong(x.shape, axes);
+  Shape merged(ArrayRef(x.shape).take_front(axis));
+  merged.push_back(countAlong(x.shape, axes));
+  llvm::append_range(merged, llvm::drop_begin(x.shape, axes.back() + 1));
   Tensor found = indexOfExtreme(node, node.reshape(x, merged), axis, true, false);
   Tensor marks = node.compute(merged, {alongKeptAxes(found, axis)}, [&](Scalars e) {
     return equal(node.index(axis).to(DType::I64), e[0]).to(x.type);

@@ -1,6 +1,7 @@
 // Resize and Upsample. Each axis has a table of source indices, and of weights if it interpolates.
 // A table is a constant for fixed sizes, and is computed on each run for symbolic ones.
 #include "import/Limits.h"
+#include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
 
 #include <cmath>
@@ -202,11 +203,7 @@ private:
 
   /// The weight of a tap at a distance that is not negative.
   [[nodiscard]] Scalar filter(X d) const {
-    if (mode == "linear")
-      return maximum(1 - d, 0);
-    double a = cubicCoefficient;
-    return select(d <= 1, (d * (a + 2) - (a + 3)) * d * d + 1,
-                  select(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0));
+    return mode == "linear" ? maximum(1 - d, 0) : cubicWeight(d, cubicCoefficient);
   }
 
   /// How much antialiasing narrows distances, which widens the filter.
@@ -300,6 +297,11 @@ private:
 };
 
 } // namespace
+
+Scalar cubicWeight(X d, double a) {
+  return select(d <= 1, (d * (a + 2) - (a + 3)) * d * d + 1,
+                select(d < 2, (((d - 5) * d + 8) * d - 4) * a, 0));
+}
 
 void addResizeOperators(OperatorTable &table) {
   table["Resize"] = [](Node &node) { return Resizer(node, node.opset() < 11).run(); };

@@ -3,6 +3,7 @@
 #include "import/operators/Operators.h"
 
 #include <cmath>
+#include <numbers>
 
 using namespace mlir;
 
@@ -150,6 +151,18 @@ Tensor importEyeLike(Node &node) {
       x.shape, [&](Scalars i) { return equal(i[1] - i[0], node.integer("k", 0)).to(type); });
 }
 
+/// `a0 - a1 cos(t) + a2 cos(2 t)` over one period of `t`.
+Tensor cosineWindow(Node &node, double a0, double a1, double a2) {
+  node.scalarInput(0);
+  Dim size = node.sizesInput(0).front();
+  Dim period = node.flag("periodic", true) ? size : size - 1;
+  DType type = dtypeFromOnnx(node.integer("output_datatype", 1));
+  return node.generate({size}, [&](Scalars i) {
+    Scalar t = i[0].to(DType::F64) * (2 * std::numbers::pi) / period;
+    return (a0 - apply<math::CosOp>(t) * a1 + apply<math::CosOp>(t * 2) * a2).to(type);
+  });
+}
+
 } // namespace
 
 void addShapeOperators(OperatorTable &table) {
@@ -164,6 +177,14 @@ void addShapeOperators(OperatorTable &table) {
   table["Size"] = [](Node &node) { return node.integerTensor({}, {node.input(0).size()}); };
   table["Squeeze"] = importSqueeze;
   table["Unsqueeze"] = importUnsqueeze;
+
+  table["BlackmanWindow"] = [](Node &node) { return cosineWindow(node, 0.42, 0.5, 0.08); };
+  table["HannWindow"] = [](Node &node) { return cosineWindow(node, 0.5, 0.5, 0); };
+  table["HammingWindow"] = [](Node &node) {
+    if (node.opset() < 29)
+      return cosineWindow(node, 25.0 / 46, 21.0 / 46, 0);
+    return cosineWindow(node, node.real("alpha", 0.54F), node.real("beta", 0.46F), 0);
+  };
 }
 
 } // namespace ferrule::importer
