@@ -1,6 +1,6 @@
 # Finds MLIR 22 and the clang beside it, so that `pip install` and a plain `cmake` need no options.
 # Include it before project(). MLIR_DIR, as a variable or in the environment, overrides the search,
-# and CC and CXX override the choice of compiler.
+# and CC and CXX may name another clang.
 
 find_path(MLIR_DIR MLIRConfig.cmake
   HINTS ENV MLIR_DIR
@@ -22,7 +22,7 @@ set(ferrule_missing "")
 if(NOT ferrule_mlir_version)
   set(ferrule_missing "MLIR 22 (MLIR_DIR is ${MLIR_DIR})")
   unset(MLIR_DIR CACHE)
-elseif(NOT FERRULE_CLANGXX AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+elseif(NOT FERRULE_CLANGXX AND NOT CMAKE_CXX_COMPILER AND NOT "$ENV{CXX}" MATCHES clang)
   set(ferrule_missing "clang")
 endif()
 if(ferrule_missing)
@@ -39,10 +39,11 @@ if(ferrule_missing)
 endif()
 
 # MLIR names its traits after the compiler's spelling of their types, so code that links with it
-# must come from the same family of compiler. Distributions build it with clang.
-if(NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
+# must come from the same family of compiler. Distributions build it with clang. Any other compiler
+# in CC and CXX is passed over, because under pip they default to the one that built Python.
+if(NOT CMAKE_C_COMPILER AND NOT "$ENV{CC}" MATCHES clang)
   set(CMAKE_C_COMPILER "${FERRULE_CLANG}" CACHE FILEPATH "C compiler")
 endif()
-if(NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+if(NOT CMAKE_CXX_COMPILER AND NOT "$ENV{CXX}" MATCHES clang)
   set(CMAKE_CXX_COMPILER "${FERRULE_CLANGXX}" CACHE FILEPATH "C++ compiler")
 endif()
