@@ -16,6 +16,8 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
+constexpr int64_t kFreeSteps = 1024;
+
 using Elements = std::vector<Element>;
 using Index = SmallVector<int64_t>;
 
@@ -163,7 +165,10 @@ public:
   }
 
 private:
-  bool spend(int64_t steps) { return (evaluator.steps += steps) <= kMaxEvaluationSteps; }
+  /// Tiny operations are free, so shape arithmetic still works once tables have used up the budget.
+  bool spend(int64_t steps) {
+    return steps <= kFreeSteps || (evaluator.steps += steps) <= kMaxEvaluationSteps;
+  }
 
   const Elements &tensor(Value value) { return *evaluator.results.at(value); }
 
@@ -196,15 +201,17 @@ private:
     return result ? toElement(*result, op->getResult(0).getType()) : std::nullopt;
   }
 
-  std::optional<Element> fold(Operation *op) {
-    SmallVector<Attribute> operands = llvm::map_to_vector(
-        op->getOperands(), [&](Value operand) { return std::get<Attribute>(scalar(operand)); });
+  std::optional<Element> fold(Operation *op, bool mayRetry = true) {
+    SmallVector<Attribute> operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+      Element element = scalar(operand);
+      return std::holds_alternative<Dim>(element) ? Attribute() : std::get<Attribute>(element);
+    });
     SmallVector<OpFoldResult> folded;
     if (failed(op->fold(operands, folded)))
       return std::nullopt;
     // The folder may have only rewritten the operation in place.
     if (folded.empty())
-      return spend(1) ? runScalar(op) : std::nullopt;
+      return mayRetry ? fold(op, false) : std::nullopt;
     if (auto value = dyn_cast<Value>(folded.front()))
       return scalar(value);
     auto number = cast<Attribute>(folded.front());

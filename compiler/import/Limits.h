@@ -16,7 +16,7 @@ constexpr int64_t kMaxNodes = 1'000'000;
 constexpr int64_t kMaxCallDepth = 64;
 /// A kernel size, stride, dilation or padding.
 constexpr int64_t kMaxWindowValue = int64_t{1} << 20;
-/// Elements of a table that the importer computes, such as the indices of a resize.
+/// Elements of a list of indices or parameters that the importer reads or computes.
 constexpr int64_t kMaxTableElements = int64_t{1} << 22;
 /// Elements of a computed tensor whose value decides a shape or a parameter.
 constexpr int64_t kMaxEvaluatedElements = int64_t{1} << 16;
