@@ -5,7 +5,7 @@ if(NOT nanobind_DIR)
 endif()
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS
+nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
   bindings/Compiler.cpp bindings/Module.cpp bindings/Session.cpp)
 target_link_libraries(_native PRIVATE FerruleDriver ferrule::runtime ferrule::threads)
 set_property(SOURCE bindings/Module.cpp

@@ -6,6 +6,12 @@ ferrule_tablegen(NN.td NNOps.h.inc -gen-op-decls)
 ferrule_tablegen(NN.td NNOps.cpp.inc -gen-op-defs)
 ferrule_tablegen(NNInterfaces.td NNInterfaces.h.inc -gen-op-interface-decls)
 ferrule_tablegen(NNInterfaces.td NNInterfaces.cpp.inc -gen-op-interface-defs)
+ferrule_tablegen(Loop.td LoopDialect.h.inc -gen-dialect-decls -dialect=loop)
+ferrule_tablegen(Loop.td LoopDialect.cpp.inc -gen-dialect-defs -dialect=loop)
+ferrule_tablegen(Loop.td LoopEnums.h.inc -gen-enum-decls)
+ferrule_tablegen(Loop.td LoopEnums.cpp.inc -gen-enum-defs)
+ferrule_tablegen(Loop.td LoopOps.h.inc -gen-op-decls)
+ferrule_tablegen(Loop.td LoopOps.cpp.inc -gen-op-defs)
 
 ferrule_stage(FerruleDialect
   MLIRAffineDialect MLIRArithDialect MLIRArithTransforms MLIRArithValueBoundsOpInterfaceImpl

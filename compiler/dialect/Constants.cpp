@@ -54,6 +54,19 @@ std::optional<ConstantData> ConstantData::of(Attribute elements) {
   return constant;
 }
 
+int64_t ConstantData::integerAt(int64_t index, Type type) const {
+  switch (cast<IntegerType>(type).getWidth()) {
+  case 64:
+    return as<int64_t>()[index];
+  case 32:
+    return as<int32_t>()[index];
+  case 16:
+    return as<int16_t>()[index];
+  default:
+    return as<int8_t>()[index];
+  }
+}
+
 TypedAttr createElements(ShapedType shaped, function_ref<void(MutableArrayRef<char>)> fill) {
   auto type = RankedTensorType::get(shaped.getShape(), shaped.getElementType());
   int64_t size = type.getNumElements() * elementBytes(type.getElementType());

@@ -22,6 +22,8 @@ public:
   template <typename T> [[nodiscard]] llvm::ArrayRef<T> as() const {
     return {reinterpret_cast<const T *>(data.data()), data.size() / sizeof(T)};
   }
+  /// Element `index` of integers of `type`, sign-extended.
+  [[nodiscard]] int64_t integerAt(int64_t index, mlir::Type type) const;
 
 private:
   llvm::ArrayRef<char> data;

@@ -1,5 +1,6 @@
 #include "dialect/Registry.h"
 
+#include "dialect/Loop.h"
 #include "dialect/NN.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -47,7 +48,8 @@ struct OnBuffers : bufferization::DstBufferizableOpInterfaceExternalModel<OnBuff
         return failure();
       buffers.push_back(*buffer);
     }
-    auto onBuffers = cast<Op>(clone(rewriter, op, TypeRange(), buffers));
+    auto onBuffers = cast<Op>(cloneWithoutRegions(rewriter, op, TypeRange(), buffers));
+    onBuffers.getEpilogue().takeBody(cast<Op>(op).getEpilogue());
     bufferization::replaceOpWithBufferizedValues(rewriter, op, onBuffers.getOutput());
     return success();
   }
@@ -56,10 +58,10 @@ struct OnBuffers : bufferization::DstBufferizableOpInterfaceExternalModel<OnBuff
 } // namespace
 
 void registerDialects(DialectRegistry &registry) {
-  registry
-      .insert<affine::AffineDialect, arith::ArithDialect, bufferization::BufferizationDialect,
-              func::FuncDialect, linalg::LinalgDialect, math::MathDialect, memref::MemRefDialect,
-              nn::NNDialect, scf::SCFDialect, tensor::TensorDialect, vector::VectorDialect>();
+  registry.insert<affine::AffineDialect, arith::ArithDialect, bufferization::BufferizationDialect,
+                  func::FuncDialect, linalg::LinalgDialect, loop::LoopDialect, math::MathDialect,
+                  memref::MemRefDialect, nn::NNDialect, scf::SCFDialect, tensor::TensorDialect,
+                  vector::VectorDialect>();
   affine::registerValueBoundsOpInterfaceExternalModels(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   arith::registerValueBoundsOpInterfaceExternalModels(registry);

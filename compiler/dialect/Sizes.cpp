@@ -1,5 +1,6 @@
 #include "dialect/Sizes.h"
 
+#include "dialect/Loop.h"
 #include "dialect/NN.h"
 #include "dialect/Signature.h"
 
@@ -58,7 +59,8 @@ Sizes resultSizes(OpBuilder &builder, Location loc, OpResult result) {
   AffineExpr s0, s1, s2;
   bindSymbols(builder.getContext(), s0, s1, s2);
   return TypeSwitch<Operation *, Sizes>(result.getOwner())
-      .Case<tensor::EmptyOp, memref::AllocOp>([](auto op) { return op.getMixedSizes(); })
+      .Case<tensor::EmptyOp, memref::AllocOp, loop::ViewOp>(
+          [](auto op) { return op.getMixedSizes(); })
       .Case([&](memref::ViewOp op) {
         return getMixedValues(op.getType().getShape(), op.getSizes(), builder);
       })

@@ -1,5 +1,6 @@
 #include "dialect/Sources.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -98,7 +99,9 @@ SmallVector<Decline> recordedDeclines(ModuleOp module) {
 
 LogicalResult verifySources(Operation *root) {
   WalkResult result = root->walk([&](Operation *op) {
-    if (op == root || !isa<UnknownLoc>(op->getLoc()) || op->hasTrait<OpTrait::ConstantLike>())
+    // The bodies of these are implied, and upstream builds them with no location.
+    if (op == root || !isa<UnknownLoc>(op->getLoc()) || op->hasTrait<OpTrait::ConstantLike>() ||
+        isa<linalg::FillOp, linalg::TransposeOp>(op->getParentOp()))
       return WalkResult::advance();
     op->getParentOp()->emitError() << "holds a '" << op->getName() << "' that has no source";
     return WalkResult::interrupt();

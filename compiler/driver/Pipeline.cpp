@@ -62,15 +62,45 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
     steps.push_back({createExposeLayersPass()});
 }
 
-void addLoopSteps(Steps &steps, const Target &target) {}
+void addStorageSteps(Steps &steps, bool reuse) {
+  // The only size that cannot be planned is one that the model makes too large.
+  steps.push_back({createStorageRewritePass({reuse}), PipelineResult::UserError});
+  steps.push_back({createVerifyStoragePass()});
+  steps.push_back({createOutlineScopesPass()});
+}
+
+void addLoopSteps(Steps &steps) {
+  steps.push_back({createMaterializePaddingPass()});
+  steps.push_back({createBufferizePass()});
+  // Before tiling, which reads from the buffers' strides how pixels may be grouped.
+  steps.push_back({createElideCopiesPass()});
+  steps.push_back({createFormLayersPass()});
+  // Leaves matmuls, and the convolution that it falls back on, for the next step.
+  steps.push_back({createTileWinogradPass()});
+  steps.push_back({createTileLayersPass()});
+  steps.push_back({createLowerElementwisePass()});
+  steps.push_back({createTileDispatchPass()});
+  steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
+  // Vectorising needs linear indices to see strides.
+  steps.push_back({createFlattenTensorPass()});
+  steps.push_back({createVectorizeLoopPass()});
+  addStorageSteps(steps, /*reuse=*/true);
+}
 
 /// Takes the IR from any point of the pipeline to the printable subset, as plainly as possible.
-void addReferenceSteps(Steps &steps) { steps.push_back({createExpandQdqPass()}); }
+void addReferenceSteps(Steps &steps) {
+  steps.push_back({createExpandQdqPass()});
+  steps.push_back({createBufferizePass()});
+  steps.push_back({createFormLayersPass()});
+  steps.push_back({createLowerToReferencePass()});
+  steps.push_back({createFlattenTensorPass()});
+  addStorageSteps(steps, /*reuse=*/false);
+}
 
 Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
   Steps steps;
   addGraphSteps(steps, target, options);
-  addLoopSteps(steps, target);
+  addLoopSteps(steps);
   return steps;
 }
 
@@ -97,11 +127,6 @@ PipelineResult runStep(ModuleOp module, Step step, StringRef name) {
   releaseUnusedConstants(module, blobs);
   return result;
 }
-
-struct CompileOptions : PassPipelineOptions<CompileOptions> {
-  Option<std::string> cpu{*this, "mcpu", llvm::cl::desc("The CPU to compile for"),
-                          llvm::cl::init("generic")};
-};
 
 } // namespace
 

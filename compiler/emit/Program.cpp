@@ -1,5 +1,120 @@
 #include "emit/Program.h"
 
-mlir::FailureOr<ferrule::Program> ferrule::emitProgram(mlir::ModuleOp module, llvm::StringRef) {
-  return module.emitError("the module is not lowered to the printable subset");
+#include "dialect/Loop.h"
+#include "dialect/Sizes.h"
+#include "dialect/Sources.h"
+#include "emit/CPrinter.h"
+#include "target/Target.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringSet.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr int64_t kWeightsAlignment = 64;
+
+/// In the order of first use, so that a run reads the weights from front to back.
+LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
+                            llvm::StringMap<int64_t> &offsets, Program &program) {
+  program.weightsBytes = kWeightsHeaderBytes;
+  WalkResult result = module.walk([&](memref::GetGlobalOp reference) -> WalkResult {
+    if (!offsets.try_emplace(reference.getName(), program.weightsBytes).second)
+      return success();
+    auto global = symbols.lookup<memref::GlobalOp>(reference.getName());
+    std::optional<ConstantData> data = ConstantData::of(global.getConstantInitValue());
+    if (!data)
+      return global.emitError("a global must be a constant whose data is present");
+    program.weights.push_back({program.weightsBytes, *data});
+    program.weightsBytes +=
+        static_cast<int64_t>(llvm::alignTo(data->bytes().size(), kWeightsAlignment));
+    return success();
+  });
+  return failure(result.wasInterrupted());
 }
+
+void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program) {
+  SmallVector<std::pair<SmallVector<Source>, std::string>> declines;
+  for (const Decline &decline : recordedDeclines(module))
+    declines.emplace_back(sourcesOf(decline.loc), decline.reason);
+  llvm::StringSet<> taken;
+  llvm::MapVector<Value, ArenaBuffer> buffers;
+  for (auto call : findEntry(module).getOps<func::CallOp>()) {
+    Operation *callee = symbols.lookup(call.getCallee());
+    auto attribute = callee->getAttrOfType<DictionaryAttr>(loop::kLayerAttr);
+    if (!attribute)
+      continue;
+    auto hint = callee->getAttrOfType<StringAttr>(loop::kNameAttr);
+    std::string stem = hint ? hint.str() : call.getCallee().str();
+    std::string name = stem;
+    for (int number = 2; !taken.insert(name).second; ++number)
+      name = stem + "#" + std::to_string(number);
+    loop::LayerInfo info = loop::LayerInfo::from(attribute);
+    Layer layer{name, "", info.kernel, info.dtype, info.macs, {}, call.getLoc()};
+    SmallVector<Source> sources = sourcesOf(call.getLoc());
+    for (const auto &[declined, reason] : declines)
+      if (!declined.empty() && llvm::is_contained(sources, declined.front()) &&
+          !llvm::is_contained(layer.declined, reason))
+        layer.declined.push_back(reason);
+
+    auto number = std::ssize(program.layers);
+    program.layers.push_back(std::move(layer));
+    for (Value operand : call.getOperands()) {
+      auto view = loop::underlyingBuffer(operand).getDefiningOp<memref::ViewOp>();
+      if (!view)
+        continue;
+      int64_t count = view.getSizes().empty()
+                          ? view.getType().getNumElements()
+                          : boundsOf(view.getSizes().front()).value_or(Interval{}).max;
+      ArenaBuffer buffer{view.getLoc(), getConstantIntValue(view.getByteShift()).value_or(0),
+                         count * elementBytes(view.getType().getElementType()), number, number};
+      buffers.insert({view, buffer}).first->second.lastLayer = number;
+    }
+  }
+  llvm::append_range(program.buffers, llvm::make_second_range(buffers));
+}
+
+void chooseHeaders(ModuleOp module, Program &program) {
+  Target target = Target::of(module);
+  const VectorUnit &unit = target.vector;
+  program.defines.push_back(llvm::formatv("FR_LANES {0}", unit.lanes));
+  if (module->hasAttr(loop::kReferenceAttr)) {
+    program.includes = {"portable/ferrule_lanes.h", "ferrule_math.h"};
+  } else {
+    program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dotGroup));
+    program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
+                        "ferrule_contract.h", "ferrule_pool.h", "ferrule_winograd.h"};
+  }
+  if (target.profileLayers)
+    program.includes.emplace_back("ferrule_profile.h");
+}
+
+} // namespace
+
+FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
+  func::FuncOp entry = findEntry(module);
+  if (!entry || entry.getNumArguments() == 0 ||
+      !entry.getArgAttr(entry.getNumArguments() - 1, loop::kArenaAttr))
+    return module.emitError("the module has no entry function with planned storage");
+  FailureOr<Signature> signature = Signature::read(entry);
+  if (failed(signature))
+    return failure();
+
+  Program program{.signature = *signature};
+  program.arenaBytes = cast<MemRefType>(entry.getArgumentTypes().back()).getNumElements();
+  SymbolTable symbols(module);
+  llvm::StringMap<int64_t> offsets;
+  if (failed(layOutWeights(module, symbols, offsets, program)))
+    return failure();
+  collectLayers(module, symbols, program);
+  chooseHeaders(module, program);
+  if (failed(printFunctions(module, prefix, offsets, program)))
+    return failure();
+  return program;
+}
+
+} // namespace ferrule

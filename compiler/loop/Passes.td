@@ -1,5 +1,105 @@
 include "mlir/Pass/PassBase.td"
 
-def VerifySourcesPass : Pass<"verify-sources", "::mlir::ModuleOp"> {
+class LoopPass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = [
+    "::ferrule::loop::LoopDialect", "::mlir::bufferization::BufferizationDialect"
+  ];
+}
+
+def MaterializePaddingPass : LoopPass<"materialize-padding"> {
+  let summary = "Give each convolution an input that needs no bounds test and no zero point";
+  let description = [{
+    Padding and input dilation become a larger tensor, filled with the zero point, that all the
+    convolutions of one input share. The zero point then moves into the bias, and 8-bit input gets
+    the sign that the target's dot product takes.
+  }];
+}
+
+def BufferizePass : LoopPass<"bufferize"> {
+  let summary = "Turn tensors into buffers, and results into output arguments";
+  let description = [{
+    Upstream's one-shot bufferization, after giving every operation a destination of its own and
+    writing a pad as a copy and the fills of its border.
+  }];
+}
+
+def ElideCopiesPass : LoopPass<"elide-copies"> {
+  let summary = "Make producers write straight into the buffer that their result is copied to";
+  let description = [{
+    This is what makes concatenation, padding and returning a result free. A copy stays if its
+    source is not a whole allocation, if anything else writes where it goes, or if a reader needs
+    the source dense.
+  }];
+}
+
+def FormLayersPass : LoopPass<"form-layers"> {
+  let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
+}
+
+def TileWinogradPass : LoopPass<"tile-winograd"> {
+  let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
+  let description = [{
+    The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
+    at a time so that they stay in L2. A transform would spread an infinity or NaN over its whole
+    tile, so an input that holds one is convolved again, directly.
+  }];
+}
+
+def TileLayersPass : LoopPass<"tile-layers"> {
+  let summary = "Turn convolutions, matmuls and pools into loops over register tiles";
+  let description = [{
+    Chooses the tile and the loop order from the cost model, and packs constant weights in the
+    order that the tile reads them.
+  }];
+}
+
+def LowerElementwisePass : LoopPass<"lower-elementwise"> {
+  let summary = "Turn linalg operations and copies into as few loops as their strides allow";
+}
+
+def TileDispatchPass : LoopPass<"tile-dispatch"> {
+  let summary = "Give each tile a function: a microkernel, then the epilogue as loops";
+  let description = [{
+    A tile that no microkernel takes keeps its reference loops, and its layer records why.
+  }];
+}
+
+def LowerToReferencePass : LoopPass<"lower-to-reference"> {
+  let summary = "Replace operations with the plain loops that define them";
+  let options = [Option<"keepKernels", "keep-kernels", "bool", "false",
+                        "Leave what the target has a kernel for">];
+}
+
+def FlattenTensorPass : LoopPass<"flatten-tensor"> {
+  let summary = "Make every buffer one-dimensional, and every access a linear index";
+}
+
+def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
+  let summary = "Rewrite the loops marked `loop.vectorize` on the target's vectors";
+  let description = [{
+    Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
+    touched past a buffer's end. A loop with anything that has no vector form stays scalar.
+  }];
+}
+
+def StorageRewritePass : LoopPass<"storage-rewrite"> {
+  let summary = "Place every allocation in one arena, sized for the largest dimensions";
+  let options = [Option<"reuse", "reuse", "bool", "true",
+                        "Let buffers that are never live together share memory">];
+}
+
+def VerifyStoragePass : LoopPass<"verify-storage"> {
+  let summary = "Check the arena's plan by replaying it";
+  let description = [{
+    Shares no logic with the planner. It evaluates sizes at concrete dimensions where the planner
+    bounds them, and tracks who last used each byte where the planner compares lifetimes.
+  }];
+}
+
+def OutlineScopesPass : LoopPass<"outline-scopes"> {
+  let summary = "Turn scopes and parallel loops into functions, and merge equal ones";
+}
+
+def VerifySourcesPass : LoopPass<"verify-sources"> {
   let summary = "Fail if an operation has no source";
 }

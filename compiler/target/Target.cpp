@@ -49,7 +49,7 @@ std::vector<Target> knownCpus() {
        .toolchain = x86("x86-64-v4", v4, /*vnni=*/true),
        .winograd = true},
       {.cpu = "cortex-a53",
-       .vector = {"neon", 4, 32, 1, 16, 0, false},
+       .vector = {"neon", 4, 32, 2, 8, 1, false},
        .memory = {32 * kKiB, 512 * kKiB, 2},
        .toolchain = aarch64("cortex-a53", {"asimd"}),
        .winograd = true},

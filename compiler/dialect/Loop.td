@@ -1,0 +1,166 @@
+#ifndef FERRULE_LOOP
+#define FERRULE_LOOP
+
+include "dialect/NNInterfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/DestinationStyleOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+include "mlir/Interfaces/ViewLikeInterface.td"
+
+def Loop_Dialect : Dialect {
+  let name = "loop";
+  let cppNamespace = "::ferrule::loop";
+  let summary = "What loop IR needs beyond memref, scf, affine, arith and math";
+  let description = [{
+    A *root* is dense memory with exactly one declaration: an argument, an allocation, a global, a
+    `memref.view` of the arena or a `loop.pointer`. All other buffers are views of a root.
+  }];
+  let dependentDialects = [
+    "::ferrule::nn::NNDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
+    "::mlir::vector::VectorDialect"
+  ];
+}
+
+class Loop_Op<string mnemonic, list<Trait> traits = []> : Op<Loop_Dialect, mnemonic, traits>;
+
+def Loop_ViewOp : Loop_Op<"view", [Pure, AttrSizedOperandSegments, ViewLikeOpInterface]> {
+  let summary = "Any strided view of a root";
+  let description = [{
+    Offset and strides count elements from the root's start. Unlike a subview it may repeat
+    elements, as the windows of a convolution and a broadcast do.
+  }];
+  let arguments = (ins AnyMemRef:$root, Index:$offset, Variadic<Index>:$sizes,
+    Variadic<Index>:$strides);
+  let results = (outs AnyStridedMemRef:$result);
+  let builders = [OpBuilder<(ins "::mlir::Value":$root, "::mlir::Value":$offset,
+    "::llvm::ArrayRef<::mlir::OpFoldResult>":$sizes,
+    "::llvm::ArrayRef<::mlir::OpFoldResult>":$strides)>];
+  let assemblyFormat = [{
+    $root `[` $offset `]` (`sizes` `(` $sizes^ `)`)? (`strides` `(` $strides^ `)`)? attr-dict
+    `:` type($root) `to` type($result)
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::Value getViewSource() { return getRoot(); }
+    ::llvm::SmallVector<::mlir::OpFoldResult> getMixedSizes();
+    ::llvm::SmallVector<::mlir::OpFoldResult> getMixedStrides();
+  }];
+  let hasVerifier = 1;
+}
+
+def Loop_PointerOp : Loop_Op<"pointer", [Pure, ViewLikeOpInterface]> {
+  let summary = "The rest of a root from an element on, as a root of unknown length";
+  let arguments = (ins AnyMemRef:$root, Index:$offset);
+  let results = (outs MemRefRankOf<[AnyType], [1]>:$result);
+  let builders = [OpBuilder<(ins "::mlir::Value":$root, "::mlir::Value":$offset)>];
+  let assemblyFormat = "$root `[` $offset `]` attr-dict `:` type($root) `to` type($result)";
+  let extraClassDeclaration = [{
+    ::mlir::Value getViewSource() { return getRoot(); }
+  }];
+}
+
+def Loop_TileKind : I32EnumAttr<"TileKind", "what a tile accumulates", [
+    I32EnumAttrCase<"Matmul", 0, "matmul">, I32EnumAttrCase<"Depthwise", 1, "depthwise">,
+    I32EnumAttrCase<"Max", 2, "max">, I32EnumAttrCase<"Sum", 3, "sum">,
+    I32EnumAttrCase<"WinogradInput", 4, "winograd_input">,
+    I32EnumAttrCase<"WinogradOutput", 5, "winograd_output">]> {
+  let cppNamespace = "::ferrule::loop";
+}
+
+def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInterface,
+    DestinationStyleOpInterface, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  let summary = "One register tile: a whole reduction for a few pixels and channels";
+  let description = [{
+    The output is `[rows, columns, channels]` and the input has rank 5. Element `[r, c, n]` starts
+    at `bias[n]` and takes in, over the taps `i, j`:
+
+    | kind | term |
+    |---|---|
+    | `matmul` | `input[r, c, i, j, k] * weights[i, j, s / G, n, s % G]` for all `k`, in slot `s` |
+    | `depthwise` | `input[r, c, i, j, n] * weights[0, j, i / G, n, i % G]` |
+    | `max`, `sum` | `input[r, c, i, j, n]` |
+    | `winograd_input`, `winograd_output` | `M[r, i] * input[0, 0, i, j, n] * M[c, j]` |
+
+    `G`, the last dimension of the weights, is how many products a dot-product instruction sums.
+    `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size.
+
+    A last tile that would overhang is moved back to overlap the one before it, and `skip` gives
+    the leading rows and columns that it must then leave unwritten.
+
+    With `microkernel`, the named C function does the work; such a tile has no epilogue and no
+    `skip`. With `padded_output` it may write whole vectors past the last channel. `prefetch` is a
+    hint: the offset from the weights of what to fetch meanwhile, and how far to advance a step.
+  }];
+  let arguments = (ins Loop_TileKind:$kind,
+    MemRefRankOf<[AnyType], [5]>:$input, Optional<MemRefRankOf<[AnyType], [5]>>:$weights,
+    Optional<MemRefRankOf<[AnyType], [1]>>:$bias, Variadic<MemRefRankOf<[AnyType], [3]>>:$extras,
+    MemRefRankOf<[AnyType], [3]>:$output, Variadic<Index>:$skip, Variadic<Index>:$prefetch,
+    OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$input_unsigned,
+    DefaultValuedOptionalAttr<SI64Attr, "0">:$input_zero_point, OptionalAttr<StrAttr>:$microkernel,
+    UnitAttr:$padded_output);
+  let regions = (region MaxSizedRegion<1>:$epilogue);
+  let builders = [OpBuilder<(ins "TileKind":$kind, "::mlir::Value":$input, "::mlir::Value":$weights,
+    "::mlir::Value":$bias, "::mlir::Value":$output)>];
+  let assemblyFormat = [{
+    $kind `ins` `(` $input `:` type($input) `)` (`weights` `(` $weights^ `:` type($weights) `)`)?
+    (`bias` `(` $bias^ `:` type($bias) `)`)? (`extras` `(` $extras^ `:` type($extras) `)`)?
+    `outs` `(` $output `:` type($output) `)` (`skip` `(` $skip^ `)`)?
+    (`prefetch` `(` $prefetch^ `)`)? attr-dict (`epilogue` $epilogue^)?
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
+  }];
+  let hasVerifier = 1;
+}
+
+def Loop_ScopeOp : Loop_Op<"scope", [RecursiveMemoryEffects, NoTerminator, SingleBlock,
+                                     NoRegionArguments]> {
+  let summary = "Code that becomes a C function of its own";
+  let description = [{
+    A scope with `layer` is a row of the manifest. The others are shared where they are equal.
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<DictionaryAttr>:$layer);
+  let regions = (region SizedRegion<1>:$region);
+  let builders = [OpBuilder<(ins "::llvm::StringRef":$name)>];
+  let assemblyFormat = "$name attr-dict-with-keyword $region";
+}
+
+def Loop_LaunchOp : Loop_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Calls `task(operands..., begin, end)` on ranges that cover `[0, count)`";
+  let description = [{ The calls may run at the same time, on the caller's threads. }];
+  let arguments = (ins FlatSymbolRefAttr:$task, Index:$count, Variadic<AnyType>:$arguments);
+  let assemblyFormat = "$task `[` $count `]` `(` $arguments `)` attr-dict `:` `(` type($arguments) `)`";
+}
+
+def Loop_LoadOp : Loop_Op<"load"> {
+  let summary = "Loads `count` elements into the first lanes of a vector of 32-bit values";
+  let description = [{
+    Narrow integers are extended. Nothing past the last element is touched, and the other lanes
+    are zero.
+  }];
+  let arguments = (ins Arg<MemRefRankOf<[AnyType], [1]>, "", [MemRead]>:$buffer, Index:$offset,
+    Index:$count, DefaultValuedOptionalAttr<SI64Attr, "1">:$stride, UnitAttr:$is_unsigned);
+  let results = (outs VectorOfRankAndType<[1], [F32, I32]>:$result);
+  let assemblyFormat = [{
+    $buffer `[` $offset `]` `count` $count attr-dict `:` type($buffer) `to` type($result)
+  }];
+}
+
+def Loop_StoreOp : Loop_Op<"store"> {
+  let summary = "Stores the first `count` lanes of a vector, truncating integers";
+  let arguments = (ins VectorOfRankAndType<[1], [F32, I32]>:$value,
+    Arg<MemRefRankOf<[AnyType], [1]>, "", [MemWrite]>:$buffer, Index:$offset, Index:$count,
+    DefaultValuedOptionalAttr<SI64Attr, "1">:$stride);
+  let assemblyFormat = [{
+    $value `,` $buffer `[` $offset `]` `count` $count attr-dict `:` type($value) `to` type($buffer)
+  }];
+}
+
+def Loop_AllFiniteOp : Loop_Op<"all_finite"> {
+  let summary = "Whether the first `count` elements are all finite";
+  let arguments = (ins Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$buffer, Index:$count);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$buffer `count` $count attr-dict `:` type($buffer)";
+}
+
+#endif

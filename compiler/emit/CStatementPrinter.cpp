@@ -1,0 +1,389 @@
+#include "emit/CStatementPrinter.h"
+
+#include "emit/CExpressions.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace ferrule {
+namespace {
+
+StringRef nameHint(Operation *op, StringRef otherwise) {
+  auto hint = op->getAttrOfType<StringAttr>(loop::kNameAttr);
+  return hint ? hint.getValue() : otherwise;
+}
+
+bool isPrintable(Type type) {
+  return !cType(isa<MemRefType>(type) ? getElementTypeOrSelf(type) : type).empty();
+}
+
+/// The suffix of the vector load or store for `buffer`.
+std::string accessSuffix(Value buffer, bool isUnsigned) {
+  Type element = getElementTypeOrSelf(buffer);
+  unsigned bits = element.getIntOrFloatBitWidth();
+  return formatv("{0}{1}", element.isF32() ? "f" : (isUnsigned && bits < 32 ? "u" : "i"), bits);
+}
+
+} // namespace
+
+bool CModuleContext::isWritten(Value buffer) {
+  return llvm::any_of(buffer.getUses(), [&](OpOperand &use) {
+    auto inCallee = [&](StringRef name, unsigned number) {
+      return isWritten(symbols.lookup<func::FuncOp>(name).getArgument(number));
+    };
+    Operation *user = use.getOwner();
+    if (auto call = dyn_cast<func::CallOp>(user))
+      return inCallee(call.getCallee(), use.getOperandNumber());
+    if (auto launch = dyn_cast<loop::LaunchOp>(user))
+      return inCallee(launch.getTask(), use.getOperandNumber() - 1);
+    if (isa<ViewLikeOpInterface>(user))
+      return isWritten(user->getResult(0));
+    return hasEffect<MemoryEffects::Write>(user, buffer);
+  });
+}
+
+bool CModuleContext::needsContext(func::FuncOp function) {
+  return function
+      .walk([&](Operation *op) {
+        auto call = dyn_cast<func::CallOp>(op);
+        bool needs = isa<loop::LaunchOp, memref::GetGlobalOp>(op) ||
+                     (call && needsContext(symbols.lookup<func::FuncOp>(call.getCallee())));
+        return needs ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+CStatementPrinter::CStatementPrinter(CModuleContext &context)
+    : context(context), out(context.writer) {
+  for (StringRef reserved : {"context", "opaque", "arguments", "started"})
+    names.declare(reserved);
+}
+
+std::string CStatementPrinter::bind(Value value, const Twine &hint) {
+  return texts[value] = names.declare(hint);
+}
+
+std::string CStatementPrinter::argument(Value value) {
+  std::string text = operand(value);
+  return StringRef(text).starts_with("(") ? text.substr(1, text.size() - 2) : text;
+}
+
+std::string CStatementPrinter::argument(OpFoldResult value) {
+  std::optional<int64_t> known = getConstantIntValue(value);
+  return known ? std::to_string(*known) : argument(cast<Value>(value));
+}
+
+std::string CStatementPrinter::pointer(Value buffer, Value offset) {
+  if (getConstantIntValue(offset) == 0)
+    return operand(buffer);
+  return formatv("(&{0}[{1}])", operand(buffer), argument(offset));
+}
+
+void CStatementPrinter::define(Value value, const std::string &expression) {
+  Operation *op = value.getDefiningOp();
+  std::string name =
+      op->hasAttr(loop::kNameAttr) ? names.declare(nameHint(op, "")) : names.temporary();
+  texts[value] = name;
+  out.line(formatv("const {0} {1} = {2};", cType(value.getType()), name, expression), op->getLoc());
+}
+
+LogicalResult CStatementPrinter::print(Block &block) {
+  for (Operation &op : block.without_terminator()) {
+    if (!llvm::all_of(op.getResultTypes(), isPrintable))
+      return op.emitOpError("has a type that C99 cannot hold");
+    if (failed(print(&op)))
+      return failure();
+  }
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(Operation *op) {
+  auto alias = [&](const std::string &text) {
+    texts[op->getResult(0)] = text;
+    return success();
+  };
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, func::CallOp,
+            memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp, memref::StoreOp,
+            loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp, nn::LookupOp>(
+          [&](auto typed) { return print(typed); })
+      .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
+      .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
+      .Case<loop::ViewOp, loop::PointerOp>(
+          [&](auto view) { return alias(pointer(view.getRoot(), view.getOffset())); })
+      .Case([&](memref::CastOp cast) { return alias(operand(cast.getSource())); })
+      .Case([&](memref::CopyOp copy) {
+        return printRun(op, "memcpy", copy.getTarget(), copy.getSource());
+      })
+      .Case(
+          [&](linalg::FillOp fill) { return printRun(op, "memset", fill.output(), fill.value()); })
+      .Case([&](loop::AllFiniteOp check) {
+        define(check, formatv("fr_all_finite({0}, {1})", argument(Value(check.getBuffer())),
+                              argument(Value(check.getCount()))));
+        return success();
+      })
+      .Default([&](Operation *) { return printArithmetic(op); });
+}
+
+LogicalResult CStatementPrinter::printArithmetic(Operation *op) {
+  std::string expression =
+      op->getNumResults() == 1
+          ? cArithmetic(
+                op, [&](Value value) { return operand(value); }, context.isReference)
+          : "";
+  if (expression.empty())
+    return op->emitOpError("cannot be printed as C");
+  define(op->getResult(0), expression);
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(arith::ConstantOp op) {
+  std::string literal = cConstant(op.getValue());
+  texts[op] = literal;
+  return literal.empty() ? op.emitOpError("cannot be printed as C") : success();
+}
+
+LogicalResult CStatementPrinter::print(affine::AffineApplyOp op) {
+  std::string expression = cIndex(op.getMap().getResult(0), op.getMap().getNumDims(),
+                                  op.getOperands(), [&](Value value) { return operand(value); });
+  if (op->hasAttr(loop::kNameAttr))
+    define(op, expression);
+  else
+    texts[op] = "(" + expression + ")";
+  return success();
+}
+
+LogicalResult CStatementPrinter::printExtreme(Operation *op, AffineMap map, StringRef name) {
+  std::string result;
+  for (AffineExpr expr : map.getResults()) {
+    std::string next = cIndex(expr, map.getNumDims(), op->getOperands(),
+                              [&](Value value) { return operand(value); });
+    result = result.empty() ? next : formatv("fr_{0}_index({1}, {2})", name, result, next).str();
+  }
+  define(op->getResult(0), result);
+  return success();
+}
+
+void CStatementPrinter::declareResults(Operation *op) {
+  for (Value result : op->getResults()) {
+    texts[result] = names.temporary();
+    out.line(formatv("{0} {1};", cType(result.getType()), operand(result)), op->getLoc());
+  }
+}
+
+LogicalResult CStatementPrinter::printAssigning(Block &block, ValueRange variables) {
+  if (llvm::any_of(variables.getTypes(), llvm::IsaPred<MemRefType>))
+    return block.getParentOp()->emitOpError("cannot yield a buffer in C");
+  if (failed(print(block)))
+    return failure();
+  for (auto [variable, value] : llvm::zip(variables, block.getTerminator()->getOperands()))
+    out.line(formatv("{0} = {1};", operand(variable), argument(value)), variable.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(scf::ForOp op) {
+  declareResults(op);
+  for (auto [result, initial] : llvm::zip(op.getResults(), op.getInitArgs()))
+    out.line(formatv("{0} = {1};", operand(result), argument(initial)), op.getLoc());
+  if (op->hasAttr(loop::kUnrollAttr))
+    out.line("FR_UNROLL");
+  std::string name = bind(op.getInductionVar(), nameHint(op, "i"));
+  std::string step =
+      getConstantIntValue(op.getStep()) == 1 ? "++" + name : name + " += " + argument(op.getStep());
+  out.open(formatv("for ({0} {1} = {2}; {1} < {3}; {4}) {{", cType(op.getInductionVar().getType()),
+                   name, argument(op.getLowerBound()), argument(op.getUpperBound()), step),
+           op.getLoc());
+  // Copies, since the values yielded may be one another's.
+  for (auto [carried, result] : llvm::zip(op.getRegionIterArgs(), op.getResults()))
+    out.line(formatv("const {0} {1} = {2};", cType(result.getType()), bind(carried, "carried"),
+                     operand(result)),
+             op.getLoc());
+  LogicalResult printed = printAssigning(*op.getBody(), op.getResults());
+  out.close("}");
+  return printed;
+}
+
+LogicalResult CStatementPrinter::print(scf::IfOp op) {
+  declareResults(op);
+  out.open(formatv("if ({0}) {{", argument(Value(op.getCondition()))), op.getLoc());
+  if (failed(printAssigning(*op.thenBlock(), op.getResults())))
+    return failure();
+  if (op.elseBlock()) {
+    out.reopen("} else {");
+    if (failed(printAssigning(*op.elseBlock(), op.getResults())))
+      return failure();
+  }
+  out.close("}");
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(func::CallOp op) {
+  auto callee = context.symbols.lookup<func::FuncOp>(op.getCallee());
+  SmallVector<std::string> arguments;
+  if (context.needsContext(callee))
+    arguments.emplace_back("context");
+  for (Value value : op.getOperands())
+    arguments.push_back(argument(value));
+  auto layer = context.layerNumbers.find(callee);
+  bool isTimed = context.profiles && layer != context.layerNumbers.end();
+  if (isTimed)
+    out.line(formatv("{0}started = fr_ticks();", layer->second == 0 ? "uint64_t " : ""));
+  out.list(context.functions[callee] + "(", arguments, ");", op.getLoc());
+  if (isTimed)
+    out.line(formatv("fr_record_layer(context, {0}, started);", layer->second));
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(memref::AllocaOp op) {
+  if (!op.getType().hasStaticShape())
+    return op.emitOpError("needs a static size");
+  int64_t count = std::max<int64_t>(1, op.getType().getNumElements());
+  out.line(formatv("{0}{1} {2}[{3}];", count > 1 && context.lanes > 1 ? "FR_ALIGNED " : "",
+                   cType(op.getType().getElementType()), bind(op, nameHint(op, "slots")), count),
+           op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(memref::GetGlobalOp op) {
+  texts[op] = formatv("(FR_WEIGHTS({0}, {1}))", cType(op.getType().getElementType()),
+                      context.globalOffsets.lookup(op.getName()));
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(memref::ViewOp op) {
+  texts[op] = formatv("(FR_BUFFER({0}, {1} + {2}))", cType(op.getType().getElementType()),
+                      operand(op.getSource()), operand(op.getByteShift()));
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(memref::LoadOp op) {
+  if (op.getIndices().size() != 1)
+    return op.emitOpError("needs a one-dimensional buffer");
+  define(op, formatv("{0}[{1}]", operand(op.getMemRef()), argument(op.getIndices().front())));
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(memref::StoreOp op) {
+  if (op.getIndices().size() != 1)
+    return op.emitOpError("needs a one-dimensional buffer");
+  out.line(formatv("{0}[{1}] = {2};", operand(op.getMemRef()), argument(op.getIndices().front()),
+                   argument(op.getValue())),
+           op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::printRun(Operation *op, StringRef function, Value to, Value from) {
+  auto run = to.getDefiningOp<loop::ViewOp>();
+  if (!run || run.getType().getRank() != 1 || !run.getType().isLastDimUnitStride())
+    return op->emitOpError("needs a contiguous run");
+  OpFoldResult count = run.getMixedSizes().front();
+  std::string bytes = formatv("(size_t)({0}) * sizeof({1})", argument(count),
+                              cType(run.getType().getElementType()));
+  std::string source = isa<FloatType>(from.getType()) ? "0" : argument(from);
+  out.list(function.str() + "(", {argument(to), source, bytes}, ");", op->getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::LoadOp op) {
+  std::string suffix = accessSuffix(op.getBuffer(), op.getIsUnsigned());
+  std::string address =
+      formatv("&{0}[{1}]", operand(op.getBuffer()), argument(Value(op.getOffset())));
+  std::string count = argument(Value(op.getCount()));
+  define(
+      op,
+      op.getStride() == 1
+          ? formatv("fr_load_{0}({1}, {2})", suffix, address, count).str()
+          : formatv("fr_gather_{0}({1}, {2}, {3})", suffix, address, op.getStride(), count).str());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::StoreOp op) {
+  SmallVector<std::string> arguments{
+      formatv("&{0}[{1}]", operand(op.getBuffer()), argument(Value(op.getOffset())))};
+  if (op.getStride() != 1)
+    arguments.push_back(std::to_string(op.getStride()));
+  arguments.append({argument(Value(op.getCount())), argument(Value(op.getValue()))});
+  out.list(formatv("fr_{0}_{1}(", op.getStride() == 1 ? "store" : "scatter",
+                   accessSuffix(op.getBuffer(), false)),
+           arguments, ");", op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::LaunchOp op) {
+  std::string task = context.functions[context.symbols.lookup(op.getTask())];
+  std::string name = names.declare("job");
+  out.list(formatv("const struct {0}_arguments {1} = {{", task, name),
+           llvm::map_to_vector(op.getArguments(), [&](Value value) { return argument(value); }),
+           "};", op.getLoc());
+  out.list("fr_parallel(", {"context", task, "&" + name, argument(Value(op.getCount()))}, ");",
+           op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::TileOp op) {
+  std::optional<StringRef> microkernel = op.getMicrokernel();
+  if (!microkernel)
+    return op.emitOpError("has not been dispatched");
+  // Flattening leaves every operand of a tile a view.
+  auto input = op.getInput().getDefiningOp<loop::ViewOp>();
+  auto output = op.getOutput().getDefiningOp<loop::ViewOp>();
+  SmallVector<std::string> fields;
+  auto field = [&](StringRef name, ArrayRef<OpFoldResult> values) {
+    auto items = llvm::map_to_vector(values, [&](OpFoldResult value) { return argument(value); });
+    fields.push_back(formatv(values.size() == 1 ? ".{0} = {1}" : ".{0} = {{{1}}", name,
+                             llvm::join(items, ", ")));
+  };
+  auto flag = [&](StringRef name, int64_t value) {
+    if (value != 0)
+      fields.push_back(formatv(".{0} = {1}", name, value));
+  };
+  // A symbolic channel count is at most one vector.
+  int64_t channels = std::max<int64_t>(1, output.getType().getDimSize(2));
+  int64_t vectors = llvm::divideCeilSigned(channels, context.lanes);
+  flag("rows", output.getType().getDimSize(0));
+  flag("columns", output.getType().getDimSize(1));
+  field("channels", output.getMixedSizes()[2]);
+  flag("vectors", vectors);
+  field("taps", ArrayRef(input.getMixedSizes()).slice(2, 2));
+  if (op.getKind() == loop::TileKind::Matmul)
+    field("depth", input.getMixedSizes()[4]);
+  field("input_strides", input.getMixedStrides());
+  field("output_strides", ArrayRef(output.getMixedStrides()).take_front(2));
+  flag("padded_output", op.getPaddedOutput());
+  flag("is_unsigned", op.getInputUnsigned());
+  flag("zero_point", op.getInputZeroPoint());
+  if (!op.getPrefetch().empty())
+    field("prefetch", getAsOpFoldResult(op.getPrefetch()));
+
+  std::string name = names.declare("tile");
+  SmallVector<std::string> arguments{name, argument(Value(input))};
+  if (op.getWeights()) {
+    auto weights = op.getWeights().getDefiningOp<loop::ViewOp>();
+    field("weight_strides", ArrayRef(weights.getMixedStrides()).take_front(3));
+    flag("padded_weights", weights.getType().getDimSize(3) >= vectors * context.lanes);
+    arguments.push_back(argument(Value(weights)));
+  }
+  if (op.getWeights() || op.getKind() == loop::TileKind::WinogradOutput)
+    arguments.push_back(op.getBias() ? argument(Value(op.getBias())) : "NULL");
+  flag("has_bias", static_cast<bool>(op.getBias()));
+  arguments.push_back(argument(Value(output)));
+  out.list("const fr_tile " + name + " = {", fields, "};", op.getLoc());
+  out.list(microkernel->str() + "(", arguments, ");", op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(nn::LookupOp op) {
+  std::string table = context.tables.lookup(op.getTableAttr());
+  define(op,
+         isa<VectorType>(op.getType())
+             ? formatv("fr_lookup({0}, {1})", table, argument(op.getIndex())).str()
+             : formatv("({0}){1}[(uint8_t){2}]", cType(op.getType()), table, operand(op.getIndex()))
+                   .str());
+  return success();
+}
+
+} // namespace ferrule

@@ -1,0 +1,53 @@
+// Chooses tiles, loop orders and algorithms from a layer's shape and the target. Costs are rough
+// cycles on a core that issues two vector multiplies and two vector loads a cycle; they only rank
+// the choices.
+#pragma once
+
+#include "target/Target.h"
+
+namespace ferrule {
+
+/// The sizes of a matmul or depthwise reduction, at their largest.
+struct ContractionShape {
+  int64_t rows, columns, channels;
+  /// Multiply instructions per accumulator.
+  int64_t steps;
+  /// Bytes from one column's input to the next.
+  int64_t columnStrideBytes;
+  /// Whether a tile may span several rows.
+  bool hasStaticRows;
+  bool isDot;
+};
+
+struct TileShape {
+  int64_t rows, columns, channels;
+  /// For the whole contraction.
+  double cycles;
+};
+
+TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape);
+TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shape);
+
+/// How many tiles of pixels to run against one panel of weights before taking the next panel.
+int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
+                            int64_t weightBytes);
+
+bool isWorthThreads(const Target &target, double cycles);
+
+struct WinogradPlan {
+  /// Output pixels along each side of a tile.
+  int64_t tileSize;
+  /// Tiles transformed at a time.
+  int64_t band;
+};
+
+struct ConvShape {
+  int64_t batch, height, width, inputChannels, outputChannels;
+  /// The least that the output's height or width can be.
+  int64_t smallestSide;
+};
+
+/// Null where the direct algorithm is faster.
+std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &shape);
+
+} // namespace ferrule

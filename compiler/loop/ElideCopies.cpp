@@ -1,0 +1,156 @@
+#include "dialect/Signature.h"
+#include "loop/Passes.h"
+#include "loop/View.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_ELIDECOPIESPASS
+#include "loop/Passes.h.inc"
+
+namespace {
+
+/// Calls `visit` on each use of `buffer`, or of a view of it, that is not itself a view.
+bool allAccesses(Value buffer, function_ref<bool(OpOperand &)> visit) {
+  return llvm::all_of(buffer.getUses(), [&](OpOperand &use) {
+    if (isa<ViewLikeOpInterface>(use.getOwner()))
+      return allAccesses(use.getOwner()->getResult(0), visit);
+    return visit(use);
+  });
+}
+
+bool writes(OpOperand &use) {
+  return !isa<MemoryEffectOpInterface>(use.getOwner()) ||
+         hasEffect<MemoryEffects::Write>(use.getOwner(), use.get());
+}
+
+class CopyElider {
+public:
+  explicit CopyElider(func::FuncOp entry) : entry(entry), b(&entry.front().front()) {}
+
+  void run() {
+    // Last first, so that a destination has found its place before its parts are put in it.
+    auto copies = llvm::to_vector(entry.getOps<memref::CopyOp>());
+    for (memref::CopyOp copy : llvm::reverse(copies))
+      if (place(copy))
+        elided.push_back(copy);
+    for (memref::CopyOp copy : elided)
+      copy.erase();
+    rewriteAccesses();
+  }
+
+private:
+  /// Whether `index` can be computed at the start of the function.
+  bool isAvailable(Index index) {
+    return llvm::all_of(b.operandsOf(index), llvm::IsaPred<BlockArgument>);
+  }
+
+  bool isAvailable(const View &view) {
+    auto available = [&](Index index) { return isAvailable(index); };
+    return available(view.offset) && llvm::all_of(view.sizes, available) &&
+           llvm::all_of(view.strides, available);
+  }
+
+  /// True only for slices of one buffer that lie apart along some dimension.
+  bool areDisjoint(Value first, Value second) {
+    auto x = first.getDefiningOp<memref::SubViewOp>();
+    auto y = second.getDefiningOp<memref::SubViewOp>();
+    if (!x || !y || x.getSource() != y.getSource() || !x.hasUnitStride() || !y.hasUnitStride())
+      return false;
+    auto endsBefore = [&](memref::SubViewOp p, memref::SubViewOp q, int64_t axis) {
+      return b.isAtMost(b.index(p.getMixedOffsets()[axis]) + b.index(p.getMixedSizes()[axis]),
+                        b.index(q.getMixedOffsets()[axis]));
+    };
+    return llvm::any_of(llvm::seq(x.getSourceType().getRank()), [&](int64_t axis) {
+      return endsBefore(x, y, axis) || endsBefore(y, x, axis);
+    });
+  }
+
+  /// Undoes the reshapes between an allocation and `source`, on the view `where`.
+  memref::AllocOp traceToAllocation(Value source, View &where) {
+    while (where) {
+      Operation *op = source.getDefiningOp();
+      if (auto expand = dyn_cast_or_null<memref::ExpandShapeOp>(op))
+        where = where.collapse(expand.getReassociationIndices(), /*trusted=*/false);
+      else if (auto collapse = dyn_cast_or_null<memref::CollapseShapeOp>(op))
+        where = where.expand(collapse.getReassociationIndices(),
+                             b.indices(sizesOf(b, b.getLoc(), collapse.getSrc())));
+      else if (!isa_and_present<memref::CastOp>(op))
+        return dyn_cast_or_null<memref::AllocOp>(op);
+      source = op->getOperand(0);
+    }
+    return {};
+  }
+
+  bool place(memref::CopyOp copy) {
+    b.setInsertionPoint(copy);
+    View where = View::of(b, copy.getTarget(), placements);
+    memref::AllocOp source = traceToAllocation(copy.getSource(), where);
+    Value destination = loop::underlyingBuffer(copy.getTarget());
+    if (!source || placements.contains(source) || source.getResult() == destination ||
+        !isAvailable(where) || !isAvailable(View::of(b, where.root)))
+      return false;
+
+    bool isSoleWriter = allAccesses(destination, [&](OpOperand &use) {
+      return use.getOwner() == copy || !writes(use) || areDisjoint(use.get(), copy.getTarget());
+    });
+    placements[source] = where;
+    bool isMovable = isSoleWriter && allAccesses(source, [&](OpOperand &use) {
+                       Operation *user = entry.front().findAncestorOpInBlock(*use.getOwner());
+                       return (!writes(use) || user->isBeforeInBlock(copy)) &&
+                              View::of(b, use.get(), placements);
+                     });
+    if (!isMovable)
+      placements.erase(source);
+    return isMovable;
+  }
+
+  void rewriteAccesses() {
+    SetVector<Value> destinations;
+    SmallVector<std::pair<OpOperand *, View>> accesses;
+    for (auto alloc : entry.getOps<memref::AllocOp>()) {
+      if (!placements.contains(alloc))
+        continue;
+      b.setInsertionPoint(alloc);
+      destinations.insert(placements[alloc].root);
+      allAccesses(alloc, [&](OpOperand &use) {
+        accesses.emplace_back(&use, View::of(b, use.get(), placements));
+        return true;
+      });
+    }
+    for (auto &[use, view] : accesses) {
+      b.setInsertionPoint(use->getOwner());
+      b.setLoc(use->getOwner()->getLoc());
+      use->set(view.materialize(b));
+    }
+    // A destination is now written earlier than it was allocated.
+    for (Value destination : destinations) {
+      auto alloc = destination.getDefiningOp<memref::AllocOp>();
+      if (!alloc)
+        continue;
+      alloc->moveBefore(&entry.front(), entry.front().begin());
+      b.setInsertionPoint(alloc);
+      b.setLoc(alloc.getLoc());
+      for (OpOperand &size : alloc.getDynamicSizesMutable())
+        size.set(b.value(b.index(size.get())));
+    }
+  }
+
+  func::FuncOp entry;
+  LoopBuilder b;
+  View::Placements placements;
+  SmallVector<memref::CopyOp> elided;
+};
+
+struct ElideCopies : impl::ElideCopiesPassBase<ElideCopies> {
+  void runOnOperation() override {
+    if (func::FuncOp entry = findEntry(getOperation()))
+      CopyElider(entry).run();
+    eraseDeadCode(getOperation());
+  }
+};
+
+} // namespace
+} // namespace ferrule

@@ -1,0 +1,264 @@
+// The meaning of each operation, as the plainest loops that have it. Nothing here is tuned.
+#include "dialect/Constants.h"
+#include "loop/Epilogue.h"
+#include "loop/Passes.h"
+#include "loop/WinogradMatrices.h"
+
+#include "mlir/Dialect/Linalg/Transforms/Transforms.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_LOWERTOREFERENCEPASS
+#include "loop/Passes.h.inc"
+
+namespace {
+
+/// The running value of one output element of an accumulating operation.
+class Accumulator {
+public:
+  Accumulator(LoopBuilder &b, nn::AccumulatingOpInterface op, bool isMax)
+      : b(b), op(op), type(op.getAccumulatorType()), isMax(isMax),
+        slot(View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, type)), {})),
+        output(View::of(b, op.getOutput())), extras(extraViews(b, op)) {
+    setNameHint(slot.root.getDefiningOp(), "accumulator");
+  }
+
+  /// Runs `reduce` for each output element from `first` on, between its bias and its epilogue.
+  void forEachOutput(const View &bias, size_t channelAxis,
+                     function_ref<void(ArrayRef<Index>)> reduce, ArrayRef<Index> first = {}) {
+    SmallVector<LoopRange> ranges;
+    for (auto [axis, size] : llvm::enumerate(output.sizes))
+      ranges.push_back({"i", axis < first.size() ? size - first[axis] : size});
+    b.nest(ranges, [&](ArrayRef<Index> counters) {
+      Indices at(counters);
+      for (auto [index, begin] : llvm::zip(at, first))
+        index = index + begin;
+      slot.store(b, bias ? bias.load(b, at[channelAxis]) : identity(), {});
+      reduce(at);
+      output.store(b, applyEpilogue(b, op, slot.load(b, {}), extras, at), at);
+    });
+  }
+
+  /// Takes in an element of the input, times the weights if there are any.
+  void add(Value element, ArrayRef<Value> weights = {}) {
+    Value sum = slot.load(b, {});
+    if (isMax)
+      return slot.store(b, arith::getReductionOp(maxKind(), b, b.getLoc(), sum, element), {});
+    bool isFloat = isa<FloatType>(type);
+    Value term = convertScalarToDtype(b, b.getLoc(), element, type, op.getInputUnsigned());
+    if (op.getInputZeroPoint() != 0)
+      term = arith::SubIOp::create(b, term,
+                                   arith::ConstantIntOp::create(b, type, op.getInputZeroPoint()));
+    using Kind = arith::AtomicRMWKind;
+    for (Value weight : weights)
+      term = arith::getReductionOp(isFloat ? Kind::mulf : Kind::muli, b, b.getLoc(), term,
+                                   convertScalarToDtype(b, b.getLoc(), weight, type, false));
+    slot.store(
+        b, arith::getReductionOp(isFloat ? Kind::addf : Kind::addi, b, b.getLoc(), sum, term), {});
+  }
+
+private:
+  arith::AtomicRMWKind maxKind() {
+    if (isa<FloatType>(type))
+      return arith::AtomicRMWKind::maximumf;
+    return op.getInputUnsigned() ? arith::AtomicRMWKind::maxu : arith::AtomicRMWKind::maxs;
+  }
+
+  Value identity() {
+    if (isMax)
+      return arith::getIdentityValue(maxKind(), type, b, b.getLoc());
+    return arith::ConstantOp::create(b, b.getZeroAttr(type));
+  }
+
+  LoopBuilder &b;
+  nn::AccumulatingOpInterface op;
+  Type type;
+  bool isMax;
+  View slot, output;
+  SmallVector<View> extras;
+};
+
+/// Runs `body` with the input position under `tap` of the window at `at`, unless that is padding.
+template <typename Op>
+void ifInsideImage(LoopBuilder &b, Op op, const View &input, ArrayRef<int64_t> spread, Indices at,
+                   ArrayRef<Index> tap, function_ref<void(Indices)> body, size_t i = 0) {
+  if (i == 2)
+    return body(at);
+  nn::ImageAxes axes = nn::ImageAxes::of(op.getLayout());
+  unsigned axis = i == 0 ? axes.height : axes.width;
+  Index spreadAt = at[axis] * op.getStrides()[i] + tap[i] * op.getDilations()[i] - op.getPads()[i];
+  at[axis] = spreadAt.floorDiv(spread[i]);
+  b.ifLess(b.constant(-1), spreadAt, [&] {
+    b.ifLess(at[axis], input.sizes[axis], [&] {
+      b.ifLess(spreadAt % spread[i], b.constant(1),
+               [&] { ifInsideImage(b, op, input, spread, at, tap, body, i + 1); });
+    });
+  });
+}
+
+void lower(LoopBuilder &b, nn::ConvOp conv) {
+  View input = View::of(b, conv.getInput());
+  View weights = View::of(b, conv.getWeights());
+  unsigned channel = nn::ImageAxes::of(conv.getLayout()).channel;
+  int64_t perGroup =
+      std::max<int64_t>(1, conv.getWeights().getType().getDimSize(0) / conv.getGroups());
+  Accumulator accumulator(b, conv, /*isMax=*/false);
+  accumulator.forEachOutput(View::of(b, conv.getBias()), channel, [&](ArrayRef<Index> at) {
+    b.nest({{"ky", weights.sizes[2]}, {"kx", weights.sizes[3]}}, [&](ArrayRef<Index> tap) {
+      ifInsideImage(b, conv, input, conv.getInputDilations(), Indices(at), tap, [&](Indices from) {
+        b.nest({{"k", weights.sizes[1]}}, [&](ArrayRef<Index> k) {
+          from[channel] = at[channel].floorDiv(perGroup) * weights.sizes[1] + k[0];
+          Value element = input.load(b, from);
+          accumulator.add(element, weights.load(b, {at[channel], k[0], tap[0], tap[1]}));
+        });
+      });
+    });
+  });
+}
+
+void lower(LoopBuilder &b, nn::PoolOp pool) {
+  View input = View::of(b, pool.getInput());
+  nn::ImageAxes axes = nn::ImageAxes::of(pool.getLayout());
+  Indices window{input.sizes[axes.height], input.sizes[axes.width]};
+  if (std::optional<ArrayRef<int64_t>> sizes = pool.getWindow())
+    window = getAffineConstantExprs(*sizes, b.getContext());
+  Accumulator accumulator(b, pool, pool.getKind() == nn::PoolKind::Max);
+  accumulator.forEachOutput({}, axes.channel, [&](ArrayRef<Index> at) {
+    b.nest({{"ky", window[0]}, {"kx", window[1]}}, [&](ArrayRef<Index> tap) {
+      ifInsideImage(b, pool, input, {1, 1}, Indices(at), tap,
+                    [&](const Indices &from) { accumulator.add(input.load(b, from)); });
+    });
+  });
+}
+
+void lower(LoopBuilder &b, nn::MatmulOp matmul) {
+  View input = View::of(b, matmul.getInput());
+  View weights = View::of(b, matmul.getWeights());
+  auto element = [&](const View &view, ArrayRef<Index> at, Index row, Index column) {
+    Indices position;
+    for (auto [size, index] : llvm::zip(ArrayRef(view.sizes).drop_back(2), at))
+      position.push_back(equals(size, 1) ? b.constant(0) : index);
+    position.append({row, column});
+    return view.load(b, position);
+  };
+  Accumulator accumulator(b, matmul, /*isMax=*/false);
+  accumulator.forEachOutput(View::of(b, matmul.getBias()), input.rank() - 1,
+                            [&](ArrayRef<Index> at) {
+                              b.nest({{"k", input.sizes.back()}}, [&](ArrayRef<Index> k) {
+                                Value left = element(input, at, at.end()[-2], k[0]);
+                                accumulator.add(left, element(weights, at, k[0], at.back()));
+                              });
+                            });
+}
+
+View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
+  if (tile.getKind() != loop::TileKind::WinogradInput &&
+      tile.getKind() != loop::TileKind::WinogradOutput)
+    return {};
+  int64_t points = tile.getInput().getType().getDimSize(2);
+  ArrayRef<float> values = tile.getKind() == loop::TileKind::WinogradInput
+                               ? winograd::inputMatrix(points)
+                               : winograd::outputMatrix(points);
+  auto type = RankedTensorType::get({std::ssize(values) / points, points}, b.getF32Type());
+  return View::of(b, createGlobal(b, "matrix", DenseElementsAttr::get(type, values)));
+}
+
+void lower(LoopBuilder &b, loop::TileOp tile) {
+  using loop::TileKind;
+  View input = View::of(b, tile.getInput());
+  View weights = View::of(b, tile.getWeights());
+  View matrix = winogradMatrix(b, tile);
+  int64_t group = weights ? tile.getWeights().getType().getDimSize(4) : 1;
+  Index zero = b.constant(0);
+  Accumulator accumulator(b, tile, tile.getKind() == TileKind::Max);
+
+  auto addProducts = [&](const View &run, const View &packed, Index n) {
+    std::optional<int64_t> depth = constantOf(run.sizes[0]);
+    Index whole = run.sizes[0].floorDiv(group) * group;
+    int64_t shift =
+        depth && *depth > 0 ? loop::matmulSlot(*depth - 1, *depth, group) + 1 - *depth : 0;
+    auto addRange = [&](Index begin, Index count, int64_t slotShift) {
+      b.nest({{"k", count}}, [&](ArrayRef<Index> k) {
+        Index slot = begin + k[0] + slotShift;
+        Value element = run.load(b, begin + k[0]);
+        accumulator.add(element, packed.load(b, {slot.floorDiv(group), n, slot % group}));
+      });
+    };
+    addRange(zero, whole, 0);
+    if (!equals(run.sizes[0] - whole, 0))
+      addRange(whole, run.sizes[0] - whole, shift);
+  };
+  auto addTap = [&](Index r, Index c, Index n, Index i, Index j) {
+    if (tile.getKind() == TileKind::Matmul)
+      return addProducts(input.at({r, c, i, j}), weights.at({i, j}), n);
+    Value element = input.load(b, {matrix ? zero : r, matrix ? zero : c, i, j, n});
+    if (matrix)
+      return accumulator.add(element, {matrix.load(b, {r, i}), matrix.load(b, {c, j})});
+    if (weights)
+      return accumulator.add(element, weights.load(b, {zero, j, i.floorDiv(group), n, i % group}));
+    accumulator.add(element);
+  };
+  auto reduce = [&](ArrayRef<Index> at) {
+    b.nest({{"ky", input.sizes[2]}, {"kx", input.sizes[3]}},
+           [&](ArrayRef<Index> tap) { addTap(at[0], at[1], at[2], tap[0], tap[1]); });
+  };
+  accumulator.forEachOutput(View::of(b, tile.getBias()), 2, reduce,
+                            b.indices(getAsOpFoldResult(tile.getSkip())));
+}
+
+void lower(LoopBuilder &b, memref::CopyOp copy) {
+  View from = View::of(b, copy.getSource());
+  View to = View::of(b, copy.getTarget());
+  b.nest(llvm::map_to_vector(to.sizes, [](Index size) { return LoopRange{"i", size}; }),
+         [&](ArrayRef<Index> at) { to.store(b, from.load(b, at), at); });
+}
+
+void lower(LoopBuilder &b, loop::AllFiniteOp check) {
+  View slot = View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, b.getI1Type())), {});
+  slot.store(b, arith::ConstantIntOp::create(b, 1, 1), {});
+  b.forLoop("i", b.constant(0), b.index(check.getCount()), 1, [&](Index i) {
+    Value finite = math::IsFiniteOp::create(b, View::of(b, check.getBuffer()).load(b, i));
+    slot.store(b, arith::AndIOp::create(b, slot.load(b, {}), finite), {});
+  });
+  check.replaceAllUsesWith(slot.load(b, {}));
+}
+
+void lower(LoopBuilder &b, linalg::LinalgOp op) {
+  IRRewriter rewriter(b);
+  // Upstream fails only on tensors, which `run` has ruled out.
+  (void)linalg::linalgOpToLoops(rewriter, op);
+}
+
+bool hasKernel(Operation *op) {
+  auto tile = dyn_cast<loop::TileOp>(op);
+  return tile ? tile.getMicrokernel().has_value()
+              : isa<loop::AllFiniteOp, memref::CopyOp, linalg::FillOp>(op);
+}
+
+struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    getOperation().walk([&](Operation *op) {
+      if ((keepKernels && hasKernel(op)) ||
+          llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
+        return;
+      TypeSwitch<Operation *>(op)
+          .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, loop::TileOp, loop::AllFiniteOp,
+                memref::CopyOp, linalg::LinalgOp>([](auto typed) {
+            LoopBuilder b(typed);
+            lower(b, typed);
+            typed->erase();
+          });
+    });
+    if (!keepKernels)
+      getOperation()->setAttr(loop::kReferenceAttr, UnitAttr::get(&getContext()));
+    eraseDeadCode(getOperation());
+  }
+};
+
+} // namespace
+} // namespace ferrule

@@ -1,0 +1,170 @@
+#include "dialect/Constants.h"
+#include "dialect/Signature.h"
+#include "loop/LoopBuilder.h"
+#include "loop/Passes.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/Support/CheckedArithmetic.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_STORAGEREWRITEPASS
+#include "loop/Passes.h.inc"
+
+namespace {
+
+constexpr int64_t kAlignment = 64;
+/// Far beyond any machine, and small enough that sums of sizes cannot overflow.
+constexpr int64_t kLargestBuffer = int64_t{1} << 44;
+/// How often the planner retries with the topmost buffer moved to the front of the order.
+constexpr int kRefinements = 32;
+
+struct Buffer {
+  memref::AllocOp alloc;
+  int64_t bytes;
+  /// The first and last top-level operation that use it.
+  int64_t first = INT64_MAX, last = -1;
+  int64_t offset = 0;
+
+  [[nodiscard]] bool isLiveWith(const Buffer &other) const {
+    return first <= other.last && other.first <= last;
+  }
+};
+
+std::optional<int64_t> largestSize(memref::AllocOp alloc) {
+  std::optional<int64_t> bytes = elementBytes(alloc.getType().getElementType());
+  for (OpFoldResult size : alloc.getMixedSizes()) {
+    std::optional<Interval> bounds = boundsOf(size);
+    bytes = bounds ? llvm::checkedMul(*bytes, std::max<int64_t>(bounds->max, 0)) : std::nullopt;
+    if (!bytes || *bytes > kLargestBuffer)
+      return std::nullopt;
+  }
+  return llvm::alignTo(*bytes, kAlignment);
+}
+
+void findLifetimes(func::FuncOp entry, llvm::MapVector<Value, Buffer> &buffers) {
+  for (auto [step, top] : llvm::enumerate(entry.front())) {
+    auto now = static_cast<int64_t>(step);
+    top.walk([&](Operation *op) {
+      if (isa<ViewLikeOpInterface>(op))
+        return;
+      for (Value operand : op->getOperands()) {
+        auto *found = buffers.find(loop::underlyingBuffer(operand));
+        if (found == buffers.end())
+          continue;
+        found->second.first = std::min(found->second.first, now);
+        found->second.last = now;
+      }
+    });
+  }
+}
+
+/// Puts each buffer, in order, at the lowest offset that is free for its whole life. Quadratic in
+/// the number of buffers. Returns the arena's size.
+int64_t placeFirstFit(ArrayRef<Buffer *> order) {
+  int64_t size = 0;
+  SmallVector<const Buffer *> byOffset;
+  for (Buffer *buffer : order) {
+    buffer->offset = 0;
+    for (const Buffer *other : byOffset) {
+      if (other->offset >= buffer->offset + buffer->bytes)
+        break;
+      if (buffer->isLiveWith(*other))
+        buffer->offset = std::max(buffer->offset, other->offset + other->bytes);
+    }
+    auto isLower = [](const Buffer *a, const Buffer *b) { return a->offset < b->offset; };
+    byOffset.insert(llvm::upper_bound(byOffset, buffer, isLower), buffer);
+    size = std::max(size, buffer->offset + buffer->bytes);
+  }
+  return size;
+}
+
+/// No plan is smaller than the most bytes live at once, and that is reached when one is first used.
+int64_t largestLiveSet(ArrayRef<Buffer *> buffers) {
+  std::map<int64_t, int64_t> change;
+  for (const Buffer *buffer : buffers) {
+    change[buffer->first] += buffer->bytes;
+    change[buffer->last + 1] -= buffer->bytes;
+  }
+  int64_t live = 0;
+  int64_t largest = 0;
+  for (auto [step, bytes] : change) {
+    live += bytes;
+    largest = std::max(largest, live);
+  }
+  return largest;
+}
+
+/// Largest first is usually optimal. Where it is not, a small buffer that lives long has landed on
+/// top, and placing it first lets the others fit around it.
+int64_t plan(SmallVector<Buffer *> order) {
+  // The buffers lie in program order, which breaks ties.
+  llvm::sort(order, [](const Buffer *a, const Buffer *b) {
+    return std::tie(b->bytes, a) < std::tie(a->bytes, b);
+  });
+  int64_t floor = largestLiveSet(order);
+  SmallVector<Buffer *> best = order;
+  int64_t bestSize = INT64_MAX;
+  for (int attempt = 0; attempt < kRefinements && bestSize > floor; ++attempt) {
+    int64_t size = placeFirstFit(order);
+    if (size < bestSize) {
+      best = order;
+      bestSize = size;
+    }
+    auto *top = llvm::find_if(order, [&](const Buffer *b) { return b->offset + b->bytes == size; });
+    if (top != order.end())
+      std::rotate(order.begin(), top, top + 1);
+  }
+  return placeFirstFit(best);
+}
+
+struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    func::FuncOp entry = findEntry(getOperation());
+    unsigned arenaIndex = entry ? entry.getNumArguments() : 0;
+    if (!entry || (arenaIndex > 0 && entry.getArgAttr(arenaIndex - 1, loop::kArenaAttr)))
+      return;
+    llvm::MapVector<Value, Buffer> buffers;
+    WalkResult sized = entry.walk([&](memref::AllocOp alloc) {
+      std::optional<int64_t> bytes = largestSize(alloc);
+      if (!bytes)
+        return WalkResult(alloc.emitError("the size of this result has no bound below 16 TiB"));
+      buffers[alloc] = {alloc, *bytes};
+      return WalkResult::advance();
+    });
+    if (sized.wasInterrupted())
+      return signalPassFailure();
+
+    findLifetimes(entry, buffers);
+    SmallVector<Buffer *> order;
+    for (Buffer &buffer : llvm::make_second_range(buffers)) {
+      if (!reuse || buffer.last < 0)
+        buffer.first = buffer.last = 0;
+      order.push_back(&buffer);
+    }
+    Builder builder(&getContext());
+    auto arenaType = MemRefType::get({plan(order)}, builder.getI8Type());
+    if (failed(entry.insertArgument(
+            arenaIndex, arenaType,
+            builder.getDictionaryAttr({{loop::kArenaAttr, builder.getUnitAttr()}}),
+            entry.getLoc())))
+      return signalPassFailure();
+    for (Buffer *buffer : order) {
+      memref::AllocOp alloc = buffer->alloc;
+      LoopBuilder b(alloc);
+      auto view =
+          memref::ViewOp::create(b, alloc.getType(), entry.getArgument(arenaIndex),
+                                 b.value(b.constant(buffer->offset)), alloc.getDynamicSizes());
+      view->setDiscardableAttrs(alloc->getDiscardableAttrDictionary());
+      alloc.replaceAllUsesWith(view.getResult());
+      alloc.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace ferrule

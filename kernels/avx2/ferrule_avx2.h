@@ -1,0 +1,135 @@
+/* AVX2 with FMA, on unsigned activations. A step widens two bytes to 16 bits and sums their
+ * products in 32, which is exact where the byte multiply would saturate. */
+#ifndef FERRULE_AVX2_H
+#define FERRULE_AVX2_H
+
+#include "ferrule_scalar.h"
+
+#include <immintrin.h>
+
+/* The kernels get their instructions even where the compiler was given no -march. */
+#if defined(__AVX2__) && defined(__FMA__)
+#define FR_END_KERNELS
+#elif defined(__clang__)
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#define FR_END_KERNELS _Pragma("clang attribute pop")
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma")
+#define FR_END_KERNELS _Pragma("GCC pop_options")
+#endif
+
+#include "ferrule_types.h"
+
+FR_INLINE __m256i fr_first_lanes(ptrdiff_t count) {
+  return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
+                            _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* Up to 16 bytes. */
+FR_INLINE __m128i fr_load_half(const void *from, ptrdiff_t count) {
+  int64_t words[2] = {0, 0};
+  if (count == 16)
+    return _mm_loadu_si128((const __m128i *)from);
+  if (count == 8)
+    return _mm_loadl_epi64((const __m128i *)from);
+  memcpy(words, from, (size_t)count);
+  return _mm_set_epi64x(words[1], words[0]);
+}
+
+FR_INLINE fr_f32v fr_load_f32(const float *from, ptrdiff_t count) {
+  return count == FR_LANES ? _mm256_loadu_ps(from)
+                           : _mm256_maskload_ps(from, fr_first_lanes(count));
+}
+
+#define fr_load_i8(from, count) ((fr_i32v)_mm256_cvtepi8_epi32(fr_load_half(from, count)))
+#define fr_load_u8(from, count) ((fr_i32v)_mm256_cvtepu8_epi32(fr_load_half(from, count)))
+#define fr_load_i16(from, count) ((fr_i32v)_mm256_cvtepi16_epi32(fr_load_half(from, 2 * (count))))
+#define fr_load_u16(from, count) ((fr_i32v)_mm256_cvtepu16_epi32(fr_load_half(from, 2 * (count))))
+
+/* A masked store is slow on some cores, and a known count becomes a few plain ones. */
+FR_INLINE void fr_store_f32(float *to, ptrdiff_t count, fr_f32v x) {
+  if (count == FR_LANES)
+    _mm256_storeu_ps(to, x);
+  else
+    memcpy(to, &x, (size_t)count * sizeof *to);
+}
+
+FR_INLINE void fr_store_i16(int16_t *to, ptrdiff_t count, fr_i32v x) {
+  const __m256i low = (__m256i)(x & 0xffff);
+  const __m128i packed =
+      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+  memcpy(to, &packed, (size_t)count * sizeof *to);
+}
+
+FR_INLINE void fr_store_i8(int8_t *to, ptrdiff_t count, fr_i32v x) {
+  const __m256i firsts = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
+  const __m128i packed =
+      _mm_unpacklo_epi32(_mm256_castsi256_si128(firsts), _mm256_extracti128_si256(firsts, 1));
+  const int64_t bytes = _mm_cvtsi128_si64(packed);
+  memcpy(to, &bytes, (size_t)count);
+}
+
+#define fr_fma _mm256_fmadd_ps
+#define fr_sqrt _mm256_sqrt_ps
+
+/* These instructions give their second operand if either is NaN. */
+FR_INLINE fr_f32v fr_at_least(fr_f32v x, fr_f32v b) { return _mm256_max_ps(b, x); }
+FR_INLINE fr_f32v fr_at_most(fr_f32v x, fr_f32v b) { return _mm256_min_ps(b, x); }
+
+FR_INLINE fr_f32v fr_clamp(fr_f32v x, fr_f32v low, fr_f32v high) {
+  return _mm256_min_ps(_mm256_max_ps(x, low), high);
+}
+
+FR_INLINE fr_i32v fr_round_to_i32(fr_f32v x) { return (fr_i32v)_mm256_cvtps_epi32(x); }
+FR_INLINE fr_f32v fr_to_f32(fr_i32v x) { return _mm256_cvtepi32_ps((__m256i)x); }
+
+/* Gathers the aligned word that holds each entry, so that nothing is read past the table. */
+FR_INLINE fr_i32v fr_lookup_avx2(const uint8_t *table, fr_i32v x) {
+  const fr_u32v words =
+      (fr_u32v)_mm256_i32gather_epi32((const int *)(const void *)table, (__m256i)(x & 0xfc), 1);
+  return (fr_i32v)(words >> (fr_u32v)((x & 3) << 3)) & 0xff;
+}
+#define fr_lookup fr_lookup_avx2
+
+typedef int16_t fr_dot_weight;
+typedef __m256i fr_dot_inputs;
+typedef __m256i fr_dot_weights;
+
+FR_INLINE fr_dot_weights fr_dot_load(const fr_dot_weight *weights) {
+  return _mm256_loadu_si256((const __m256i *)(const void *)weights);
+}
+
+FR_INLINE fr_dot_inputs fr_dot_splat(const int8_t *input) {
+  int16_t pair;
+  memcpy(&pair, input, sizeof pair);
+  return _mm256_unpacklo_epi8(_mm256_set1_epi16(pair), _mm256_setzero_si256());
+}
+
+FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int n,
+                                     ptrdiff_t count) {
+  if (n == 1)
+    return (fr_dot_inputs)fr_load_u8(input, count);
+  return _mm256_cvtepu8_epi16(
+      _mm_unpacklo_epi8(fr_load_half(input, count), fr_load_half(input + stride, count)));
+}
+
+FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
+  return sums + (fr_i32v)_mm256_madd_epi16(x, w);
+}
+
+#define FR_BYTES 16
+typedef __m128i fr_bytes;
+
+#define fr_splat_bytes _mm_set1_epi8
+#define fr_load_bytes fr_load_half
+
+FR_INLINE void fr_store_bytes(int8_t *to, ptrdiff_t count, fr_bytes x) {
+  memcpy(to, &x, (size_t)count);
+}
+
+FR_INLINE fr_bytes fr_max_bytes(fr_bytes a, fr_bytes b, int is_unsigned) {
+  return is_unsigned ? _mm_max_epu8(a, b) : _mm_max_epi8(a, b);
+}
+
+#endif

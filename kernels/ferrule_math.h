@@ -1,0 +1,55 @@
+/* exp, tanh and erf on vectors, to about 5e-7. Only operations that IEEE 754 fixes are used, and
+ * none is fused, so every target gives the same bits. */
+#ifndef FERRULE_MATH_H
+#define FERRULE_MATH_H
+
+#include "ferrule_vector.h"
+
+#define FR_ON_SCALAR(function, x) FR_LANE(function(fr_splat_f32(x)), 0)
+
+/* 2^n for n in [-126, 127]. */
+FR_INLINE fr_f32v fr_power_of_two(fr_i32v n) {
+  return FR_AS_F32((fr_i32v)((fr_u32v)(n + 127) << 23));
+}
+
+/* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, where the Taylor series needs seven terms. */
+FR_INLINE fr_f32v fr_exp(fr_f32v x) {
+  const fr_f32v bounded = fr_at_most(fr_at_least(x, fr_splat_f32(-104.0f)), fr_splat_f32(89.0f));
+  const fr_f32v biased = bounded * 1.44269504f + FR_ROUNDING_BIAS;
+  const fr_f32v n = biased - FR_ROUNDING_BIAS;
+  /* ln(2) in two parts, the first so short that its product with n is exact. */
+  const fr_f32v r = (bounded - n * 0.693359375f) + n * 2.12194440e-4f;
+  const fr_f32v r2 = r * r;
+  const fr_f32v high = (r * (1.0f / 120) + 1.0f / 24) + r2 * (1.0f / 720);
+  const fr_f32v series = (r + 1.0f) + r2 * ((r * (1.0f / 6) + 0.5f) + r2 * high);
+#ifdef fr_scale
+  return fr_scale(series, n);
+#else
+  /* Two factors, since 2^n itself may overflow or be subnormal. */
+  const fr_i32v whole = (fr_i32v)((fr_u32v)FR_AS_I32(biased) - FR_ROUNDING_BIAS_BITS);
+  const fr_i32v half = whole >> 1;
+  return series * fr_power_of_two(half) * fr_power_of_two(whole - half);
+#endif
+}
+
+/* Near zero the formula with exp cancels, and the Taylor series takes over. */
+FR_INLINE fr_f32v fr_tanh(fr_f32v x) {
+  const fr_f32v a = fr_abs(x), s = x * x;
+  const fr_f32v series = a + a * s * (-1.0f / 3 + s * (2.0f / 15 + s * (-17.0f / 315)));
+  const fr_f32v formula = 1.0f - 2.0f / (fr_exp(a + a) + 1.0f);
+  return fr_with_sign_of(x, fr_select_f32(a < 0.25f, series, formula));
+}
+
+/* The Taylor series near zero, and formula 7.1.26 of Abramowitz and Stegun elsewhere. */
+FR_INLINE fr_f32v fr_erf(fr_f32v x) {
+  const fr_f32v a = fr_abs(x), s = x * x;
+  const fr_f32v series =
+      a * 1.12837917f * (1.0f + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216)))));
+  const fr_f32v t = 1.0f / (1.0f + a * 0.3275911f);
+  const fr_f32v tail =
+      t * (0.254829592f +
+           t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));
+  return fr_with_sign_of(x, fr_select_f32(a < 0.5f, series, 1.0f - tail * fr_exp(-s)));
+}
+
+#endif

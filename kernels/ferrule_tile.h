@@ -1,0 +1,69 @@
+/* The geometry of one register tile. Generated code passes it as constants to a microkernel that is
+ * always inlined, so the loops over it unroll and the accumulators live in registers.
+ *
+ * A microkernel is named fr_tile_OPERATION_TYPE. It reads
+ * input[rows][columns][taps[0]][taps[1]][last], where `last` is the depth of a matmul and the
+ * channels otherwise, and writes output[rows][columns][channels]. Strides count elements. */
+#ifndef FERRULE_TILE_H
+#define FERRULE_TILE_H
+
+#include "ferrule_vector.h"
+
+/* The most accumulators that a tile has. */
+#define FR_TILE_VECTORS 32
+
+typedef struct fr_tile {
+  int rows, columns;
+  ptrdiff_t channels;
+  int vectors; /* that hold the channels */
+  ptrdiff_t taps[2], depth;
+  ptrdiff_t input_strides[5];
+  ptrdiff_t weight_strides[3]; /* along the two taps and the steps of the reduction */
+  ptrdiff_t output_strides[2];
+  int padded_weights, padded_output; /* whole vectors may be read or written */
+  int has_bias, is_unsigned;
+  int32_t zero_point;
+  /* Where in the weights to fetch ahead, and how far to advance with each step; 0 for nowhere. */
+  ptrdiff_t prefetch[2];
+} fr_tile;
+
+#define FR_EACH(index, count)                                                                      \
+  FR_UNROLL                                                                                        \
+  for (int index = 0; index < (count); ++index)
+
+/* The channels in vector `v`, or all its lanes if there is padding to use. */
+FR_INLINE ptrdiff_t fr_lanes_in(fr_tile t, int v, int padded) {
+  return padded || v + 1 < t.vectors ? FR_LANES : t.channels - (ptrdiff_t)v * FR_LANES;
+}
+
+/* Pixels are numbered row by row. */
+FR_INLINE ptrdiff_t fr_input_offset(fr_tile t, int pixel) {
+  return pixel / t.columns * t.input_strides[0] + pixel % t.columns * t.input_strides[1];
+}
+
+FR_INLINE ptrdiff_t fr_output_offset(fr_tile t, int pixel) {
+  return pixel / t.columns * t.output_strides[0] + pixel % t.columns * t.output_strides[1];
+}
+
+/* Defines how the accumulators `sums[pixel * vectors + v]` of a type start and are stored. */
+#define FR_DEFINE_ACCUMULATORS(suffix, scalar)                                                     \
+  FR_INLINE void fr_start_##suffix(fr_tile t, const scalar *bias, fr_##suffix##v *sums) {          \
+    FR_EACH(v, t.vectors) {                                                                        \
+      const fr_##suffix##v start =                                                                 \
+          t.has_bias ? fr_load_##suffix(bias + v * FR_LANES, fr_lanes_in(t, v, 0))                 \
+                     : fr_splat_##suffix(0);                                                       \
+      FR_EACH(pixel, t.rows * t.columns) { sums[pixel * t.vectors + v] = start; }                  \
+    }                                                                                              \
+  }                                                                                                \
+  FR_INLINE void fr_finish_##suffix(fr_tile t, const fr_##suffix##v *sums, scalar *output) {       \
+    FR_EACH(pixel, t.rows * t.columns) {                                                           \
+      FR_EACH(v, t.vectors) {                                                                      \
+        fr_store_##suffix(output + fr_output_offset(t, pixel) + v * FR_LANES,                      \
+                          fr_lanes_in(t, v, t.padded_output), sums[pixel * t.vectors + v]);        \
+      }                                                                                            \
+    }                                                                                              \
+  }
+FR_DEFINE_ACCUMULATORS(f32, float)
+FR_DEFINE_ACCUMULATORS(i32, int32_t)
+
+#endif

@@ -1,0 +1,69 @@
+/* Vectors of FR_LANES 32-bit values. C's operators work on them, and a comparison gives a mask.
+ * With one lane they are plain scalars, which any C99 compiler takes. */
+#ifndef FERRULE_TYPES_H
+#define FERRULE_TYPES_H
+
+#include "ferrule_scalar.h"
+
+#ifndef FR_LANES
+#define FR_LANES 1
+#endif
+
+#if FR_LANES == 1
+typedef float fr_f32v;
+typedef int32_t fr_i32v;
+typedef uint32_t fr_u32v;
+#define FR_LANE(vector, lane) (vector)
+#define FR_AS_I32(x) fr_bits_of_f32(x)
+#define FR_AS_F32(x) fr_from_bits_f32(x)
+#else
+typedef float fr_f32v __attribute__((vector_size(4 * FR_LANES)));
+typedef int32_t fr_i32v __attribute__((vector_size(4 * FR_LANES)));
+typedef uint32_t fr_u32v __attribute__((vector_size(4 * FR_LANES)));
+#define FR_LANE(vector, lane) (vector)[lane]
+#define FR_AS_I32(x) ((fr_i32v)(x))
+#define FR_AS_F32(x) ((fr_f32v)(x))
+#endif
+
+FR_INLINE fr_i32v fr_splat_i32(int32_t x) {
+  const fr_i32v zero = {0};
+  return x - zero;
+}
+
+/* Subtracting zero keeps the sign of a zero, where adding it would not. */
+FR_INLINE fr_f32v fr_splat_f32(float x) {
+  const fr_f32v zero = {0};
+  return x - zero;
+}
+
+/* Defines a strided load of `count` elements of C type `stored`, read as `meant`. */
+#define FR_DEFINE_GATHER(name, vector, stored, meant)                                              \
+  FR_INLINE vector name(const stored *from, ptrdiff_t stride, ptrdiff_t count) {                   \
+    vector x = {0};                                                                                \
+    FR_UNROLL                                                                                      \
+    for (int lane = 0; lane < FR_LANES; ++lane)                                                    \
+      if (lane < count)                                                                            \
+        FR_LANE(x, lane) = (meant)from[lane * stride];                                             \
+    return x;                                                                                      \
+  }
+
+#define FR_DEFINE_SCATTER(name, vector, stored)                                                    \
+  FR_INLINE void name(stored *to, ptrdiff_t stride, ptrdiff_t count, vector x) {                   \
+    FR_UNROLL                                                                                      \
+    for (int lane = 0; lane < FR_LANES; ++lane)                                                    \
+      if (lane < count)                                                                            \
+        to[lane * stride] = (stored)FR_LANE(x, lane);                                              \
+  }
+
+FR_DEFINE_GATHER(fr_pick_i32, fr_i32v, int32_t, int32_t)
+FR_DEFINE_GATHER(fr_pick_f32, fr_f32v, float, float)
+FR_DEFINE_GATHER(fr_pick_i16, fr_i32v, int16_t, int16_t)
+FR_DEFINE_GATHER(fr_pick_u16, fr_i32v, int16_t, uint16_t)
+FR_DEFINE_GATHER(fr_pick_i8, fr_i32v, int8_t, int8_t)
+FR_DEFINE_GATHER(fr_pick_u8, fr_i32v, int8_t, uint8_t)
+FR_DEFINE_SCATTER(fr_place_i32, fr_i32v, int32_t)
+FR_DEFINE_SCATTER(fr_place_f32, fr_f32v, float)
+FR_DEFINE_SCATTER(fr_place_i16, fr_i32v, int16_t)
+FR_DEFINE_SCATTER(fr_place_i8, fr_i32v, int8_t)
+
+#endif

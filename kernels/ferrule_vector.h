@@ -1,0 +1,95 @@
+/* The vector operations that are the same on every instruction set. It follows an instruction set's
+ * header, which defines:
+ *
+ *   fr_load_{f32,i8,u8,i16,u16}(from, count), fr_store_{f32,i8,i16}(to, count, x)
+ *       touch only `count` elements; the other lanes load as zero
+ *   fr_fma(a, b, c)                     a * b + c, fused where that is faster
+ *   fr_at_least(x, b), fr_at_most(x, b) keep the NaN of x; b is not NaN
+ *   fr_clamp(x, low, high)              NaN gives low
+ *   fr_round_to_i32(x), fr_to_f32(x), fr_sqrt(x)
+ *
+ * It may also define fr_lookup, or a gather or scatter, as a macro for a faster function. */
+#ifndef FERRULE_VECTOR_H
+#define FERRULE_VECTOR_H
+
+#include "ferrule_types.h"
+
+FR_INLINE fr_i32v fr_load_i32(const int32_t *from, ptrdiff_t count) {
+  return FR_AS_I32(fr_load_f32((const float *)(const void *)from, count));
+}
+
+FR_INLINE void fr_store_i32(int32_t *to, ptrdiff_t count, fr_i32v x) {
+  fr_store_f32((float *)(void *)to, count, FR_AS_F32(x));
+}
+
+#ifndef fr_gather_f32
+#define fr_gather_f32 fr_pick_f32
+#define fr_gather_i8 fr_pick_i8
+#define fr_gather_u8 fr_pick_u8
+#define fr_scatter_f32 fr_place_f32
+#define fr_scatter_i8 fr_place_i8
+#endif
+#define fr_gather_i32 fr_pick_i32
+#define fr_gather_i16 fr_pick_i16
+#define fr_gather_u16 fr_pick_u16
+#define fr_scatter_i32 fr_place_i32
+#define fr_scatter_i16 fr_place_i16
+
+#ifndef fr_lookup
+FR_INLINE fr_i32v fr_lookup(const uint8_t *table, fr_i32v x) {
+  FR_UNROLL
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    FR_LANE(x, lane) = table[FR_LANE(x, lane) & 0xff];
+  return x;
+}
+#endif
+
+FR_INLINE fr_i32v fr_select_i32(fr_i32v mask, fr_i32v yes, fr_i32v no) {
+#if FR_LANES == 1
+  return mask ? yes : no;
+#else
+  return (mask & yes) | (~mask & no);
+#endif
+}
+
+FR_INLINE fr_f32v fr_select_f32(fr_i32v mask, fr_f32v yes, fr_f32v no) {
+  return FR_AS_F32(fr_select_i32(mask, FR_AS_I32(yes), FR_AS_I32(no)));
+}
+
+FR_INLINE fr_f32v fr_abs(fr_f32v x) { return FR_AS_F32(FR_AS_I32(x) & INT32_MAX); }
+
+/* `magnitude`, which is not negative, with the sign of `x`. */
+FR_INLINE fr_f32v fr_with_sign_of(fr_f32v x, fr_f32v magnitude) {
+  return FR_AS_F32(FR_AS_I32(magnitude) | (FR_AS_I32(x) & INT32_MIN));
+}
+
+/* NaN if either operand is. */
+#ifndef fr_max_f32
+FR_INLINE fr_f32v fr_max_f32(fr_f32v a, fr_f32v b) {
+  return fr_select_f32((a > b) | (a != a), a, b); /* NOLINT(misc-redundant-expression) */
+}
+#endif
+
+FR_INLINE fr_f32v fr_min_f32(fr_f32v a, fr_f32v b) { return -fr_max_f32(-a, -b); }
+
+FR_INLINE fr_f32v fr_roundeven(fr_f32v x) {
+  const float integral = 8388608.0f; /* no float from here on has a fraction */
+  const fr_f32v magnitude = fr_abs(x);
+  const fr_f32v shifted = magnitude + integral;
+  return fr_select_f32(magnitude < integral, fr_with_sign_of(x, shifted - integral), x);
+}
+
+FR_INLINE fr_f32v fr_floor(fr_f32v x) {
+  const fr_f32v nearest = fr_roundeven(x);
+  return fr_select_f32(nearest > x, nearest - 1.0f, nearest);
+}
+
+FR_INLINE fr_f32v fr_ceil(fr_f32v x) { return -fr_floor(-x); }
+
+FR_INLINE fr_i32v fr_round_saturate(fr_f32v x, int32_t zero_point, int32_t min, int32_t max) {
+  const fr_f32v low = fr_splat_f32((float)(min - zero_point));
+  const fr_f32v high = fr_splat_f32((float)(max - zero_point));
+  return fr_round_to_i32(fr_clamp(x, low, high)) + zero_point;
+}
+
+#endif

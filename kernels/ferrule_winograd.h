@@ -1,0 +1,96 @@
+/* The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), on one vector of channels. A transform
+ * of a square is a transform of its columns and then of its rows. */
+#ifndef FERRULE_WINOGRAD_H
+#define FERRULE_WINOGRAD_H
+
+#include "ferrule_tile.h"
+
+#define FR_MOST_POINTS 6
+
+FR_INLINE fr_f32v fr_add_times(fr_f32v sum, float factor, fr_f32v x) {
+  return fr_fma(fr_splat_f32(factor), x, sum);
+}
+
+FR_INLINE void fr_to_points(int points, const fr_f32v *d, fr_f32v *result) {
+  if (points == 4) {
+    result[0] = d[0] - d[2];
+    result[1] = d[1] + d[2];
+    result[2] = d[2] - d[1];
+    result[3] = d[1] - d[3];
+    return;
+  }
+  const fr_f32v even1 = fr_add_times(d[4], -4, d[2]), odd1 = fr_add_times(d[3], -4, d[1]);
+  const fr_f32v even2 = d[4] - d[2], odd2 = d[3] - d[1];
+  result[0] = fr_add_times(even2, 4, d[0] - d[2]);
+  result[1] = even1 + odd1;
+  result[2] = even1 - odd1;
+  result[3] = fr_add_times(even2, 2, odd2);
+  result[4] = fr_add_times(even2, -2, odd2);
+  result[5] = fr_add_times(d[5] - d[3], -4, odd2);
+}
+
+FR_INLINE void fr_from_points(int points, const fr_f32v *m, fr_f32v *result) {
+  const fr_f32v sum1 = m[1] + m[2], difference1 = m[1] - m[2];
+  if (points == 4) {
+    result[0] = m[0] + sum1;
+    result[1] = difference1 - m[3];
+    return;
+  }
+  const fr_f32v sum2 = m[3] + m[4], difference2 = m[3] - m[4];
+  result[0] = m[0] + sum1 + sum2;
+  result[1] = fr_add_times(difference1, 2, difference2);
+  result[2] = fr_add_times(sum1, 4, sum2);
+  result[3] = fr_add_times(difference1, 8, difference2) + m[5];
+}
+
+FR_INLINE void fr_transform_square(fr_tile t, int to_points, const float *input, const float *bias,
+                                   float *output) {
+  const int points = (int)t.taps[0];
+  fr_f32v columns[FR_MOST_POINTS][FR_MOST_POINTS], from[FR_MOST_POINTS], to[FR_MOST_POINTS];
+  FR_EACH(j, points) {
+    FR_EACH(i, points) {
+      from[i] = fr_load_f32(input + i * t.input_strides[2] + j * t.input_strides[3], t.channels);
+    }
+    if (to_points)
+      fr_to_points(points, from, columns[j]);
+    else
+      fr_from_points(points, from, columns[j]);
+  }
+  FR_EACH(row, t.rows) {
+    FR_EACH(j, points) { from[j] = columns[j][row]; }
+    if (to_points)
+      fr_to_points(points, from, to);
+    else
+      fr_from_points(points, from, to);
+    FR_EACH(column, t.columns) {
+      fr_store_f32(output + fr_output_offset(t, row * t.columns + column),
+                   fr_lanes_in(t, 0, t.padded_output),
+                   t.has_bias ? to[column] + fr_load_f32(bias, t.channels) : to[column]);
+    }
+  }
+}
+
+FR_INLINE void fr_tile_winograd_input_f32(fr_tile t, const float *input, float *output) {
+  fr_transform_square(t, 1, input, NULL, output);
+}
+
+FR_INLINE void fr_tile_winograd_output_f32(fr_tile t, const float *input, const float *bias,
+                                           float *output) {
+  fr_transform_square(t, 0, input, bias, output);
+}
+
+/* Zero times a finite value is a zero, and times anything else NaN. */
+static inline int fr_all_finite(const float *values, ptrdiff_t count) {
+  fr_i32v bits = fr_splat_i32(0);
+  ptrdiff_t i = 0;
+  int32_t any = 0;
+  for (; i + FR_LANES <= count; i += FR_LANES)
+    bits |= FR_AS_I32(fr_load_f32(values + i, FR_LANES) * 0.0f);
+  for (; i < count; ++i)
+    any |= fr_bits_of_f32(values[i] * 0.0f);
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    any |= FR_LANE(bits, lane);
+  return (any & INT32_MAX) == 0;
+}
+
+#endif
