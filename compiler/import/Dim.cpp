@@ -121,16 +121,14 @@ Dim Dim::floorDiv(int64_t divisor) const {
     return llvm::divideFloorSigned(*value, divisor);
   Dim whole, rest;
   int64_t common = divisor;
+  // What stays under the division has positive coefficients, so every variable rises with the
+  // symbols. `bounds` relies on that.
   for (auto &[product, coefficient] : terms) {
-    if (coefficient % divisor == 0) {
-      whole.add(product, coefficient / divisor);
-    } else if (product.empty()) {
-      whole.add(product, llvm::divideFloorSigned(coefficient, divisor));
-      rest.add(product, llvm::mod(coefficient, divisor));
-    } else {
-      rest.add(product, coefficient);
-      common = std::gcd(common, coefficient % divisor);
-    }
+    int64_t remainder = llvm::mod(coefficient, divisor);
+    whole.add(product, llvm::divideFloorSigned(coefficient, divisor));
+    rest.add(product, remainder);
+    if (!product.empty())
+      common = std::gcd(common, remainder);
   }
   Interval range = rest.bounds();
   range = {llvm::divideFloorSigned(range.min, divisor),
@@ -259,7 +257,7 @@ AffineExpr Dim::toExpr(MLIRContext *context) const {
     const Variable &first = *terms.begin()->first.front();
     Dim cofactor;
     int64_t common = 0;
-    for (auto [product, coefficient] : terms) {
+    for (auto &[product, coefficient] : terms) {
       Product others = product;
       auto found = std::ranges::find(others, first.key, &Variable::key);
       if (found == others.end())
