@@ -75,6 +75,7 @@ void addLoopSteps(Steps &steps) {
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
   steps.push_back({createFormLayersPass()});
+  steps.push_back({createFuseBandsPass()});
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
   steps.push_back({createTileWinogradPass()});
   steps.push_back({createTileLayersPass()});

@@ -129,7 +129,10 @@ private:
       return hint.str();
     if (!isa<MemRefType>(argument.getType()))
       return argument.getType().isIndex() ? "size" : "value";
-    return context.isWritten(argument) ? "output" : "input";
+    // A layer that fills the border of its input writes it too.
+    if (!context.isWritten(argument))
+      return "input";
+    return context.isRead(argument) ? "buffer" : "output";
   }
 
   /// Buffers that are live together never overlap, so every pointer is restricted.

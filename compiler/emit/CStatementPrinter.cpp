@@ -28,12 +28,10 @@ std::string accessSuffix(Value buffer, bool isUnsigned) {
   return formatv("{0}{1}", element.isF32() ? "f" : (isUnsigned && bits < 32 ? "u" : "i"), bits);
 }
 
-} // namespace
-
-bool CModuleContext::isWritten(Value buffer) {
+template <typename Effect> bool isAffected(SymbolTable &symbols, Value buffer) {
   return llvm::any_of(buffer.getUses(), [&](OpOperand &use) {
     auto inCallee = [&](StringRef name, unsigned number) {
-      return isWritten(symbols.lookup<func::FuncOp>(name).getArgument(number));
+      return isAffected<Effect>(symbols, symbols.lookup<func::FuncOp>(name).getArgument(number));
     };
     Operation *user = use.getOwner();
     if (auto call = dyn_cast<func::CallOp>(user))
@@ -41,9 +39,19 @@ bool CModuleContext::isWritten(Value buffer) {
     if (auto launch = dyn_cast<loop::LaunchOp>(user))
       return inCallee(launch.getTask(), use.getOperandNumber() - 1);
     if (isa<ViewLikeOpInterface>(user))
-      return isWritten(user->getResult(0));
-    return hasEffect<MemoryEffects::Write>(user, buffer);
+      return isAffected<Effect>(symbols, user->getResult(0));
+    return hasEffect<Effect>(user, buffer);
   });
+}
+
+} // namespace
+
+bool CModuleContext::isWritten(Value buffer) {
+  return isAffected<MemoryEffects::Write>(symbols, buffer);
+}
+
+bool CModuleContext::isRead(Value buffer) {
+  return isAffected<MemoryEffects::Read>(symbols, buffer);
 }
 
 bool CModuleContext::needsContext(func::FuncOp function) {
@@ -281,8 +289,10 @@ LogicalResult CStatementPrinter::printRun(Operation *op, StringRef function, Val
   if (!run || run.getType().getRank() != 1 || !run.getType().isLastDimUnitStride())
     return op->emitOpError("needs a contiguous run");
   OpFoldResult count = run.getMixedSizes().front();
-  std::string bytes = formatv("(size_t)({0}) * sizeof({1})", argument(count),
-                              cType(run.getType().getElementType()));
+  std::string bytes =
+      formatv("{0} * sizeof({1})",
+              isa<Value>(count) ? "(size_t)" + operand(cast<Value>(count)) : argument(count),
+              cType(run.getType().getElementType()));
   std::string source = isa<FloatType>(from.getType()) ? "0" : argument(from);
   out.list(function.str() + "(", {argument(to), source, bytes}, ");", op->getLoc());
   return success();

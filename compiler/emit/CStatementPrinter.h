@@ -26,6 +26,7 @@ struct CModuleContext {
 
   /// Whether anything writes through `buffer`, here or in a function that it is passed to.
   bool isWritten(mlir::Value buffer);
+  bool isRead(mlir::Value buffer);
   /// Whether `function` launches tasks or finds weights itself.
   bool needsContext(mlir::func::FuncOp function);
 };

@@ -28,7 +28,7 @@ public:
     layOutWeights(tile.channels);
     // A symbolic extent may turn out smaller than the tile.
     TileShape single{1, 1, tile.channels, 0};
-    if (tile.columns == 1)
+    if (equals(columns() % tile.columns, 0))
       emitLoops(tile);
     else
       b.ifLess(
@@ -93,8 +93,11 @@ private:
 
   void layOutWeights(int64_t width) {
     if (isPacked) {
-      Type type = usesDotProduct() ? b.getIntegerType(target.vector.dotWeightBits)
-                                   : c.weights.elementType();
+      Type type = c.weights.elementType();
+      if (usesDotProduct())
+        type = b.getIntegerType(target.vector.dotWeightBits);
+      else if (type.isInteger(8) && c.input.elementType().isInteger(16))
+        type = c.input.elementType();
       c.weights = packWeights(b, c.weights, outerRank, {width, group(), isMatmul(), type});
       return;
     }
@@ -117,9 +120,14 @@ private:
     int64_t inputBytes = largest(rows() * columns() * c.input.strides[outerRank - 1]) *
                          elementBytes(c.input.elementType());
     inputBytes = std::min(inputBytes, bytesOf(c.input, batchRank));
-    int64_t perBlock = isMatmul() ? chooseTilesPerBlock(target, largest(tiles), inputBytes,
-                                                        bytesOf(c.weights, outerRank))
-                                  : 1;
+    int64_t perBlock =
+        isMatmul()
+            ? chooseTilesPerBlock(target, largest(tiles), inputBytes, bytesOf(c.weights, outerRank))
+            : (getenv("K_DWO") && largest(c.input.strides[outerRank - 2]) *
+                                          elementBytes(c.input.elementType()) >
+                                      atoi(getenv("K_DWO"))
+                   ? largest(tiles)
+                   : 1);
     // Small panels are worth fetching ahead too, when a batch has a great many of them.
     bool streamsWeights = isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
                           cast<ShapedType>(c.weights.root.getType()).getNumElements() *
@@ -127,8 +135,8 @@ private:
                               target.memory.l2Bytes * 5 / 8;
     if (streamsWeights && perBlock == 1)
       perBlock = largest(tiles);
-    bool prefetches =
-        isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch && !getenv("K_NOPF");
+    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch &&
+                      !getenv("K_NOPF");
 
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))
@@ -225,9 +233,10 @@ void withPanel(LoopBuilder &b, Index panel, Index channels, int64_t width, int64
 }
 
 TileSpan TileSpan::of(LoopBuilder &b, StringRef name, Index number, int64_t size, Index extent) {
+  number = b.let(name, number);
   if (equals(extent % size, 0))
-    return {b.let(name, number * size), b.constant(0)};
-  Index unshifted = b.let(name, number * size);
+    return {number * size, b.constant(0)};
+  Index unshifted = number * size;
   Index begin = b.min(unshifted, extent - size);
   return {begin, unshifted - begin};
 }

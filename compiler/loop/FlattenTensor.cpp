@@ -23,6 +23,8 @@ MemRefType flatType(Type shaped) {
 }
 
 bool isRoot(Value buffer) {
+  if (auto cast = buffer.getDefiningOp<memref::CastOp>(); cast && cast.getType().getRank() == 1)
+    return isRoot(cast.getSource());
   return !isa_and_present<loop::ViewOp, memref::SubViewOp, memref::ExpandShapeOp,
                           memref::CollapseShapeOp, memref::CastOp>(buffer.getDefiningOp());
 }

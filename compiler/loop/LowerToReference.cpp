@@ -1,5 +1,5 @@
 // The meaning of each operation, as the plainest loops that have it. Nothing here is tuned.
-#include "dialect/Constants.h"
+
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "loop/WinogradMatrices.h"
@@ -162,8 +162,12 @@ View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
   ArrayRef<float> values = tile.getKind() == loop::TileKind::WinogradInput
                                ? winograd::inputMatrix(points)
                                : winograd::outputMatrix(points);
-  auto type = RankedTensorType::get({std::ssize(values) / points, points}, b.getF32Type());
-  return View::of(b, createGlobal(b, "matrix", DenseElementsAttr::get(type, values)));
+  auto type = MemRefType::get({std::ssize(values) / points, points}, b.getF32Type());
+  View matrix = View::of(b, memref::AllocaOp::create(b, type));
+  for (int64_t i = 0; i < std::ssize(values); ++i)
+    matrix.store(b, arith::ConstantOp::create(b, b.getF32FloatAttr(values[i])),
+                 {b.constant(i / points), b.constant(i % points)});
+  return matrix;
 }
 
 void lower(LoopBuilder &b, loop::TileOp tile) {

@@ -158,7 +158,8 @@ private:
       function.setSymName("shared");
       std::string text;
       llvm::raw_string_ostream stream(text);
-      function->print(stream, OpPrintingFlags().printGenericOpForm().useLocalScope());
+      function->print(
+          stream, OpPrintingFlags().printGenericOpForm().useLocalScope().enableDebugInfo(false));
       function.setSymName(name);
       auto [known, isNew] = shared.try_emplace(text, function);
       if (!isNew) {

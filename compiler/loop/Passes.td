@@ -36,6 +36,15 @@ def FormLayersPass : LoopPass<"form-layers"> {
   let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
 }
 
+def FuseBandsPass : LoopPass<"fuse-bands"> {
+  let summary = "Run a chain of depthwise and pointwise convolutions a few rows at a time";
+  let description = [{
+    A result too large for L2 that only the next layer reads shrinks to a window of rows, which
+    slides down the image. Nothing is computed twice. The chain becomes one layer. Shapes must be
+    static.
+  }];
+}
+
 def TileWinogradPass : LoopPass<"tile-winograd"> {
   let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
   let description = [{

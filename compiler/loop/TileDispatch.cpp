@@ -75,6 +75,8 @@ View rebase(LoopBuilder &b, Value buffer, StringRef name) {
   View view = View::of(b, buffer);
   if (!view)
     return view;
+  if (auto constant = view.root.getDefiningOp<memref::GetGlobalOp>())
+    setNameHint(constant, name);
   view.root = loop::PointerOp::create(b, view.root, b.value(view.offset));
   view.offset = b.constant(0);
   setNameHint(view.root.getDefiningOp(), name);
@@ -108,7 +110,7 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit) {
   View weights = rebase(b, tile.getWeights(), "weights");
   View bias = rebase(b, tile.getBias(), "bias");
   auto extras =
-      llvm::map_to_vector(tile.getExtras(), [&](Value v) { return rebase(b, v, "extra"); });
+      llvm::map_to_vector(tile.getExtras(), [&](Value v) { return rebase(b, v, "operand"); });
   View output = rebase(b, tile.getOutput(), "output");
   for (size_t axis : {2, 3})
     input.sizes[axis] = b.let(axis == 2 ? "taps_y" : "taps_x", input.sizes[axis]);

@@ -15,6 +15,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <sys/mman.h>
 #include <vector>
 
 namespace nb = nanobind;
@@ -26,12 +27,28 @@ using Input = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 using Output = nb::ndarray<nb::numpy>;
 
 struct FreeBuffer {
-  void operator()(void *data) const { operator delete(data, std::align_val_t(FERRULE_ALIGNMENT)); }
+  std::align_val_t alignment{FERRULE_ALIGNMENT};
+  void operator()(void *data) const { operator delete(data, alignment); }
 };
 using Buffer = std::unique_ptr<void, FreeBuffer>;
 
 Buffer allocate(size_t bytes) {
   return Buffer(operator new(bytes, std::align_val_t(FERRULE_ALIGNMENT)));
+}
+
+/// Huge pages save TLB misses, and map evenly onto the cache's sets where small pages collide.
+Buffer allocateArena(size_t bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (bytes < kHugePage / 8)
+    return allocate(bytes);
+  const FreeBuffer release{std::align_val_t(kHugePage)};
+  bytes = (bytes + kHugePage - 1) / kHugePage * kHugePage;
+  Buffer buffer(operator new(bytes, release.alignment), release);
+#ifdef MADV_HUGEPAGE
+  // Only advice: without it the memory works the same.
+  (void)madvise(buffer.get(), bytes, MADV_HUGEPAGE);
+#endif
+  return buffer;
 }
 
 size_t byteSize(const DLTensor &tensor) {
@@ -67,7 +84,7 @@ public:
       raiseError("LoadError", describe(Status::AbiVersion));
 
     const size_t bytes = Model::poolBytes(compiled);
-    memory = allocate(bytes);
+    memory = allocateArena(bytes);
     MemoryPool pool(memory.get(), bytes);
     LoadOptions options;
     options.outputBuffers = false;

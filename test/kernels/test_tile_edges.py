@@ -1,0 +1,128 @@
+"""Every kernel on every instruction set, at sizes below, at and above its tile.
+
+Operands are small integers, so float results are exact and any difference is a fault.
+"""
+
+import numpy as np
+import pytest
+from graphs import Graph
+from running import ALL_CPUS, X86_CPUS, assert_matches, compile_for, onnx_runtime, run_artifact
+
+LANES = {
+    "generic": 1,
+    "x86-64-v3": 8,
+    "x86-64-v4": 16,
+    "x86-64-v4-vnni": 16,
+    "cortex-a53": 4,
+    "cortex-a76": 4,
+    "cortex-m7": 1,
+}
+
+
+def channel_edges(cpu):
+    """Around one vector, and around the widest tile of four."""
+    lanes = LANES[cpu]
+    return sorted({max(lanes - 1, 1), lanes, lanes + 1, 4 * lanes - 1, 4 * lanes, 4 * lanes + 1})
+
+
+class Sweep:
+    """One model that holds many independent layers, since each model costs a C compile."""
+
+    def __init__(self, precision):
+        self.g, self.precision, self.inputs, self.outputs = Graph(), precision, [], []
+
+    def integers(self, shape, bound):
+        return self.g.random.integers(-bound, bound + 1, shape)
+
+    def quantised(self, x, scale):
+        if self.precision == "f32":
+            return x
+        return self.g.qdq(x, scale, 3, np.int8 if self.precision == "i8" else np.int16)
+
+    def input(self, *shape):
+        # The full range of a byte, so that a saturating pair sum would show.
+        self.inputs.append(self.integers(shape, 9 if self.precision == "f32" else 140).astype("f"))
+        return self.quantised(self.g.input(f"x{len(self.inputs)}", shape), 1.0)
+
+    def weights(self, *shape):
+        if self.precision == "f32":
+            return self.g.constant(self.integers(shape, 9), np.float32)
+        dtype = np.int8 if self.precision == "i8" else np.int16
+        return self.g.DequantizeLinear(self.integers(shape, 127).astype(dtype), 1.0)
+
+    def output(self, y, scale=512.0):
+        self.outputs.append(self.quantised(y, scale))
+
+    def check(self, cpu):
+        model = self.g.model(*self.outputs)
+        artifact = compile_for(model, f"{cpu} -winograd=0")
+        layers = artifact.manifest["layers"]
+        assert not [layer for layer in layers if layer["declined"]]
+        heavy = {layer["dtype"] for layer in layers if layer["macs"] or "pool" in layer["kernel"]}
+        assert heavy == {self.precision}
+        results = zip(
+            run_artifact(artifact, self.inputs), onnx_runtime(model, self.inputs), strict=True
+        )
+        for name, (actual, expected) in zip(self.outputs, results, strict=True):
+            np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
+def add_contractions(sweep, channels):
+    g = sweep.g
+    # Prime widths leave a last tile that overlaps; depths go round the dot product's group of 4.
+    for n, width, depth in zip(channels, (1, 7, 13, 29, 31, 17), (1, 3, 4, 5, 8, 7), strict=False):
+        x = sweep.input(1, depth, 3, width)
+        sweep.output(g.Conv(x, sweep.weights(n, depth, 3, 3), pads=[1, 1, 1, 1]))
+        sweep.output(g.MatMul(sweep.input(width, depth), sweep.weights(depth, n)))
+    for n, width, size, stride in zip(
+        channels, (23, 1, 7, 13, 14, 5), (3, 5, 2, 3, 7, 4), (1, 1, 2, 2, 1, 1), strict=False
+    ):
+        weights = sweep.weights(n, 1, size, size)
+        x = sweep.input(1, n, 3, width)
+        sweep.output(g.Conv(x, weights, group=n, pads=[size // 2] * 4, strides=[stride] * 2))
+
+
+@pytest.mark.parametrize("precision", ["f32", "i8"])
+@pytest.mark.parametrize("cpu", ALL_CPUS)
+def test_tiles(cpu, precision):
+    sweep = Sweep(precision)
+    add_contractions(sweep, channel_edges(cpu))
+    lanes = LANES[cpu]
+    for n in (lanes + 1, 8 * lanes, 16 * lanes + 3):
+        x = sweep.input(1, n, 4, 4)
+        sweep.output(sweep.g.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4, strides=[2, 2]), 1.0)
+        sweep.output(sweep.g.GlobalAveragePool(x), 1.0)
+    sweep.check(cpu)
+
+
+@pytest.mark.parametrize("cpu", ["generic", "native", "cortex-m7"])
+def test_sixteen_bit_tiles(cpu):
+    sweep = Sweep("i16")
+    add_contractions(sweep, [15, 16, 17])
+    sweep.check(cpu)
+
+
+@pytest.mark.parametrize("cpu", [*X86_CPUS[:2], "cortex-a53"])
+def test_winograd_tiles(cpu):
+    g = Graph()
+    outputs = []
+    for batch, depth, n, height, width in (
+        (1, 64, 64, 24, 24),
+        (2, 47, 49, 21, 19),
+        (1, 96, 128, 3, 41),
+    ):
+        x = g.input(f"x{len(outputs)}", (batch, depth, height, width))
+        outputs.append(g.Relu(g.Conv(x, g.weights(n, depth, 3, 3), g.weights(n), pads=[1] * 4)))
+    artifact = assert_matches(g.model(*outputs), cpu=cpu)
+    assert [layer["kernel"] for layer in artifact.manifest["layers"]].count("winograd_conv") == 3
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+def test_winograd_spreads_no_infinity_beyond_the_window(poison):
+    g = Graph()
+    model = g.model(g.Conv(g.input("x", (1, 64, 24, 24)), g.weights(64, 64, 3, 3), pads=[1] * 4))
+    x = g.random.standard_normal((1, 64, 24, 24)).astype("f")
+    x[0, 63, 10, 13] = poison
+    artifact = assert_matches(model, [x], cpu="native -winograd=1")
+    assert "winograd_conv" in [layer["kernel"] for layer in artifact.manifest["layers"]]
+    assert (~np.isfinite(run_artifact(artifact, [x])[0])).sum() == 64 * 3 * 3

@@ -1,0 +1,30 @@
+// RUN: ferrule-opt %s --split-input-file --tile-dispatch | FileCheck %s
+
+// CHECK-LABEL: func @epilogue
+// CHECK: loop.scope "matmul_f32_1x2x4"
+// CHECK: memref.alloca() {loop.name = "sums"}
+// CHECK: loop.tile matmul {{.*}}microkernel = "fr_tile_matmul_f32"
+// CHECK: scf.for
+// CHECK: arith.negf
+// CHECK: loop.vectorize
+func.func @epilogue(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: memref<1x2x4xf32>) {
+  loop.tile matmul ins(%x : memref<1x2x1x1x8xf32>) weights(%w : memref<1x1x8x4x1xf32>)
+    outs(%y : memref<1x2x4xf32>) epilogue {
+  ^bb0(%sum: f32):
+    %0 = arith.negf %sum : f32
+    nn.yield %0 : f32
+  }
+  return
+}
+
+// -----
+
+// CHECK: ferrule.declined = {{.*}} "runs as plain loops: no kernel takes its types and zero point"
+// CHECK-LABEL: func @no_kernel
+// CHECK: loop.tile matmul
+// CHECK-NOT: microkernel
+func.func @no_kernel(%x: memref<1x2x1x1x8xf64>, %w: memref<1x1x8x4x1xf64>, %y: memref<1x2x4xf64>) {
+  loop.tile matmul ins(%x : memref<1x2x1x1x8xf64>) weights(%w : memref<1x1x8x4x1xf64>)
+    outs(%y : memref<1x2x4xf64>)
+  return
+}

@@ -1,0 +1,37 @@
+// RUN: ferrule-opt %s --tile-winograd | FileCheck %s
+
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v4"} {
+  memref.global "private" constant @w : memref<64x64x3x3xf32> = dense<1.0>
+
+  // CHECK-LABEL: func @large
+  // CHECK: loop.tile winograd_input {{.*}} memref<6x6x16xf32
+  // CHECK-COUNT-4: loop.all_finite
+  // CHECK: nn.matmul {{.*}} memref<36x64x64xf32
+  // CHECK: loop.tile winograd_output {{.*}} memref<4x4x16xf32
+  // CHECK: scf.if
+  // CHECK-NEXT: nn.conv {{.*}} {loop.cold}
+  func.func @large(%x: memref<1x30x30x64xf32>, %y: memref<1x28x28x64xf32>) {
+    %w = memref.get_global @w : memref<64x64x3x3xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x30x30x64xf32>, memref<64x64x3x3xf32>) outs(%y : memref<1x28x28x64xf32>)
+    return
+  }
+
+  // With so few pixels, reading the larger weights costs more than the multiplications saved.
+  // CHECK-LABEL: func @tiny
+  // CHECK-NOT: loop.tile
+  // CHECK: return
+  func.func @tiny(%x: memref<1x4x4x64xf32>, %y: memref<1x2x2x64xf32>) {
+    %w = memref.get_global @w : memref<64x64x3x3xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x4x4x64xf32>, memref<64x64x3x3xf32>) outs(%y : memref<1x2x2x64xf32>)
+    return
+  }
+
+  // CHECK-LABEL: func @strided
+  // CHECK-NOT: loop.tile
+  func.func @strided(%x: memref<1x57x57x64xf32>, %y: memref<1x28x28x64xf32>) {
+    %w = memref.get_global @w : memref<64x64x3x3xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x57x57x64xf32>, memref<64x64x3x3xf32>) outs(%y : memref<1x28x28x64xf32>)
+      {strides = array<i64: 2, 2>}
+    return
+  }
+}

@@ -1,0 +1,47 @@
+// RUN: ferrule-opt %s --vectorize-loop | FileCheck %s
+
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  // CHECK-LABEL: func @bytes
+  // CHECK: scf.for {{.*}} to %c16{{.*}} step %c8
+  // CHECK: loop.load %arg0{{.*}} count %c8{{.*}} {is_unsigned} : memref<19xi8> to vector<8xi32>
+  // CHECK-NEXT: arith.sitofp
+  // CHECK: }
+  // CHECK: loop.load %arg0[%c16{{.*}}] count %c3
+  // CHECK: loop.store {{.*}} count %c3
+  func.func @bytes(%x: memref<19xi8>, %y: memref<19xf32>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 19 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %a = memref.load %x[%i] : memref<19xi8>
+      %b = arith.uitofp %a : i8 to f32
+      memref.store %b, %y[%i] : memref<19xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @no_vector_form
+  // CHECK-NOT: vector<
+  // CHECK: math.sin %{{.+}} : f32
+  func.func @no_vector_form(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %a = memref.load %x[%i] : memref<?xf32>
+      %b = math.sin %a : f32
+      memref.store %b, %y[%i] : memref<?xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @not_marked
+  // CHECK-NOT: vector<
+  func.func @not_marked(%v: f32, %y: memref<?xf32>, %n: index) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c0 to %n step %c1 {
+      memref.store %v, %y[%i] : memref<?xf32>
+    }
+    return
+  }
+}
