@@ -31,6 +31,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
                                       llvm::to_vector(options.mean), llvm::to_vector(options.std)}),
          PipelineResult::UserError});
   steps.push_back({createFoldConstantsPass()});
+  steps.push_back({createRaiseReductionsPass()});
   steps.push_back({createSimplifyGraphPass()});
 
   steps.push_back({createPropagateQdqPass()});
@@ -55,6 +56,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});
   steps.push_back({createRouteChannelsPass()});
+  steps.push_back({createNestConcatsPass()});
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createSimplifyRoundingPass()});
   steps.push_back({createSimplifyGraphPass()});

@@ -18,6 +18,9 @@ namespace {
 /// Kernels apply an epilogue to vectors of 32-bit lanes.
 constexpr unsigned kWidestEpilogueBits = 32;
 
+/// Longer bodies run out of registers, and the C compiler's time grows faster than their length.
+constexpr size_t kLongestBody = 256;
+
 bool fitsEpilogue(linalg::GenericOp op) {
   return llvm::all_of(op.getBody()->without_terminator(), [](Operation &scalar) {
     return scalar.getNumRegions() == 0 && llvm::all_of(scalar.getResultTypes(), [](Type type) {
@@ -92,6 +95,12 @@ bool isBroadcast(linalg::GenericOp op, OpOperand &input) {
   return false;
 }
 
+bool fitInOneBody(Operation *first, Operation *second) {
+  return llvm::range_size(first->getRegion(0).getOps()) +
+             llvm::range_size(second->getRegion(0).getOps()) <=
+         kLongestBody;
+}
+
 OpOperand *epilogueInput(linalg::GenericOp op, bool throughChain) {
   if (!asElementwise(op) || !fitsEpilogue(op))
     return nullptr;
@@ -110,6 +119,7 @@ OpOperand *epilogueInput(linalg::GenericOp op, bool throughChain) {
       continue;
     auto link = throughChain ? dyn_cast<linalg::GenericOp>(producer) : linalg::GenericOp();
     if ((isa<nn::AccumulatingOpInterface>(producer) || (link && epilogueInput(link, true))) &&
+        fitInOneBody(producer, op) &&
         (!last || last->get().getDefiningOp()->isBeforeInBlock(producer)))
       last = input;
   }

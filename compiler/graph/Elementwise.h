@@ -25,6 +25,9 @@ bool readsInPlace(mlir::linalg::GenericOp op, mlir::OpOperand &input);
 /// Whether the result reads some element of `input` more than once.
 bool isBroadcast(mlir::linalg::GenericOp op, mlir::OpOperand &input);
 
+/// Whether the scalar bodies of two operations are short enough to merge.
+bool fitInOneBody(mlir::Operation *first, mlir::Operation *second);
+
 /// The input of `op` whose producer could take `op` into its epilogue, or null. With
 /// `throughChain`, the producer may be an elementwise operation that will itself be taken.
 mlir::OpOperand *epilogueInput(mlir::linalg::GenericOp op, bool throughChain);

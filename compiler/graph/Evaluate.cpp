@@ -10,15 +10,22 @@
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
 namespace ferrule {
 namespace {
 
-/// A product of constants with more multiplications than this would stall the compile for longer
-/// than a few seconds, and is left to run in the model.
-constexpr int64_t kMostMultiplications = int64_t{1} << 30;
+/// A reduction of constants with more terms than this would stall the compile, and is left to run
+/// in the model.
+constexpr double kMostTerms = 1 << 27;
+
+bool takesTooLong(RankedTensorType result, ArrayRef<int64_t> reduced) {
+  return std::accumulate(reduced.begin(), reduced.end(),
+                         static_cast<double>(result.getNumElements()),
+                         std::multiplies<double>()) > kMostTerms;
+}
 
 using Bytes = MutableArrayRef<char>;
 
@@ -113,7 +120,8 @@ TypedAttr evaluateGeneric(linalg::GenericOp op, RankedTensorType type) {
     return {};
   auto initialFill = init.get().getDefiningOp<linalg::FillOp>();
   std::optional<Scalar> initial = initialFill ? evaluateScalar(initialFill.value()) : std::nullopt;
-  if (accumulates && !initial && !isConstant(init.get()))
+  if (accumulates && ((!initial && !isConstant(init.get())) ||
+                      takesTooLong(type.clone(ArrayRef<int64_t>()), sizes)))
     return {};
 
   ScalarProgram program;
@@ -224,7 +232,7 @@ TypedAttr tabulate(RankedTensorType type, function_ref<double(ArrayRef<int64_t>)
 
 TypedAttr evaluateMatmul(nn::MatmulOp op, RankedTensorType type) {
   int64_t depth = tensorType(op.getInput()).getShape().back();
-  if (type.getNumElements() * depth > kMostMultiplications)
+  if (takesTooLong(type, depth))
     return {};
   Operand input(op.getInput());
   Operand weights(op.getWeights());
@@ -265,7 +273,7 @@ void forEachTap(Op op, ArrayRef<int64_t> point, ArrayRef<int64_t> window, ArrayR
 
 TypedAttr evaluateConv(nn::ConvOp op, RankedTensorType type) {
   ArrayRef<int64_t> shape = tensorType(op.getWeights()).getShape();
-  if (type.getNumElements() * llvm::product_of(shape.drop_front()) > kMostMultiplications)
+  if (takesTooLong(type, shape.drop_front()))
     return {};
   Operand input(op.getInput());
   Operand weights(op.getWeights());
@@ -290,6 +298,8 @@ TypedAttr evaluatePool(nn::PoolOp op, RankedTensorType type) {
   Operand input(op.getInput());
   ArrayRef<int64_t> window =
       op.getWindow().value_or(input.shape.slice(nn::ImageAxes::of(op.getLayout()).height, 2));
+  if (takesTooLong(type, window))
+    return {};
   bool isSum = op.getKind() == nn::PoolKind::Sum;
   return tabulate(type, [&](ArrayRef<int64_t> point) {
     double result = isSum ? 0 : -HUGE_VAL;

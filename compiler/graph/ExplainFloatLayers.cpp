@@ -49,6 +49,11 @@ SmallVector<Value> activationsOf(Operation *op) {
 bool isFloatLayer(Operation *op) {
   if (!isa<nn::AccumulatingOpInterface, linalg::GenericOp, tensor::ConcatOp, tensor::PadOp>(op))
     return false;
+  // Normalising a float input becomes part of the loop that quantises it.
+  if (llvm::any_of(sourcesOf(op->getLoc()),
+                   [](const Source &source) { return source.op == kPreprocessOperator; }) &&
+      asElementwise(op) && isa_and_nonnull<nn::QuantizeOp>(soleUser(op->getResult(0))))
+    return false;
   SmallVector<Value> activations = activationsOf(op);
   if (llvm::any_of(activations, isFloatTensor))
     return true;

@@ -123,7 +123,7 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
                                  applyPermutation(input.shape.getResults(), order), &getContext());
     signature.write(entry);
 
-    Location loc = Source{input.name, "Preprocess"}.toLocation(&getContext());
+    Location loc = Source{input.name, kPreprocessOperator.str()}.toLocation(&getContext());
     Value image = argument;
     if (inputLayout == "nhwc") {
       SmallVector<int64_t> back = invertPermutationVector(order);

@@ -11,9 +11,6 @@ namespace ferrule {
 
 namespace {
 
-/// Longer bodies run out of registers, and the C compiler's time grows faster than their length.
-constexpr size_t kLongestBody = 256;
-
 /// Whether reading through `producer` costs no more than reading its result.
 bool isFreeToRepeat(linalg::GenericOp producer) {
   return isCopy(producer)
@@ -34,8 +31,7 @@ bool shouldFuse(linalg::GenericOp consumer, OpOperand &input) {
         return consumer.isDpsInput(&use) && consumer.getMatchingIndexingMap(&use) == map;
       });
   return computesEachOnce && !epilogueInput(producer, /*throughChain=*/true) &&
-         producer.getBody()->getOperations().size() + consumer.getBody()->getOperations().size() <=
-             kLongestBody;
+         fitInOneBody(producer, consumer);
 }
 
 linalg::GenericOp fuse(linalg::GenericOp consumer, linalg::GenericOp producer) {

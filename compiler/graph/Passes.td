@@ -30,11 +30,20 @@ def FoldConstantsPass : GraphPass<"fold-constants"> {
   }];
 }
 
+def RaiseReductionsPass : GraphPass<"raise-reductions"> {
+  let summary = "Write sums and maxima along axes as global pools";
+  let description = [{
+    A pool has kernels and an integer form. This applies to two axes of an image, and to any axes
+    between a dequantize and a quantize.
+  }];
+}
+
 def SimplifyGraphPass : GraphPass<"simplify-graph"> {
   let summary = "Drop operations that change nothing, and bring the rest into a form that fuses";
   let description = [{
-    Uniform constants become scalars. An elementwise operation moves above a reshape that only adds
-    or drops dimensions of size one.
+    Uniform constants become scalars. An elementwise operation moves above the reshapes and
+    transpositions that part it from a layer: any if it has one input, else reshapes that only add
+    or drop dimensions of size one.
   }];
 }
 
@@ -129,6 +138,14 @@ def RouteChannelsPass : GraphPass<"route-channels"> {
     Each channel that a dense convolution reads is traced to the layer that computed it. The
     channels are then copied at most once, in runs, and the weights take their order. A depthwise
     convolution in between passes the order on.
+  }];
+}
+
+def NestConcatsPass : GraphPass<"nest-concats"> {
+  let summary = "Let a concatenation extend an earlier one that has the same first parts";
+  let description = [{
+    `concat(a, b, c)` after `ab = concat(a, b)` becomes `concat(ab, c)`. A part can be computed in
+    place in one concatenation only, so a growing list of features is then never copied.
   }];
 }
 

@@ -102,16 +102,15 @@ std::optional<Parameters> parametersBefore(Operation *op, const Movement &moveme
   return std::nullopt;
 }
 
-/// Lets the first of several equal quantizes of one value serve for all.
-void mergeTwins(nn::QuantizeOp op) {
-  for (Operation *user : llvm::to_vector(op.getInput().getUsers())) {
+/// An earlier quantize that gives the same integers as `op`, or null.
+nn::QuantizeOp earlierTwin(nn::QuantizeOp op) {
+  for (Operation *user : op.getInput().getUsers()) {
     auto twin = dyn_cast<nn::QuantizeOp>(user);
-    if (!twin || twin->getBlock() != op->getBlock() || !op->isBeforeInBlock(twin) ||
-        Parameters::of(twin) != Parameters::of(op))
-      continue;
-    addSources(op, twin.getLoc());
-    twin.replaceAllUsesWith(op.getResult());
+    if (twin && twin->getBlock() == op->getBlock() && twin->isBeforeInBlock(op) &&
+        Parameters::of(twin) == Parameters::of(op))
+      return twin;
   }
+  return {};
 }
 
 /// `quantize(move(x))` becomes `move(quantize(x))`, again and again, until it meets arithmetic or
@@ -123,10 +122,15 @@ void hoistQuantize(nn::QuantizeOp op) {
       dequantize && Parameters::of(dequantize) == parameters)
     return bypassLayer(op, dequantize.getInput(), fuseSources({dequantize.getLoc(), op.getLoc()}));
 
+  if (nn::QuantizeOp twin = earlierTwin(op))
+    return bypassLayer(op, twin, op.getLoc());
+
   std::optional<Movement> movement = Movement::of(producer);
   if (!movement || producer->getBlock() != op->getBlock() ||
-      !llvm::all_of(producer->getUsers(),
-                    [&](Operation *user) { return user == op || isOpTriviallyDead(user); }))
+      !llvm::all_of(producer->getUsers(), [&](Operation *user) {
+        auto quantize = dyn_cast<nn::QuantizeOp>(user);
+        return quantize && Parameters::of(quantize) == parameters;
+      }))
     return;
   TypedAttr border = movement->border();
   if (border && !hasOneBorder(parameters, border))
@@ -143,8 +147,17 @@ void hoistQuantize(nn::QuantizeOp op) {
   SmallVector<Value> integers;
   for (auto [use, each] : llvm::zip(movement->sources(), before))
     integers.push_back(each.quantize(builder, op.getLoc(), use->get()));
-  replaceLayer(op, movement->rebuild(builder, integers, parameters.isUnsigned,
-                                     border ? quantizeBorder(parameters, border) : TypedAttr()));
+  Value moved = movement->rebuild(builder, integers, parameters.isUnsigned,
+                                  border ? quantizeBorder(parameters, border) : TypedAttr());
+  // Later twins are only cut loose: erasing them would pull operations from under the walk.
+  for (Operation *twin : llvm::to_vector(producer->getUsers())) {
+    if (twin == op)
+      continue;
+    addSources(integers.front().getDefiningOp(), twin->getLoc());
+    twin->replaceAllUsesWith(ValueRange(moved));
+    twin->setOperand(0, emptyLike(builder, op.getLoc(), moved, builder.getF32Type()));
+  }
+  replaceLayer(op, moved);
   for (Value integer : integers)
     hoistQuantize(integer.getDefiningOp<nn::QuantizeOp>());
 }
@@ -155,7 +168,6 @@ struct PropagateQdq : impl::PropagateQdqPassBase<PropagateQdq> {
       if (std::optional<Movement> movement = Movement::of(op)) {
         sinkDequantize(op, *movement);
       } else if (auto quantize = dyn_cast<nn::QuantizeOp>(op)) {
-        mergeTwins(quantize);
         hoistQuantize(quantize);
       }
     });

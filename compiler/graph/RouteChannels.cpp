@@ -47,6 +47,44 @@ struct Route {
   SmallVector<Location, 0> sources;
 };
 
+/// Neighbouring channels of one origin.
+struct Run {
+  size_t origin;
+  int64_t first;
+  /// Where the route has each of them.
+  SmallVector<int64_t> positions;
+
+  [[nodiscard]] int64_t size() const { return std::ssize(positions); }
+};
+
+SmallVector<Run, 0> findRuns(ArrayRef<Channel> channels) {
+  SmallVector<std::pair<Channel, int64_t>> sorted;
+  for (auto [position, channel] : llvm::enumerate(channels))
+    sorted.emplace_back(channel, position);
+  llvm::sort(sorted);
+  SmallVector<Run, 0> runs;
+  for (auto [channel, position] : sorted) {
+    if (runs.empty() ||
+        channel != Channel{runs.back().origin, runs.back().first + runs.back().size()})
+      runs.push_back({channel.origin, channel.index, {}});
+    runs.back().positions.push_back(position);
+  }
+  return runs;
+}
+
+int64_t channelsOf(Value image) { return tensorType(image).getShape().back(); }
+
+Value sliceChannels(OpBuilder &builder, Location loc, Value image, int64_t first, int64_t count) {
+  if (count == channelsOf(image))
+    return image;
+  SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, image);
+  SmallVector<OpFoldResult> offsets(sizes.size(), builder.getIndexAttr(0));
+  SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
+  offsets.back() = builder.getIndexAttr(first);
+  sizes.back() = builder.getIndexAttr(count);
+  return tensor::ExtractSliceOp::create(builder, loc, image, offsets, sizes, strides);
+}
+
 bool isDenseReader(OpOperand &use) {
   auto conv = dyn_cast<nn::ConvOp>(use.getOwner());
   return conv && &use == &conv.getInputMutable() && conv.getLayout() == nn::Layout::NHWC &&
@@ -129,7 +167,7 @@ private:
       return std::nullopt;
     Route route;
     size_t origin = numberOf({value, {}});
-    for (int64_t index : llvm::seq(tensorType(value).getShape().back()))
+    for (int64_t index : llvm::seq(channelsOf(value)))
       route.channels.push_back({origin, index});
     return route;
   }
@@ -223,43 +261,63 @@ private:
     return route;
   }
 
-  Value buildRun(OpBuilder &builder, Location loc, Channel first, int64_t length) {
-    const Origin &origin = origins[first.origin];
-    Value run = origin.image;
-    if (length != tensorType(run).getShape().back()) {
-      SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, run);
-      SmallVector<OpFoldResult> offsets(sizes.size(), builder.getIndexAttr(0));
-      SmallVector<OpFoldResult> strides(sizes.size(), builder.getIndexAttr(1));
-      offsets.back() = builder.getIndexAttr(first.index);
-      sizes.back() = builder.getIndexAttr(length);
-      run = tensor::ExtractSliceOp::create(builder, loc, run, offsets, sizes, strides);
-    }
+  Value buildRun(OpBuilder &builder, Location loc, const Run &run) {
+    const Origin &origin = origins[run.origin];
+    Value slice = sliceChannels(builder, loc, origin.image, run.first, run.size());
     if (origin.functions.empty())
-      return run;
+      return slice;
     BodyBuilder body(
         fuseSources(llvm::map_to_vector(origin.functions, std::mem_fn(&Operation::getLoc))));
-    Value element = body.read(run, body.getMultiDimIdentityMap(kPixelDims + 1));
+    Value element = body.read(slice, body.getMultiDimIdentityMap(kPixelDims + 1));
     for (Operation *function : origin.functions)
       element = body.inlineBody(function->getRegion(0).front(), element);
-    return body.finishGeneric(builder, element, run).getResult(0);
+    return body.finishGeneric(builder, element, slice).getResult(0);
+  }
+
+  /// A layer can write its whole result into a concatenation for free, but only into one. So a run
+  /// at one end of a result need not be copied: the rest of the result can hang over the same end
+  /// of the concatenation. Moves the longest such run to its end, and returns whether there is one.
+  bool letOneRunOverhang(MutableArrayRef<Run> runs, bool atStart) {
+    Run *best = nullptr;
+    for (Run &run : runs) {
+      const auto &[image, functions] = origins[run.origin];
+      int64_t spare = channelsOf(image) - run.size();
+      if (functions.empty() && !placed.contains(image) && spare > 0 && spare <= run.size() &&
+          run.first == (atStart ? spare : 0) &&
+          image.getDefiningOp<nn::AccumulatingOpInterface>() &&
+          (!best || run.size() > best->size()))
+        best = &run;
+    }
+    if (!best)
+      return false;
+    placed.insert(origins[best->origin].image);
+    std::swap(*best, atStart ? runs.front() : runs.back());
+    return true;
+  }
+
+  /// The runs side by side, in the order in which it leaves them.
+  Value join(OpBuilder &builder, Location partLoc, Location loc, MutableArrayRef<Run> runs) {
+    if (runs.size() == 1)
+      return buildRun(builder, partLoc, runs.front());
+    bool overhangsStart = letOneRunOverhang(runs, /*atStart=*/true);
+    bool overhangsEnd = letOneRunOverhang(runs.drop_front(overhangsStart), /*atStart=*/false);
+    SmallVector<Value> parts;
+    int64_t wanted = 0;
+    for (const Run &run : runs) {
+      bool isWhole =
+          (overhangsStart && &run == runs.begin()) || (overhangsEnd && &run == &runs.back());
+      parts.push_back(isWhole ? origins[run.origin].image : buildRun(builder, partLoc, run));
+      wanted += run.size();
+    }
+    Value joined = tensor::ConcatOp::create(builder, loc, kPixelDims, parts);
+    return sliceChannels(builder, partLoc, joined, overhangsStart ? runs.front().first : 0, wanted);
   }
 
   /// Collects the channels of `value` straight from their origins, in whatever order keeps runs
   /// whole, and lets the weights of its readers make up for the order.
   void gatherForReaders(Value value, const Route &route) {
-    SmallVector<int64_t> order = llvm::to_vector(llvm::seq<int64_t>(route.channels.size()));
-    llvm::sort(order, [&](int64_t a, int64_t b) {
-      return std::pair(route.channels[a], a) < std::pair(route.channels[b], b);
-    });
-    SmallVector<std::pair<Channel, int64_t>> runs;
-    for (int64_t position : order) {
-      Channel channel = route.channels[position];
-      if (runs.empty() || channel != Channel{runs.back().first.origin,
-                                             runs.back().first.index + runs.back().second})
-        runs.emplace_back(channel, 0);
-      ++runs.back().second;
-    }
-    if (std::ssize(runs) > std::max<int64_t>(2, std::ssize(order) / kLeastAverageRun))
+    SmallVector<Run, 0> runs = findRuns(route.channels);
+    if (runs.size() > std::max<size_t>(2, route.channels.size() / kLeastAverageRun))
       return;
 
     // Movement that several gathers skip is named by the first.
@@ -269,20 +327,20 @@ private:
         sources.push_back(source);
     Location loc = fuseSources(sources);
     OpBuilder builder(value.getDefiningOp());
-    SmallVector<Value> parts;
-    for (auto [first, length] : runs)
-      parts.push_back(buildRun(builder, value.getLoc(), first, length));
-    Value gathered = parts.front();
-    if (parts.size() > 1)
-      gathered = tensor::ConcatOp::create(builder, loc, value.getType(), kPixelDims, parts);
+    Value gathered = join(builder, value.getLoc(), loc, runs);
+    SmallVector<int64_t> order;
+    for (const Run &run : runs)
+      order.append(run.positions);
     for (Operation *reader : value.getUsers()) {
       reorderInput(cast<nn::ConvOp>(reader), order);
-      if (parts.size() == 1)
+      if (runs.size() == 1)
         addSources(reader, loc);
     }
     value.replaceAllUsesWith(gathered);
   }
 
+  /// Results that overhang a concatenation.
+  DenseSet<Value> placed;
   std::vector<Origin> origins;
   DenseMap<Value, Route> routes;
   DenseSet<Location> named;

@@ -1,6 +1,7 @@
 #include "dialect/Sources.h"
 #include "graph/Editing.h"
 #include "graph/Elementwise.h"
+#include "graph/Movement.h"
 #include "graph/Passes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -65,10 +66,16 @@ linalg::GenericOp tidy(linalg::GenericOp op) {
     SmallVector<OpFoldResult> folded;
     if (scalar.getNumResults() != 1 || failed(scalar.fold(folded)) || folded.size() != 1)
       continue;
-    if (auto same = dyn_cast<Value>(folded.front())) {
-      scalar.getResult(0).replaceAllUsesWith(same);
-      result = result == scalar.getResult(0) ? same : result;
+    auto same = dyn_cast<Value>(folded.front());
+    if (auto constant = dyn_cast<Attribute>(folded.front());
+        isa_and_nonnull<FloatAttr, IntegerAttr>(constant) && scalar.getNumOperands() > 0) {
+      OpBuilder before(&scalar);
+      same = arith::ConstantOp::create(before, scalar.getLoc(), cast<TypedAttr>(constant));
     }
+    if (!same)
+      continue;
+    scalar.getResult(0).replaceAllUsesWith(same);
+    result = result == scalar.getResult(0) ? same : result;
   }
   linalg::GenericOp tidied = body.finishGeneric(builder, result, op.getResult(0));
   replaceLayer(op, tidied.getResult(0));
@@ -89,8 +96,35 @@ AffineMap mapAcrossUnitDims(RankedTensorType from, RankedTensorType to) {
   return AffineMap::get(from.getRank(), 0, indices, from.getContext());
 }
 
-/// Moves `op` to the other side of a reshape that keeps it from the layer it could fuse with.
-void hoistAboveReshape(linalg::GenericOp op) {
+bool canFuseWith(Value value) {
+  return value.getDefiningOp<nn::AccumulatingOpInterface>() || asElementwise(value.getDefiningOp());
+}
+
+/// Moves a function of one tensor above the reshapes and transpositions after a layer.
+bool hoistAboveRearrangement(linalg::GenericOp op) {
+  if (op.getNumDpsInputs() != 1 || !readsInPlace(op, op->getOpOperand(0)))
+    return false;
+  Value source = op.getOperand(0);
+  SmallVector<Operation *> steps;
+  while (source.hasOneUse() &&
+         (isReshape(source.getDefiningOp()) || source.getDefiningOp<linalg::TransposeOp>()))
+    source = steps.emplace_back(source.getDefiningOp())->getOperand(0);
+  if (steps.empty() || !canFuseWith(source))
+    return false;
+
+  OpBuilder builder(op);
+  BodyBuilder body(op.getLoc());
+  Value element = body.read(source, builder.getMultiDimIdentityMap(tensorType(source).getRank()));
+  Value result =
+      body.finishGeneric(builder, body.inlineBody(*op.getBody(), element), source).getResult(0);
+  for (Operation *step : llvm::reverse(steps))
+    result = Movement::of(step)->rebuild(builder, result, /*isUnsigned=*/false, {});
+  replaceLayer(op, result);
+  return true;
+}
+
+/// Moves `op` above reshapes of unit dimensions that keep it from the layer it could fuse with.
+void hoistAboveUnitReshape(linalg::GenericOp op) {
   RankedTensorType type = tensorType(op.getResult(0));
   for (OpOperand *input : op.getDpsInputOperands()) {
     Value reshaped = input->get();
@@ -104,8 +138,7 @@ void hoistAboveReshape(linalg::GenericOp op) {
       reshapes.push_back(source.getLoc());
       source = source.getDefiningOp()->getOperand(0);
     }
-    if (source == reshaped || !(source.getDefiningOp<nn::AccumulatingOpInterface>() ||
-                                asElementwise(source.getDefiningOp())))
+    if (source == reshaped || !canFuseWith(source))
       continue;
 
     OpBuilder builder(op);
@@ -129,8 +162,9 @@ void simplify(Operation *op) {
     op = tidy(generic);
   if (Value operand = unchangedOperand(op))
     bypassLayer(op, operand, op->getLoc());
-  else if (linalg::GenericOp elementwise = asElementwise(op))
-    hoistAboveReshape(elementwise);
+  else if (linalg::GenericOp generic = asElementwise(op);
+           generic && !hoistAboveRearrangement(generic))
+    hoistAboveUnitReshape(generic);
 }
 
 struct SimplifyGraph : impl::SimplifyGraphPassBase<SimplifyGraph> {
