@@ -15,7 +15,12 @@ from bench.runtimes import RUNTIMES
 
 RESULTS = Path(__file__).with_name("results.json")
 _PRECISIONS = ("f32", "int8")
-_COLOURS = {"ferrule": "#d95f02", "onnxruntime": "#52688f", "openvino": "#8fa6c4"}
+_COLOURS = {
+    "ferrule": "#d95f02",
+    "onnxruntime": "#52688f",
+    "openvino": "#8fa6c4",
+    "executorch": "#c4c9d0",
+}
 
 Case = dict[str, Any]
 
@@ -62,15 +67,15 @@ def draw_chart(results: dict[str, Any], path: Path) -> None:
     """One-thread speed as a multiple of the fastest peer's, so that all models share one axis."""
     from matplotlib import figure, rc_context
 
-    chart = figure.Figure(figsize=(9, 4), layout="constrained")
+    chart = figure.Figure(figsize=(9, 5), layout="constrained")
     for axes, precision in zip(chart.subplots(1, 2, sharex=True), _PRECISIONS, strict=True):
         cases = [c for c in _select(results, precision, 1) if c["model"] in TUNED and speed_up(c)]
         for place, (name, colour) in enumerate(_COLOURS.items()):
             shown = [(row, _medians(c)) for row, c in enumerate(cases) if name in _medians(c)]
             bars = axes.barh(
-                [row + (place - 1) * 0.28 for row, _ in shown],
+                [row + (place - 1.5) * 0.22 for row, _ in shown],
                 [min(t for n, t in m.items() if n != "ferrule") / m[name] for _, m in shown],
-                height=0.28,
+                height=0.22,
                 color=colour,
                 label=RUNTIMES[name].title,
             )
@@ -80,7 +85,7 @@ def draw_chart(results: dict[str, Any], path: Path) -> None:
         axes.set(title=f"{precision}, one thread", xlabel="speed (fastest peer = 1)", xmargin=0.18)
         axes.spines[["top", "right"]].set_visible(False)
         axes.invert_yaxis()
-    chart.legend(*chart.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    chart.legend(*chart.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     with rc_context({"svg.hashsalt": "ferrule"}):  # The same results give the same bytes.
         chart.savefig(path, metadata={"Date": None} if path.suffix == ".svg" else None)
 

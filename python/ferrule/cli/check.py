@@ -99,6 +99,8 @@ def _check(arguments: argparse.Namespace) -> int:
 
     if arguments.per_layer:
         print(f"{layers}\n")
+        if oracle.run_float and not arguments.input:
+            print("Random inputs overflow the calibrated ranges; for the true loss, add --input.\n")
     rows = [
         (info.name, "ok" if verdict.passed else "MISMATCH", verdict.detail)
         for info, verdict in zip(interface.outputs, verdicts, strict=True)
