@@ -100,6 +100,19 @@ void ScopeOp::build(OpBuilder &builder, OperationState &state, StringRef name) {
   state.addRegion()->emplaceBlock();
 }
 
+void RangesOp::build(OpBuilder &builder, OperationState &state, Value count) {
+  state.addOperands(count);
+  state.addRegion()->emplaceBlock().addArguments({count.getType(), count.getType()},
+                                                 {state.location, state.location});
+}
+
+LogicalResult RangesOp::verify() {
+  if (getBody()->getNumArguments() != 2 ||
+      !llvm::all_of(getBody()->getArgumentTypes(), llvm::IsaPred<IndexType>))
+    return emitOpError("needs a body that takes two indices");
+  return success();
+}
+
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   auto task = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, getTaskAttr());
   SmallVector<Type> expected(getArguments().getTypes());

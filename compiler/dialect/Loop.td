@@ -125,6 +125,21 @@ def Loop_ScopeOp : Loop_Op<"scope", [RecursiveMemoryEffects, NoTerminator, Singl
   let assemblyFormat = "$name attr-dict-with-keyword $region";
 }
 
+def Loop_RangesOp : Loop_Op<"ranges", [RecursiveMemoryEffects, NoTerminator, SingleBlock]> {
+  let summary = "Runs its body on disjoint ranges `[begin, end)` that cover `[0, count)`";
+  let description = [{
+    The caller's threads decide the ranges, and run them at the same time. Unlike an `scf.parallel`,
+    the body sees its whole range, so it can set up once, and use `begin` to pick scratch memory
+    that no other thread has.
+  }];
+  let arguments = (ins Index:$count);
+  let regions = (region SizedRegion<1>:$region);
+  let skipDefaultBuilders = 1;
+  let builders = [OpBuilder<(ins "::mlir::Value":$count)>];
+  let assemblyFormat = "$count attr-dict-with-keyword $region";
+  let hasVerifier = 1;
+}
+
 def Loop_LaunchOp : Loop_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Calls `task(operands..., begin, end)` on ranges that cover `[0, count)`";
   let description = [{ The calls may run at the same time, on the caller's threads. }];

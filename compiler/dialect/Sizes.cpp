@@ -161,6 +161,10 @@ Bounds argumentBounds(BlockArgument argument) {
   if (auto loop = dyn_cast<scf::ParallelOp>(owner))
     return loopBounds(loop.getLowerBound()[number], loop.getUpperBound()[number],
                       loop.getStep()[number]);
+  if (auto ranges = dyn_cast<loop::RangesOp>(owner)) {
+    Bounds count = boundsOf(ranges.getCount());
+    return count ? Bounds({number, std::max<int64_t>(count->max, 1) - 1 + number}) : std::nullopt;
+  }
   if (auto function = dyn_cast<func::FuncOp>(owner))
     if (auto bounds = function.getArgAttrOfType<DenseI64ArrayAttr>(number, kBoundsAttr);
         bounds && bounds.size() == 2)

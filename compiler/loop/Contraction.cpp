@@ -120,14 +120,11 @@ private:
     int64_t inputBytes = largest(rows() * columns() * c.input.strides[outerRank - 1]) *
                          elementBytes(c.input.elementType());
     inputBytes = std::min(inputBytes, bytesOf(c.input, batchRank));
+    int64_t rowBytes = largest(c.input.strides[outerRank]) * elementBytes(c.input.elementType());
     int64_t perBlock =
         isMatmul()
             ? chooseTilesPerBlock(target, largest(tiles), inputBytes, bytesOf(c.weights, outerRank))
-            : (getenv("K_DWO") && largest(c.input.strides[outerRank - 2]) *
-                                          elementBytes(c.input.elementType()) >
-                                      atoi(getenv("K_DWO"))
-                   ? largest(tiles)
-                   : 1);
+            : chooseDepthwiseTilesPerBlock(target, largest(tiles), rowBytes, target.parallel && !b.isInThread());
     // Small panels are worth fetching ahead too, when a batch has a great many of them.
     bool streamsWeights = isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
                           cast<ShapedType>(c.weights.root.getType()).getNumElements() *

@@ -25,6 +25,8 @@ constexpr int64_t kL1WayBytes = 4096;
 constexpr int64_t kL1Ways = 8;
 /// Below this a fork and join costs more than a second thread saves.
 constexpr double kLeastParallelCycles = 6000;
+/// Each slot costs up to an L2's worth of arena.
+constexpr int64_t kMostScratchSlots = 4;
 constexpr int64_t kFloatBytes = 4;
 
 double real(int64_t value) { return static_cast<double>(value); }
@@ -125,6 +127,19 @@ int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBy
   return divideCeilSigned(tiles, blocks);
 }
 
+int64_t chooseDepthwiseTilesPerBlock(const Target &target, int64_t tiles, int64_t rowBytes,
+                                     bool isShared) {
+  // Each input row is read by several output rows. If whole rows do not stay in L1, a panel's do.
+  if (rowBytes <= target.memory.l1Bytes / 3)
+    return 1;
+  // Threads split the pixels, as they do in the layers around, so that data stays on its core.
+  return isShared ? divideCeilSigned(tiles, 2) : tiles;
+}
+
+int64_t scratchSlots(const Target &target, int64_t pieces) {
+  return target.parallel ? std::clamp<int64_t>(pieces, 1, kMostScratchSlots) : 1;
+}
+
 bool isWorthThreads(const Target &target, double cycles) {
   return target.parallel && cycles >= kLeastParallelCycles;
 }
@@ -133,6 +148,7 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &
   // Winograd must win clearly, since it also costs flash, arena and code.
   const double kRequiredGain = knob("K_GAIN", 1.1);
   const double kTransformCyclesPerPoint = knob("K_TR", 3);
+  constexpr double kOddBandPenalty = 0.25;
   // Fewer tiles than this make poor use of each weight that is loaded.
   const int64_t kLeastBand = knob("K_BAND", 24);
   int64_t c = shape.inputChannels;
@@ -160,6 +176,9 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &
           real(bands * points) *
               chooseMatmulTile(target, {1, band, k, c, c * kFloatBytes, true, false}).cycles +
           kTransformCyclesPerPoint * real(tiles * points * vectors);
+      // Threads take whole bands, and an odd number leaves one of two waiting.
+      if (target.parallel && bands > 1 && bands % 2 != 0)
+        compute *= 1 + kOddBandPenalty / real(bands);
       bool staysInL2 = weightBytes + band * bytesPerTile <= l2 * 7 / 8;
       // Later bands find the weights in the last-level cache, which is faster than memory.
       double streamed = real(weightBytes) * (staysInL2 ? 1 : 1 + real(bands - 1) / 2);

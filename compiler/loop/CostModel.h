@@ -32,6 +32,13 @@ TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shap
 int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
                             int64_t weightBytes);
 
+/// The same for a depthwise convolution, whose input rows take `rowBytes`.
+int64_t chooseDepthwiseTilesPerBlock(const Target &target, int64_t tiles, int64_t rowBytes,
+                                     bool isShared);
+
+/// How many threads can work on a layer that needs scratch memory for each.
+int64_t scratchSlots(const Target &target, int64_t pieces);
+
 bool isWorthThreads(const Target &target, double cycles);
 
 struct WinogradPlan {

@@ -1,6 +1,7 @@
 #include "dialect/Constants.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
+#include "loop/CostModel.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "target/Target.h"
@@ -18,6 +19,8 @@ namespace ferrule {
 namespace {
 
 constexpr size_t kRowAxis = 1;
+/// A thinner strip would spend too much of its time on the rows that it shares.
+constexpr int64_t kLeastStripRows = 7;
 
 int64_t bytesOf(Value buffer) {
   auto type = cast<MemRefType>(buffer.getType());
@@ -105,20 +108,18 @@ bool link(Stage &previous, Stage &next) {
   return true;
 }
 
-/// Rewrites a chain into one loop over bands. After band `n`, stage `i` has produced its rows up to
-/// `n * step + lead`, and the stage after it holds the last `step + halo` of them.
+/// Rewrites a chain into one loop over bands. Each thread takes a strip of the last stage's rows and
+/// has windows of its own, so only the rows where strips meet are computed twice.
 class ChainFuser {
 public:
   ChainFuser(MutableArrayRef<Stage> stages, int64_t lastStep)
       : stages(stages), b(stages.back().conv), steps(stages.size(), lastStep),
-        leads(stages.size(), lastStep), windows(stages.size()) {
-    for (size_t i = stages.size() - 1; i > 0; --i) {
+        windows(stages.size()) {
+    for (size_t i = stages.size() - 1; i > 0; --i)
       steps[i - 1] = steps[i] * stages[i].stride();
-      leads[i - 1] = (leads[i] - 1) * stages[i].stride() + stages[i].reach() - stages[i].top;
-    }
   }
 
-  /// The bytes of all windows, or null if one is shorter than two halos and so cannot slide.
+  /// The bytes of one thread's windows, or null if one is shorter than two halos and cannot slide.
   std::optional<int64_t> footprint() {
     int64_t bytes = 0;
     for (size_t i = 1; i < stages.size(); ++i) {
@@ -129,35 +130,28 @@ public:
     return bytes;
   }
 
-  void run() {
+  void run(const Target &target) {
+    int64_t rows = stages.back().rows();
+    int64_t slots = scratchSlots(target, rows / kLeastStripRows);
     loop::ScopeOp scope = mergeScopes();
     b.setInsertionPoint(scope);
     for (size_t i = 1; i < stages.size(); ++i) {
       ShapedType input = stages[i].conv.getInput().getType();
-      SmallVector<int64_t> shape{1, steps[i - 1] + stages[i].halo(), input.getDimSize(2),
+      SmallVector<int64_t> shape{slots, steps[i - 1] + stages[i].halo(), input.getDimSize(2),
                                  input.getDimSize(3)};
       b.setLoc(stages[i - 1].conv.getLoc());
       auto window = memref::AllocOp::create(b, MemRefType::get(shape, input.getElementType()));
       setNameHint(window, "window");
       windows[i] = View::of(b, window);
     }
-    // Early stages run ahead, so the loop starts before the last stage has a row to produce.
-    int64_t first = 0;
-    for (auto [step, lead] : llvm::zip(steps, leads))
-      first = std::min(first, 1 - llvm::divideCeilSigned(lead, step));
-    int64_t bands = llvm::divideCeilSigned(stages.back().rows(), steps.back()) - first;
 
     b.setInsertionPointToEnd(scope.getBody());
     b.setLoc(scope.getLoc());
-    Index images = b.constant(stages.front().conv.getOutput().getType().getDimSize(0));
-    b.nest({{"batch", images}}, [&](ArrayRef<Index> image) {
-      for (size_t i = 1; i < stages.size(); ++i)
-        fillPadding(i, windows[i]);
-      b.setLoc(scope.getLoc());
-      b.forLoop("band", b.constant(0), b.constant(bands), 1, [&](Index band) {
-        for (size_t i = 0; i < stages.size(); ++i)
-          emitStage(i, image[0], band + first);
-      });
+    b.shareOut(b.constant(slots), [&](Index slot, Index endSlot) {
+      for (View &window : windows)
+        window = window.slice(0, slot, b.constant(1));
+      Index begin = b.let("first_row", (slot * rows).floorDiv(slots));
+      emitStrip(begin, b.let("end_row", (endSlot * rows).floorDiv(slots)));
     });
     stages.front().conv.erase();
     for (Stage &stage : stages.drop_front())
@@ -180,58 +174,96 @@ private:
     return scope;
   }
 
-  void fillPadding(size_t i, const View &view) {
+  struct Rows {
+    Index begin, end;
+  };
+
+  /// The rows of stage `i`, padding included, that `rows` of the last stage depend on.
+  Rows needed(size_t i, Rows rows) {
+    for (Stage &reader : llvm::reverse(stages.drop_front(i + 1)))
+      rows = {rows.begin * reader.stride() - reader.top,
+              (rows.end - 1) * reader.stride() + reader.reach() - reader.top};
+    return rows;
+  }
+
+  void emitStrip(Index begin, Index end) {
+    Location loc = b.getLoc();
+    for (size_t i = 1; i < stages.size(); ++i) {
+      Index width = b.constant(stages[i - 1].conv.getOutput().getType().getDimSize(2));
+      Index left = b.constant(stages[i].left);
+      fillPadding(i, 2, b.constant(0), left);
+      fillPadding(i, 2, left + width, windows[i].sizes[2]);
+    }
+    // Early stages run ahead, so the loop starts before the last stage has a row to produce.
+    Rows ahead = needed(0, {b.constant(0), b.constant(0)});
+    int64_t early = llvm::divideCeilSigned(constantOf(ahead.end - ahead.begin).value_or(0), steps[0]);
+    b.setLoc(loc);
+    Index images = b.constant(stages.front().conv.getOutput().getType().getDimSize(0));
+    b.nest({{"batch", images}}, [&](ArrayRef<Index> image) {
+      b.forLoop("row", begin - early * steps.back(), end, steps.back(), [&](Index row) {
+        for (size_t i = 0; i < stages.size(); ++i)
+          emitStage(i, image[0], needed(i, {begin, end}), row + steps.back());
+      });
+    });
+  }
+
+  /// Pads `[begin, end)` along an axis of the window of stage `i`.
+  void fillPadding(size_t i, size_t axis, Index begin, Index end) {
     b.setLoc(stages[i].conv.getLoc());
     if (stages[i].padding)
-      linalg::FillOp::create(b, stages[i].padding, view.materialize(b));
+      b.ifLess(begin, end, [&] {
+        linalg::FillOp::create(b, stages[i].padding,
+                               windows[i].slice(axis, begin, end - begin).materialize(b));
+      });
   }
 
-  /// The position, in the window of stage `i`, of a row of the stage before.
-  Index slotOf(size_t i, Index band, Index row) {
-    return row - (band * steps[i - 1] + leads[i - 1]) + windows[i].sizes[kRowAxis];
+  /// The row of stage `i`'s output that the next stage's window starts at, when the last stage is to
+  /// reach `goal`. The window ends at the last row needed for that.
+  Index windowStart(size_t i, Index goal) {
+    return needed(i, {goal, goal}).end - windows[i + 1].sizes[kRowAxis];
   }
 
-  /// Keeps the halo of stage `i`'s window, and pads the new rows that lie below the image.
-  void slide(size_t i, Index band) {
+  /// Keeps the halo of stage `i`'s window, and pads the new rows that lie outside the image.
+  void slide(size_t i, Index start) {
     b.setLoc(stages[i].conv.getLoc());
     Index halo = b.constant(stages[i].halo());
-    Index step = b.constant(steps[i - 1]);
+    Index height = windows[i].sizes[kRowAxis];
     if (stages[i].halo() > 0) {
-      Value from = windows[i].slice(kRowAxis, step, halo).materialize(b);
-      memref::CopyOp::create(b, from,
-                             windows[i].slice(kRowAxis, b.constant(0), halo).materialize(b));
+      Value from = windows[i].slice(kRowAxis, height - halo, halo).materialize(b);
+      memref::CopyOp::create(b, from, windows[i].slice(kRowAxis, b.constant(0), halo).materialize(b));
     }
     if (!stages[i].padding)
       return;
-    Index end = windows[i].sizes[kRowAxis];
-    Index below = b.max(slotOf(i, band, b.constant(stages[i - 1].rows())), halo);
-    b.ifLess(below, end, [&] { fillPadding(i, windows[i].slice(kRowAxis, below, end - below)); });
+    fillPadding(i, kRowAxis, b.max(-start - stages[i].top, halo), b.min(-start, height));
+    int64_t rows = stages[i - 1].rows();
+    int64_t bottom = stages[i].conv.getInput().getType().getDimSize(kRowAxis) - stages[i].top;
+    fillPadding(i, kRowAxis, b.max(rows - start, halo), b.min(bottom - start, height));
   }
 
-  void emitStage(size_t i, Index image, Index band) {
+  /// Advances stage `i` by a band, within the rows of its `strip`.
+  void emitStage(size_t i, Index image, Rows strip, Index goal) {
     Stage &stage = stages[i];
     bool isLast = i + 1 == stages.size();
     if (!isLast)
-      slide(i + 1, band);
+      slide(i + 1, windowStart(i, goal));
     b.setLoc(stage.conv.getLoc());
-    Index frontier = band * steps[i] + leads[i];
-    Index begin = b.max(frontier - steps[i], b.constant(0));
-    Index end = b.min(frontier, b.constant(stage.rows()));
+    Index frontier = needed(i, {goal, goal}).end;
+    Index begin = b.max(b.max(frontier - steps[i], strip.begin), b.constant(0));
+    Index end = b.min(b.min(frontier, strip.end), b.constant(stage.rows()));
     b.ifLess(begin, end, [&] {
       // Already so, but the bounds let later passes see it.
       Index count = b.max(b.min(end - begin, b.constant(steps[i])), b.constant(1));
       auto rowsOf = [&](const View &view, Index from, Index rows) {
         return view.slice(0, image, b.constant(1)).slice(kRowAxis, from, rows);
       };
+      Index first = begin * stage.stride();
       Index read = (count - 1) * stage.stride() + stage.reach();
-      View input =
-          i == 0 ? rowsOf(View::of(b, stage.conv.getInput()), begin * stage.stride(), read)
-                 : windows[i].slice(kRowAxis, slotOf(i, band, begin * stage.stride() - stage.top),
-                                    read);
+      View input = i == 0 ? rowsOf(View::of(b, stage.conv.getInput()), first, read)
+                          : windows[i].slice(kRowAxis, first - stage.top - windowStart(i - 1, goal), read);
       View output = rowsOf(View::of(b, stage.conv.getOutput()), begin, count);
       if (!isLast)
         output = windows[i + 1]
-                     .slice(kRowAxis, slotOf(i + 1, band, begin), count)
+                     .slice(kRowAxis, begin - windowStart(i, goal), count)
                      .slice(2, b.constant(stages[i + 1].left), output.sizes[2]);
       auto extras = llvm::map_to_vector(extraViews(b, stage.conv), [&](const View &extra) {
         return rowsOf(extra, begin, count).materialize(b);
@@ -249,22 +281,24 @@ private:
 
   MutableArrayRef<Stage> stages;
   LoopBuilder b;
-  SmallVector<int64_t> steps, leads;
+  /// The rows that each stage advances by in a band.
+  SmallVector<int64_t> steps;
+  /// The input of each stage but the first.
   SmallVector<View> windows;
 };
 
-/// Takes the tallest band whose windows fit in `budget`.
-void fuse(MutableArrayRef<Stage> stages, int64_t budget) {
+/// Takes the tallest band whose windows fit in half of L2.
+void fuse(MutableArrayRef<Stage> stages, const Target &target) {
   if (stages.size() < 2 || llvm::none_of(stages, [](Stage &stage) { return stage.isDepthwise(); }))
     return;
   for (int64_t step = stages.back().rows() / 2; step > 0; --step) {
     ChainFuser fuser(stages, step);
-    if (std::optional<int64_t> bytes = fuser.footprint(); bytes && *bytes <= budget)
-      return fuser.run();
+    if (std::optional<int64_t> bytes = fuser.footprint(); bytes && *bytes <= target.memory.l2Bytes / 2)
+      return fuser.run(target);
   }
   // A long chain may fit in two parts.
-  fuse(stages.take_front(stages.size() / 2), budget);
-  fuse(stages.drop_front(stages.size() / 2), budget);
+  fuse(stages.take_front(stages.size() / 2), target);
+  fuse(stages.drop_front(stages.size() / 2), target);
 }
 
 struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
@@ -272,7 +306,8 @@ struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
     func::FuncOp entry = findEntry(getOperation());
     if (!entry || getenv("K_NOBAND"))
       return;
-    int64_t l2 = Target::of(entry).memory.l2Bytes;
+    Target target = Target::of(entry);
+    int64_t l2 = target.memory.l2Bytes;
     SmallVector<SmallVector<Stage>> chains(1);
     int64_t weights = 0;
     for (Operation &op : entry.front()) {
@@ -291,7 +326,7 @@ struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
         chains.back().push_back(*stage);
     }
     for (SmallVector<Stage> &chain : chains)
-      fuse(chain, l2 * (getenv("K_BUD") ? atof(getenv("K_BUD")) : 0.5));
+      fuse(chain, target);
     eraseDeadCode(getOperation());
   }
 };

@@ -143,6 +143,8 @@ void LoopBuilder::nest(ArrayRef<LoopRange> ranges, function_ref<void(ArrayRef<In
   auto repeated = llvm::filter_to_vector(llvm::seq(ranges.size()),
                                          [&](size_t i) { return !equals(ranges[i].count, 1); });
   auto shared = ArrayRef(repeated).take_while([&](size_t i) { return i < parallel; });
+  if (isInThread())
+    shared = {};
   if (!shared.empty()) {
     auto counts = llvm::map_to_vector(shared, [&](size_t i) { return value(ranges[i].count); });
     SmallVector<Value> zeros(shared.size(), value(constant(0)));
@@ -160,6 +162,21 @@ void LoopBuilder::nest(ArrayRef<LoopRange> ranges, function_ref<void(ArrayRef<In
     setInsertionPointToStart(loop.getBody());
   }
   body(position);
+}
+
+void LoopBuilder::shareOut(Index count, function_ref<void(Index, Index)> body) {
+  if (equals(count, 1))
+    return body(constant(0), count);
+  Block *block = loop::RangesOp::create(*this, value(count)).getBody();
+  InsertionGuard guard(*this);
+  setInsertionPointToStart(block);
+  Index begin = index(block->getArgument(0));
+  body(begin, index(block->getArgument(1)));
+}
+
+bool LoopBuilder::isInThread() {
+  Region *region = getBlock()->getParent();
+  return region->getParentOfType<loop::RangesOp>() || region->getParentOfType<scf::ParallelOp>();
 }
 
 void LoopBuilder::ifLess(Index a, Index b, function_ref<void()> then,

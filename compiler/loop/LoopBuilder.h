@@ -50,9 +50,12 @@ public:
   mlir::scf::ForOp forLoop(llvm::StringRef name, Index begin, Index end, int64_t step,
                            llvm::function_ref<void(Index)> body);
   /// Nested loops from zero, outermost first, leaving out those that run once. The first
-  /// `parallel` of them form one `scf.parallel`.
+  /// `parallel` of them form one `scf.parallel`, unless threads already share this code.
   void nest(llvm::ArrayRef<LoopRange> ranges, llvm::function_ref<void(llvm::ArrayRef<Index>)> body,
             size_t parallel = 0);
+  /// Runs `body(begin, end)` on the ranges that threads take of `count` shares.
+  void shareOut(Index count, llvm::function_ref<void(Index, Index)> body);
+  bool isInThread();
   /// Builds only the branch taken, if that is certain.
   void ifLess(Index a, Index b, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise = nullptr);

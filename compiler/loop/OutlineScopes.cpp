@@ -48,13 +48,39 @@ Attribute nameHintOf(Value value) {
   return argument.getOwner()->getParentOp()->getAttrOfType<StringAttr>(loop::kNameAttr);
 }
 
+/// A thread takes a range of the loop's iterations, numbered in row-major order.
+void convertToRanges(scf::ParallelOp parallel) {
+  if (parallel.getNumResults() != 0)
+    return;
+  LoopBuilder b(parallel);
+  Indices counts;
+  Indices begins = b.indices(getAsOpFoldResult(parallel.getLowerBound()));
+  Indices steps = b.indices(getAsOpFoldResult(parallel.getStep()));
+  for (auto [end, begin, step] : llvm::zip(parallel.getUpperBound(), begins, steps))
+    counts.push_back((b.index(end) - begin).ceilDiv(step));
+  auto names = parallel->getAttrOfType<ArrayAttr>(loop::kNameAttr);
+  auto iteration = [&](Index task) {
+    for (auto [axis, variable] : llvm::enumerate(parallel.getInductionVars())) {
+      Index position = task.floorDiv(b.product(ArrayRef(counts).drop_front(axis + 1)));
+      Index at = begins[axis] + (axis == 0 ? position : position % counts[axis]) * steps[axis];
+      StringRef name = names ? cast<StringAttr>(names[axis]).getValue() : "i";
+      variable.replaceAllUsesWith(b.value(b.let(name, at)));
+    }
+    parallel.getBody()->getTerminator()->erase();
+    b.getBlock()->getOperations().splice(b.getInsertionPoint(), parallel.getBody()->getOperations());
+  };
+  b.shareOut(b.product(counts),
+             [&](Index begin, Index end) { b.forLoop("task", begin, end, 1, iteration); });
+  parallel.erase();
+}
+
 class Outliner {
 public:
   explicit Outliner(ModuleOp module) : symbols(module) {}
 
   void outline(loop::ScopeOp scope) {
     SetVector<Value> captured = isolate(scope.getRegion());
-    func::FuncOp function = createFunction(scope, scope.getName(), captured.getArrayRef());
+    func::FuncOp function = createFunction(scope.getRegion(), scope.getName(), captured.getArrayRef());
     if (scope.getLayer()) {
       function->setAttr(loop::kLayerAttr, scope.getLayerAttr());
       setNameHint(function, scope.getName());
@@ -65,71 +91,37 @@ public:
     scope.erase();
   }
 
-  /// The task runs a range of the loop's iterations, numbered in row-major order.
-  void outline(scf::ParallelOp parallel) {
-    LoopBuilder b(parallel);
-    Indices counts;
-    Indices begins = b.indices(getAsOpFoldResult(parallel.getLowerBound()));
-    Indices steps = b.indices(getAsOpFoldResult(parallel.getStep()));
-    for (auto [end, begin, step] : llvm::zip(parallel.getUpperBound(), begins, steps))
-      counts.push_back((b.index(end) - begin).ceilDiv(step));
-    Index total = b.product(counts);
-    Value count = b.value(total);
-
-    auto scope = loop::ScopeOp::create(b, "");
-    auto range = llvm::map_to_vector(ArrayRef<StringRef>({"begin", "end"}), [&](StringRef name) {
-      auto bound = UnrealizedConversionCastOp::create(b, b.getIndexType(), ValueRange());
-      setNameHint(bound, name);
-      return bound.getResult(0);
-    });
-    b.setInsertionPointToStart(scope.getBody());
-    auto names = parallel->getAttrOfType<ArrayAttr>(loop::kNameAttr);
-    b.forLoop("task", b.index(range[0]), b.index(range[1]), 1, [&](Index task) {
-      for (auto [axis, variable] : llvm::enumerate(parallel.getInductionVars())) {
-        Index position = task.floorDiv(b.product(ArrayRef(counts).drop_front(axis + 1)));
-        Index at = begins[axis] + (axis == 0 ? position : position % counts[axis]) * steps[axis];
-        StringRef name = names ? cast<StringAttr>(names[axis]).getValue() : "i";
-        variable.replaceAllUsesWith(b.value(b.let(name, at)));
-      }
-      parallel.getBody()->getTerminator()->erase();
-      b.getBlock()->getOperations().splice(b.getInsertionPoint(),
-                                           parallel.getBody()->getOperations());
-    });
-
-    SetVector<Value> captured = isolate(scope.getRegion());
-    captured.set_subtract(range);
+  void outline(loop::RangesOp ranges) {
+    SetVector<Value> captured = isolate(ranges.getRegion());
     SmallVector<Value> parameters(captured.getArrayRef());
-    parameters.append(range);
-    auto layer = parallel->getParentOfType<loop::ScopeOp>();
-    func::FuncOp task =
-        createFunction(scope, ((layer ? layer.getName() : "parallel") + "_task").str(), parameters);
-    for (unsigned i : {1, 2})
-      setArgumentBounds(task.getArgument(task.getNumArguments() - i),
-                        {0, b.bounds(total).value_or(Interval{0, INT32_MAX}).max});
-    task = declare(task, parallel, /*share=*/true);
-    b.setInsertionPoint(parallel);
-    loop::LaunchOp::create(b, task.getSymName(), count, arguments(parallel, task, captured));
-    scope.erase();
-    parallel.erase();
+    llvm::append_range(parameters, ranges.getBody()->getArguments());
+    auto layer = ranges->getParentOfType<loop::ScopeOp>();
+    func::FuncOp task = createFunction(
+        ranges.getRegion(), ((layer ? layer.getName() : "parallel") + "_task").str(), parameters);
+    task = declare(task, ranges, /*share=*/true);
+    OpBuilder builder(ranges);
+    loop::LaunchOp::create(builder, ranges.getLoc(), task.getSymName(), ranges.getCount(),
+                           arguments(ranges, task, captured));
+    ranges.erase();
   }
 
 private:
-  /// Moves the body of `scope` into a function of `parameters`. A buffer is passed as a pointer, so
+  /// Moves `region` into a function of `parameters`. A buffer is passed as a pointer, so
   /// that functions on buffers of different sizes can be equal.
-  static func::FuncOp createFunction(loop::ScopeOp scope, StringRef name,
+  static func::FuncOp createFunction(Region &region, StringRef name,
                                      ArrayRef<Value> parameters) {
-    Builder builder(scope.getContext());
+    Builder builder(region.getContext());
     auto types = llvm::map_to_vector(parameters, [](Value value) -> Type {
       if (!isa<MemRefType>(value.getType()))
         return value.getType();
       return MemRefType::get({ShapedType::kDynamic}, getElementTypeOrSelf(value));
     });
-    auto function = func::FuncOp::create(scope.getLoc(), name, builder.getFunctionType(types, {}));
+    auto function = func::FuncOp::create(region.getLoc(), name, builder.getFunctionType(types, {}));
     function.setPrivate();
     Block *body = function.addEntryBlock();
-    body->getOperations().splice(body->end(), scope.getBody()->getOperations());
+    body->getOperations().splice(body->end(), region.front().getOperations());
     OpBuilder atEnd = OpBuilder::atBlockEnd(body);
-    func::ReturnOp::create(atEnd, scope.getLoc());
+    func::ReturnOp::create(atEnd, region.getLoc());
     for (auto [parameter, argument] : llvm::zip(parameters, body->getArguments())) {
       replaceAllUsesInRegionWith(parameter, argument, function.getBody());
       if (Attribute hint = nameHintOf(parameter))
@@ -186,9 +178,16 @@ private:
 
 struct OutlineScopes : impl::OutlineScopesPassBase<OutlineScopes> {
   void runOnOperation() override {
+    // Only the entry function knows where weights lie; the others are given pointers.
+    getOperation().walk([](memref::GetGlobalOp reference) {
+      Block &body = reference->getParentOfType<func::FuncOp>().front();
+      if (reference->getBlock() != &body)
+        reference->moveBefore(body.findAncestorOpInBlock(*reference));
+    });
+    getOperation().walk(convertToRanges);
     SmallVector<Operation *> innermostFirst;
     getOperation().walk([&](Operation *op) {
-      if (isa<loop::ScopeOp, scf::ParallelOp>(op) && op->getNumResults() == 0)
+      if (isa<loop::ScopeOp, loop::RangesOp>(op))
         innermostFirst.push_back(op);
     });
     Outliner outliner(getOperation());
@@ -196,7 +195,7 @@ struct OutlineScopes : impl::OutlineScopesPassBase<OutlineScopes> {
       if (auto scope = dyn_cast<loop::ScopeOp>(op))
         outliner.outline(scope);
       else
-        outliner.outline(cast<scf::ParallelOp>(op));
+        outliner.outline(cast<loop::RangesOp>(op));
     }
     eraseDeadCode(getOperation());
   }

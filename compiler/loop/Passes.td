@@ -40,8 +40,7 @@ def FuseBandsPass : LoopPass<"fuse-bands"> {
   let summary = "Run a chain of depthwise and pointwise convolutions a few rows at a time";
   let description = [{
     A result too large for L2 that only the next layer reads shrinks to a window of rows, which
-    slides down the image. Nothing is computed twice. The chain becomes one layer. Shapes must be
-    static.
+    slides down the image. The chain becomes one layer. Shapes must be static.
   }];
 }
 

@@ -74,55 +74,70 @@ public:
         input(View::of(b, conv.getInput())), output(View::of(b, conv.getOutput())),
         bias(View::of(b, conv.getBias())), extras(extraViews(b, conv)) {}
 
+  /// Threads take whole bands, or if there is only one, share each of its three phases.
   void run() {
-    View weights = transformWeights(b, conv, points);
-    View transformed = allocatePlanes("transformed", input.sizes[3]);
-    View products = allocatePlanes("products", output.sizes[3]);
-    View allFinite =
-        View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, b.getI1Type())), {});
-    setNameHint(allFinite.root.getDefiningOp(), "all_finite");
-    Value yes = arith::ConstantIntOp::create(b, 1, 1);
-    allFinite.store(b, yes, {});
-
     Index tiles = output.sizes[0] * output.sizes[1].ceilDiv(size) * output.sizes[2].ceilDiv(size);
-    b.nest({{"band", tiles.ceilDiv(band)}}, [&](ArrayRef<Index> at) {
-      Index first = at[0] * band;
-      Index count = b.min(tiles - first, b.constant(band));
-      transformInput(transformed, first, count);
-      // Every input pixel reaches one of the four corner points.
-      for (int64_t corner : {int64_t{0}, points - 1, points * (points - 1), points * points - 1}) {
-        Value plane =
-            loop::PointerOp::create(b, transformed.root, b.value(transformed.strides[0] * corner));
-        Value finite =
-            loop::AllFiniteOp::create(b, b.getI1Type(), plane, b.value(count * input.sizes[3]));
-        allFinite.store(b, arith::AndIOp::create(b, allFinite.load(b, {}), finite), {});
-      }
-      // A short last band multiplies stale rows as well, and leaves their products unread.
-      nn::MatmulOp::create(b, transformed.materialize(b), weights.materialize(b), Value(),
-                           products.materialize(b));
-      transformOutput(products, first, count);
+    Index bands = tiles.ceilDiv(band);
+    int64_t slots = scratchSlots(target, b.bounds(bands).value_or(Interval{}).max);
+    View weights = transformWeights(b, conv, points);
+    View transformed = allocatePlanes("transformed", slots, input.sizes[3]);
+    View products = allocatePlanes("products", slots, output.sizes[3]);
+    auto flags = memref::AllocaOp::create(b, MemRefType::get({slots}, b.getI1Type()));
+    setNameHint(flags, "all_finite");
+    View allFinite = View::of(b, flags);
+    Value yes = arith::ConstantIntOp::create(b, 1, 1);
+    for (int64_t slot = 0; slot < slots; ++slot)
+      allFinite.store(b, yes, b.constant(slot));
+
+    b.shareOut(b.constant(slots), [&](Index slot, Index endSlot) {
+      Index begin = (bands * slot).floorDiv(slots);
+      b.forLoop("band", begin, (bands * endSlot).floorDiv(slots), 1, [&](Index number) {
+        Index count = b.min(tiles - number * band, b.constant(band));
+        transformInput(transformed.at(slot), number * band, count);
+        checkFinite(transformed.at(slot), count, allFinite.at(slot));
+        // A short last band multiplies stale rows as well, and leaves their products unread.
+        Value planes = transformed.at(slot).materialize(b);
+        Value filters = weights.materialize(b);
+        nn::MatmulOp::create(b, planes, filters, Value(), products.at(slot).materialize(b));
+        transformOutput(products.at(slot), number * band, count);
+      });
     });
     renameKernel(conv, "winograd_conv");
-    b.ifThen(arith::XOrIOp::create(b, allFinite.load(b, {}), yes), [&] {
+
+    Value isFinite = allFinite.load(b, b.constant(0));
+    for (int64_t slot = 1; slot < slots; ++slot)
+      isFinite = arith::AndIOp::create(b, isFinite, allFinite.load(b, b.constant(slot)));
+    b.ifThen(arith::XOrIOp::create(b, isFinite, yes), [&] {
       conv->setAttr(loop::kColdAttr, b.getUnitAttr());
       conv->moveBefore(b.getBlock()->getTerminator());
     });
   }
 
 private:
-  /// `[points * points, band, channels]`, declared ahead of the layer.
-  View allocatePlanes(StringRef name, Index channels) {
+  /// `[slots, points * points, band, channels]`, declared ahead of the layer.
+  View allocatePlanes(StringRef name, int64_t slots, Index channels) {
     OpBuilder::InsertionGuard guard(b);
     if (auto scope = conv->getParentOfType<loop::ScopeOp>())
       b.setInsertionPoint(scope);
     int64_t plane = band * constantOf(channels).value_or(0) + kPlaneSkew;
     auto alloc =
-        memref::AllocOp::create(b, MemRefType::get({points * points * plane}, b.getF32Type()));
+        memref::AllocOp::create(b, MemRefType::get({slots, points * points, plane}, b.getF32Type()));
     setNameHint(alloc, name);
-    return {alloc,
-            b.constant(0),
-            {b.constant(points * points), b.constant(band), channels},
-            {b.constant(plane), channels, b.constant(1)}};
+    View planes = View::of(b, alloc);
+    planes.sizes.back() = channels;
+    planes.insertAxis(2, b.constant(band), channels);
+    return planes;
+  }
+
+  /// Every input pixel reaches one of the four corner points.
+  void checkFinite(const View &planes, Index count, const View &flag) {
+    Value isFinite = flag.load(b, {});
+    for (int64_t corner : {int64_t{0}, points - 1, points * (points - 1), points * points - 1}) {
+      Value plane = loop::PointerOp::create(b, planes.root, b.value(planes.offsetOf(b.constant(corner))));
+      Value finite = loop::AllFiniteOp::create(b, b.getI1Type(), plane, b.value(count * planes.sizes[2]));
+      isFinite = arith::AndIOp::create(b, isFinite, finite);
+    }
+    flag.store(b, isFinite, {});
   }
 
   struct Place {

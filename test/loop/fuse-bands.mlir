@@ -6,7 +6,7 @@
 
 // The 66 rows in between become a window that fits half of this target's 256 KiB.
 // CHECK-LABEL: func @chain
-// CHECK: %[[WINDOW:.+]] = memref.alloc() {loop.name = "window"} : memref<1x15x66x32xf32>
+// CHECK: %[[WINDOW:.+]] = memref.alloc() {loop.name = "window"} : memref<4x15x66x32xf32>
 // CHECK-NEXT: loop.scope "expand" {{.*}} kernel = "conv+depthwise_conv"
 // CHECK: scf.for
 // CHECK: memref.copy {{.*}} memref<1x2x66x32xf32
