@@ -132,8 +132,7 @@ private:
                               target.memory.l2Bytes * 5 / 8;
     if (streamsWeights && perBlock == 1)
       perBlock = largest(tiles);
-    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch &&
-                      !getenv("K_NOPF");
+    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch ;
 
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))

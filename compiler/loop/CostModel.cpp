@@ -5,10 +5,6 @@
 using llvm::divideCeilSigned;
 
 namespace ferrule {
-static double knob(const char *name, double otherwise) {
-  const char *v = getenv(name);
-  return v ? atof(v) : otherwise;
-}
 namespace {
 
 constexpr double kIssueWidth = 2;
@@ -64,7 +60,7 @@ cheapestTile(const Target &target, const ContractionShape &shape, int64_t mostRo
 /// Compute and memory overlap, but not perfectly.
 double overlap(double computeCycles, double bytes, const Target &target) {
   constexpr double kUnhidden = 0.25;
-  double memoryCycles = bytes / knob("K_BW", real(target.memory.streamBytesPerCycle));
+  double memoryCycles = bytes / real(target.memory.streamBytesPerCycle);
   return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
 }
 
@@ -74,7 +70,7 @@ TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape) 
   const VectorUnit &unit = target.vector;
   int64_t scratch = shape.isDot ? unit.dotScratchRegisters : 0;
   // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
-  const double kLoadPressure = knob("K_LOAD", 0.04);
+  constexpr double kLoadPressure = 0.04;
   return cheapestTile(
       target, shape, kMostTileRows,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
@@ -98,7 +94,7 @@ TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shap
   constexpr int64_t kWindowRegisters = 12;
   constexpr int64_t kHalo = 2;
   int64_t mostAccumulators =
-      std::max<int64_t>(4, knob("K_DWACC", target.vector.registers - kWindowRegisters));
+      std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
   return cheapestTile(
       target, shape, /*mostRows=*/1,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
@@ -114,7 +110,7 @@ TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shap
 int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
                             int64_t weightBytes) {
   // With few tiles, fetching the weights is what must be hidden, and a panel at a time hides it.
-  const int64_t kFewTiles = knob("K_FEW", 64);
+  constexpr int64_t kFewTiles = 64;
   int64_t halfL2 = target.memory.l2Bytes / 2;
   if (weightBytes <= target.memory.l1Bytes / 2)
     return 1;
@@ -146,11 +142,11 @@ bool isWorthThreads(const Target &target, double cycles) {
 
 std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &shape) {
   // Winograd must win clearly, since it also costs flash, arena and code.
-  const double kRequiredGain = knob("K_GAIN", 1.1);
-  const double kTransformCyclesPerPoint = knob("K_TR", 3);
+  constexpr double kRequiredGain = 1.1;
+  constexpr double kTransformCyclesPerPoint = 3;
   constexpr double kOddBandPenalty = 0.25;
   // Fewer tiles than this make poor use of each weight that is loaded.
-  const int64_t kLeastBand = knob("K_BAND", 24);
+  constexpr int64_t kLeastBand = 24;
   int64_t c = shape.inputChannels;
   int64_t k = shape.outputChannels;
   int64_t l2 = target.memory.l2Bytes;
@@ -167,7 +163,8 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &
         shape.batch * divideCeilSigned(shape.height, size) * divideCeilSigned(shape.width, size);
     int64_t weightBytes = points * c * k * kFloatBytes;
     int64_t bytesPerTile = points * (c + k) * kFloatBytes;
-    int64_t largest = std::max<int64_t>(kLeastBand, l2 * knob("K_L2", 0.75) / bytesPerTile);
+    // A band may spill from L2 where that saves streaming the weights again.
+    int64_t largest = std::max(kLeastBand, 2 * l2 / bytesPerTile);
     int64_t vectors =
         divideCeilSigned(c, target.vector.lanes) + divideCeilSigned(k, target.vector.lanes);
     for (int64_t band = 1; band <= std::min(tiles, largest); ++band) {

@@ -304,7 +304,7 @@ void fuse(MutableArrayRef<Stage> stages, const Target &target) {
 struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
   void runOnOperation() override {
     func::FuncOp entry = findEntry(getOperation());
-    if (!entry || getenv("K_NOBAND"))
+    if (!entry )
       return;
     Target target = Target::of(entry);
     int64_t l2 = target.memory.l2Bytes;

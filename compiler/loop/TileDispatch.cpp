@@ -19,6 +19,8 @@ using loop::TileKind;
 /// An epilogue is unrolled, so that it works on registers, up to this many operations in all.
 /// Beyond that a loop over the stack is as fast, and far smaller.
 constexpr int64_t kMostUnrolledOps = 160;
+/// One pixel's few vectors are unrolled even so, which keeps per-channel constants in registers.
+constexpr int64_t kMostUnrolledVectors = 4;
 /// A reduction this long hides its epilogue either way.
 constexpr int64_t kLongReduction = 96;
 
@@ -97,10 +99,10 @@ bool shouldUnroll(loop::TileOp tile, int64_t vectors) {
                                               : ArrayRef<int64_t>();
   bool isLong = ShapedType::isDynamicShape(steps) ||
                 ShapedType::getNumElements(steps) >=
-                    (getenv("K_LONG") ? atoi(getenv("K_LONG")) : kLongReduction);
+                    kLongReduction;
   return !isLong && !hasCostlyOp &&
          ops * output.getDimSize(0) * output.getDimSize(1) * vectors <=
-             (getenv("K_UNR") ? atoi(getenv("K_UNR")) : kMostUnrolledOps);
+             kMostUnrolledOps;
 }
 
 void dispatch(loop::TileOp tile, const VectorUnit &unit) {
@@ -171,7 +173,7 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit) {
           output.store(b, applyEpilogue(b, tile, sums.load(b, at), extras, at), at);
         });
         loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
-        if (unrolls || (unit.lanes > 1 && vectors <= 4 && !getenv("K_NOV")))
+        if (unrolls || (unit.lanes > 1 && vectors <= kMostUnrolledVectors))
           loop->setAttr(loop::kUnrollAttr, b.getUnitAttr());
       });
     });

@@ -90,8 +90,9 @@ public:
       allFinite.store(b, yes, b.constant(slot));
 
     b.shareOut(b.constant(slots), [&](Index slot, Index endSlot) {
-      Index begin = (bands * slot).floorDiv(slots);
-      b.forLoop("band", begin, (bands * endSlot).floorDiv(slots), 1, [&](Index number) {
+      Index begin = b.let("first_band", (bands * slot).floorDiv(slots));
+      b.nest({{"band", (bands * endSlot).floorDiv(slots) - begin}}, [&](ArrayRef<Index> at) {
+        Index number = begin + at[0];
         Index count = b.min(tiles - number * band, b.constant(band));
         transformInput(transformed.at(slot), number * band, count);
         checkFinite(transformed.at(slot), count, allFinite.at(slot));

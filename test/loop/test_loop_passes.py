@@ -112,10 +112,27 @@ def test_symbolic_matrices_multiply_on_the_kernels():
 
 def test_threads_change_no_bit():
     artifact = compile_for(every_kind_of_layer())
-    kernels = [layer["kernel"] for layer in artifact.manifest["layers"]]
-    assert "copy" not in kernels[kernels.index("conv") : kernels.index("average_pool")][3:]
+    kernels = {layer["kernel"] for layer in artifact.manifest["layers"]}
+    assert {"conv+depthwise_conv", "max_pool", "matmul"} <= kernels
     inputs = random_inputs(artifact)
     serial = run_artifact(artifact, inputs)
     for threads in (2, 3):
         for actual, expected in zip(run_artifact(artifact, inputs, threads), serial, strict=True):
             np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_chains_run_band_by_band_on_any_number_of_threads(seed):
+    g = Graph(seed=seed)
+    height, size, stride = ((61, 3, 2), (47, 5, 1), (90, 4, 3))[seed]
+    x = g.input("x", (1 + seed % 2, 3, height, 70))
+    y = g.Relu(conv(g, x, 20, 3, 1))
+    y = conv(g, y, 20, 20, size, group=20, pads=[seed, 1, 2, 0])
+    y = conv(g, conv(g, y, 24, 20, 1), 24, 24, group=24, strides=[stride] * 2, dilations=[2, 1])
+    model = g.model(y)
+    artifact = assert_matches(model, cpu="generic", sanitize=seed == 0)
+    assert any(layer["kernel"].count("+") for layer in artifact.manifest["layers"])
+    inputs = random_inputs(artifact)
+    serial = run_artifact(artifact, inputs)[0]
+    for threads in (2, 3, 5):
+        np.testing.assert_array_equal(run_artifact(artifact, inputs, threads)[0], serial)
