@@ -1,11 +1,12 @@
 """The vector operations of each instruction set, on ordinary and extreme values."""
 
 import math
+import subprocess
 
 import numpy as np
 import pytest
 from graphs import Graph
-from running import ALL_CPUS, run
+from running import ALL_CPUS, assert_matches, require_tools, run
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1e-20, 88.7, 89.0, -87.0, -200.0, 3e38, 2.5]
 EXACT = {
@@ -68,3 +69,19 @@ def test_strided_access(cpu):
             expected += [inputs[-1].T, inputs[-1].T.astype(np.float32)]
     for actual, wanted in zip(run(g.model(*outputs), inputs, cpu), expected, strict=True):
         np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-22"])
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4-vnni"])
+def test_vector_code_needs_no_flags_and_warns_of_nothing(cpu, compiler, monkeypatch):
+    require_tools(compiler)
+    monkeypatch.setenv("CC", compiler)
+    g = Graph()
+    x = g.input("x", (1, 3, 9, 9))
+    real = g.Tanh(g.Conv(x, g.weights(20, 3, 3, 3)))
+    y = g.qdq(g.Conv(g.qdq(x, 0.05), g.quantised_weights(20, 3, 3, 3)), 0.05)
+    y = g.qdq(g.Conv(y, g.quantised_weights(20, 1, 3, 3), group=20), 0.05)
+    artifact = assert_matches(g.model(real, g.qdq(g.Sigmoid(y), 0.02)), cpu=cpu)
+    command = [compiler, "-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-c", "lib0.c"]
+    result = subprocess.run(command, cwd=artifact.path, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr
