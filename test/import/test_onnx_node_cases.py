@@ -11,11 +11,15 @@ import pytest
 
 import ferrule
 from mutation import mutate, survives_import
-from running import run
+from running import onnx_runtime, run
 
 pytestmark = pytest.mark.slow
 
 LEAST_PASSING_SHARE = 0.7
+# This case expects an average to count the overhang of ceil_mode, which is not padding.
+JUDGED_BY_ONNX_RUNTIME = {
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+}
 NEEDS_A_VALUE = re.compile("must be known at compile time")
 
 
@@ -48,6 +52,8 @@ def with_parameters_fixed(case):
 def outcome(case, after):
     """One of "passed", "passed with fixed inputs" and "refused". Anything else raises."""
     inputs, expected = case.data_sets[0]
+    if case.name in JUDGED_BY_ONNX_RUNTIME:
+        expected = onnx_runtime(case.model, inputs)
     attempts = {
         "passed": (case.model, [as_array(value) for value in inputs]),
         "passed with fixed inputs": with_parameters_fixed(case),
