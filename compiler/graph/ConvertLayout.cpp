@@ -147,7 +147,8 @@ private:
   /// Rewrites a read of `value` through `map` for loops that run in `loops`.
   std::pair<Value, AffineMap> readInLoopOrder(Value value, AffineMap map, const Order &loops) {
     MLIRContext *context = builder.getContext();
-    map = map.compose(AffineMap::getPermutationMap(invertPermutationVector(loops), context));
+    if (!loops.empty())
+      map = map.compose(AffineMap::getPermutationMap(invertPermutationVector(loops), context));
     if (!isa<TensorType>(value.getType()))
       return {value, map};
     Stored storage = use(value);

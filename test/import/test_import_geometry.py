@@ -175,3 +175,12 @@ def test_random_poolings(after, seed):
         outputs += g.MaxPool(x, outputs=2, **window)
         outputs.append(g.AveragePool(x, count_include_pad=int(g.random.integers(2)), **window))
     assert_matches(g.model(*outputs), reference_after=after)
+
+
+def test_a_scalar_picked_from_a_transposed_tensor(after):
+    g = Graph()
+    x = g.Transpose(g.input("x", (2, 3)))
+    picked = g.GatherND(x, g.input("position", (2,), np.int64))
+    model = g.model(g.Mul(picked, g.input("factor", ())), g.Add(g.ReduceSum(x, keepdims=0), picked))
+    inputs = [floats(range(6), 2, 3), np.int64([2, 1]), np.array(2, np.float32)]
+    assert [y.item() for y in run(model, inputs, reference_after=after)] == [10, 20]

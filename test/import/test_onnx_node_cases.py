@@ -60,7 +60,7 @@ def outcome(case, after):
     }
     for verdict, (model, values) in attempts.items():
         try:
-            actual = run(model, values, reference_after=after)
+            actual = run(model, values, "generic", reference_after=after)
         except ferrule.CompileError as error:
             if NEEDS_A_VALUE.search(str(error)):
                 continue
