@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import onnx
 
 from . import reference, unrounded
 from .compiler import compile
@@ -20,6 +21,7 @@ from .tensor_files import Array
 _SAMPLE_SIZES = (1.0, 0.0, 0.5, 0.3, 0.8, 0.1, 0.6, 0.9)
 _FLOAT_SAMPLES = 3
 _QUANTISED_SAMPLES = 8
+_PREPROCESSING_OPTIONS = ("input_type", "input_layout", "mean", "std")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Oracle:
 
     name: str
     run: Reference
+    model: onnx.ModelProto | None = None
+    """None where `run` takes the same inputs as the compiled model."""
     run_float: Reference | None = None
     """For a quantised model, the float model that both are measured from."""
     units: Sequence[float | None] = ()
@@ -51,7 +55,7 @@ class Oracle:
         results: Sequence[Sequence[Array]],
     ) -> list[Verdict]:
         """A verdict on each output. `results` are the compiled model's outputs for `samples`."""
-        inputs = [source_inputs(interface, sample, self.options) for sample in samples]
+        inputs = [source_inputs(self.model, interface, sample, self.options) for sample in samples]
         expected = list(zip(*map(self.run, inputs), strict=True))
         floats = list(zip(*map(self.run_float, inputs), strict=True)) if self.run_float else None
         if len(expected) != len(interface.outputs):
@@ -83,7 +87,7 @@ def find_oracle(
     model = reference.load_onnx(source)
     name, run = _framework(source, model)
     if not unrounded.is_quantised(model):
-        return Oracle(name, run, options=options)
+        return Oracle(name, run, model, options=options)
     if float_model is None:
         _, run_float = reference.any_onnx_reference(unrounded.without_rounding(model), source.label)
     else:
@@ -91,24 +95,40 @@ def find_oracle(
         if len(floats.graph.output) != len(model.graph.output):
             raise InputError(f"{float_model.label}: has not the same outputs as {source.label}")
         _, run_float = _framework(float_model, floats)
-    return Oracle(name, run, run_float, unrounded.output_units(model), options)
+    return Oracle(name, run, model, run_float, unrounded.output_units(model), options)
 
 
-def _framework(source: Source, model: Any) -> tuple[str, Reference]:
+def _framework(source: Source, model: onnx.ModelProto) -> tuple[str, Reference]:
     if source.exported is not None:
         return "PyTorch", reference.pytorch(source.exported, source.label)
     return reference.any_onnx_reference(model, source.label)
 
 
 def source_inputs(
-    interface: Interface, inputs: Sequence[Array], options: Mapping[str, Any]
+    model: onnx.ModelProto | None,
+    interface: Interface,
+    inputs: Sequence[Array],
+    options: Mapping[str, Any],
 ) -> list[Array]:
-    """The inputs of the source model that those of the compiled one stand for."""
-    if any(options.get(key) is not None for key in ("input_type", "input_layout", "mean", "std")):
-        return [_preprocess(inputs[0], interface.inputs[0], options), *inputs[1:]]
-    if options.get("integer_io"):
-        return list(map(_dequantise, interface.inputs, inputs))
-    return list(inputs)
+    """The inputs of `model` that those of its compiled form stand for."""
+    converted = list(inputs)
+    if model is None:
+        return converted
+    types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+    floats = [
+        index
+        for index, name in enumerate(reference.input_names(model))
+        if types[name] == onnx.TensorProto.FLOAT
+    ]
+    # The compiler preprocesses the one float input, or among several the one image.
+    preprocessed = any(options.get(key) is not None for key in _PREPROCESSING_OPTIONS)
+    for index in floats:
+        info, array = interface.inputs[index], inputs[index]
+        is_image = preprocessed and (len(floats) == 1 or array.ndim == 4)
+        converted[index] = (
+            _preprocess(array, info, options) if is_image else _dequantise(info, array)
+        )
+    return converted
 
 
 def _dequantise(info: TensorInfo, array: Array) -> Array:
@@ -118,7 +138,7 @@ def _dequantise(info: TensorInfo, array: Array) -> Array:
 
 
 def _preprocess(array: Array, info: TensorInfo, options: Mapping[str, Any]) -> Array:
-    if options.get("input_type") is None:
+    if options.get("input_type") in (None, "float32"):
         array = _dequantise(info, array)
     if options.get("input_layout") == "nhwc":
         array = np.moveaxis(array, -1, 1)

@@ -36,7 +36,7 @@ def per_layer_table(
     with open_machine(compile(source, expose_layers=True, **options)) as machine:
         interface = machine.interface
         results = [machine.run(sample)[own:] for sample in samples]
-    inputs = [source_inputs(interface, sample, options) for sample in samples]
+    inputs = [source_inputs(model, interface, sample, options) for sample in samples]
     reports = compare_layers(model, floats, interface.outputs[own:], inputs, results)
 
     rows = [["layer", "dtype", "quantisation loss", "drift", "own error", ""]]
