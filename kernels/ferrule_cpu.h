@@ -27,7 +27,7 @@ enum {
 #include <cpuid.h>
 
 /* Marks a function that must run before the check, whatever -march says. */
-#define FR_BASELINE __attribute__((target("no-avx,no-bmi,no-bmi2,no-lzcnt,no-movbe")))
+#define FR_BASELINE __attribute__((target("no-sse3,no-popcnt,no-bmi,no-bmi2,no-lzcnt,no-movbe")))
 
 FR_BASELINE static inline uint32_t fr_cpu_features(void) {
   /* The operating system must also save the registers: these are their bits in XCR0. */

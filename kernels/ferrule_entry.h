@@ -27,15 +27,24 @@ typedef struct fr_weights_header {
   uint64_t reserved[3];
 } fr_weights_header;
 
-/* FNV-1a over 32-bit words. `bytes` is a multiple of 4. */
+static inline uint64_t fr_fnv_step(uint64_t hash, uint64_t word) {
+  return (hash ^ word) * UINT64_C(0x100000001b3);
+}
+
+/* FNV-1a over 32-bit words that are dealt to four hashes in turn, and then over those hashes. One
+ * hash alone would wait on each multiplication. `bytes` is a multiple of 16. */
 static inline uint64_t fr_checksum(const unsigned char *data, size_t bytes) {
-  uint64_t hash = UINT64_C(0xcbf29ce484222325);
-  for (size_t offset = 0; offset < bytes; offset += sizeof(uint32_t)) {
-    uint32_t word;
-    memcpy(&word, data + offset, sizeof word);
-    hash = (hash ^ word) * UINT64_C(0x100000001b3);
+  const uint64_t basis = UINT64_C(0xcbf29ce484222325);
+  uint64_t a = basis, b = basis, c = basis, d = basis;
+  uint32_t words[4];
+  for (size_t offset = 0; offset < bytes; offset += sizeof words) {
+    memcpy(words, data + offset, sizeof words);
+    a = fr_fnv_step(a, words[0]);
+    b = fr_fnv_step(b, words[1]);
+    c = fr_fnv_step(c, words[2]);
+    d = fr_fnv_step(d, words[3]);
   }
-  return hash;
+  return fr_fnv_step(fr_fnv_step(fr_fnv_step(fr_fnv_step(basis, a), b), c), d);
 }
 
 static inline int fr_is_aligned(const void *pointer, size_t alignment) {

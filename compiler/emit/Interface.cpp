@@ -11,14 +11,12 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-constexpr DataType kDataTypes[] = {
-    {"f32", "float32", "float", 4},    {"f64", "float64", "double", 8},
-    {"f16", "float16", "uint16_t", 2}, {"bf16", "bfloat16", "uint16_t", 2},
-    {"i8", "int8", "int8_t", 1},       {"u8", "uint8", "uint8_t", 1},
-    {"i16", "int16", "int16_t", 2},    {"u16", "uint16", "uint16_t", 2},
-    {"i32", "int32", "int32_t", 4},    {"u32", "uint32", "uint32_t", 4},
-    {"i64", "int64", "int64_t", 8},    {"u64", "uint64", "uint64_t", 8},
-    {"bool", "bool", "uint8_t", 1}};
+constexpr DataType kDataTypes[] = {{"f32", "float32", "float", 4}, {"f64", "float64", "double", 8},
+                                   {"i8", "int8", "int8_t", 1},    {"u8", "uint8", "uint8_t", 1},
+                                   {"i16", "int16", "int16_t", 2}, {"u16", "uint16", "uint16_t", 2},
+                                   {"i32", "int32", "int32_t", 4}, {"u32", "uint32", "uint32_t", 4},
+                                   {"i64", "int64", "int64_t", 8}, {"u64", "uint64", "uint64_t", 8},
+                                   {"bool", "bool", "uint8_t", 1}};
 
 /// With its role and a number, a name stays within the 63 characters that C99 tells apart.
 constexpr size_t kMaxStemLength = 40;

@@ -58,9 +58,6 @@ size_t byteSize(const DLTensor &tensor) {
   return bytes;
 }
 
-/// NumPy cannot pass bfloat16 through DLPack, so it travels as uint16 in both directions.
-constexpr DLDataType kBfloat16Carrier = {kDLUInt, 16, 1};
-
 /// The tensors of one run. It owns the outputs' data.
 struct Call {
   std::vector<DLTensor> inputs, outputs;
@@ -156,9 +153,6 @@ private:
       DLTensor tensor{const_cast<void *>(input.data()), {kDLCPU, 0}};
       tensor.ndim = static_cast<int>(input.ndim());
       tensor.dtype = {input.dtype().code, input.dtype().bits, input.dtype().lanes};
-      if (info.inputs[call.inputs.size()].dtype == FERRULE_BFLOAT16 &&
-          tensor.dtype.code == kBfloat16Carrier.code)
-        tensor.dtype.code = kDLBfloat;
       tensor.shape = const_cast<int64_t *>(input.shape_ptr());
       call.inputs.push_back(tensor);
     }
@@ -179,7 +173,7 @@ private:
   }
 
   static Output toNumPy(const DLTensor &tensor, Buffer buffer) {
-    const DLDataType type = tensor.dtype.code == kDLBfloat ? kBfloat16Carrier : tensor.dtype;
+    const DLDataType type = tensor.dtype;
     const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
     const nb::capsule owner(buffer.release(), [](void *data) noexcept { FreeBuffer()(data); });
     return {tensor.data, shape.size(), shape.data(), owner, nullptr, {type.code, type.bits, 1}};

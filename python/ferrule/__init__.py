@@ -35,8 +35,8 @@ __all__ = [
     "VirtualMachine",
     "__version__",
     "compile",
-    "quantize",
     "pipeline_steps",
+    "quantize",
 ]
 
 # These import large packages, so they load on first use.

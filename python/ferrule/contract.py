@@ -15,9 +15,6 @@ MODEL_TOLERANCE = 1e-3
 QUANTISED_DISTANCE_RATIO = 1.2
 """How much further from the float model a quantised one may be than its Q/DQ graph is."""
 
-# Types narrower than f32 cannot meet its tolerance: the reference rounds at other places.
-_NARROW_TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2}
-
 
 @dataclass(frozen=True)
 class Verdict:
@@ -35,7 +32,6 @@ def compare_float(
         differing = sum(int(np.sum(a != e)) for a, e in zip(actual, expected, strict=True))
         total = sum(e.size for e in expected)
         return Verdict(not differing, f"{differing} of {total} elements differ")
-    tolerance = max(tolerance, _NARROW_TOLERANCES.get(expected[0].dtype.name, 0))
     worst = max(_relative_error(a, e) for a, e in zip(actual, expected, strict=True))
     return Verdict(
         worst <= tolerance,

@@ -23,7 +23,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 
 _MAX_RANK = 8
 _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 # The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
 _CORTEX_M_LINK = (

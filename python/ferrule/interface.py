@@ -1,6 +1,5 @@
 """A model's inputs and outputs as the manifest declares them, and the arrays that fit them."""
 
-import importlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,12 +12,6 @@ from .tensor_files import Array
 from .units import plural
 
 Shape = tuple[int, ...]
-
-
-def numpy_dtype(name: str) -> np.dtype[Any]:
-    if name == "bfloat16":
-        importlib.import_module("ml_dtypes")  # It teaches NumPy the name.
-    return np.dtype(name)
 
 
 def format_shape(shape: Sequence[object]) -> str:
@@ -41,7 +34,7 @@ class TensorInfo:
         shape = tuple(entry["shape"])
         return cls(
             entry["name"],
-            numpy_dtype(entry["dtype"]),
+            np.dtype(entry["dtype"]),
             shape,
             tuple(entry.get("min_shape", shape)),
             tuple(entry.get("max_shape", shape)),

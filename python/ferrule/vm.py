@@ -83,15 +83,11 @@ class VirtualMachine(Machine):
         self._session: _native.Session | None = session
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
-        outputs = self._open_session().run(self._accept(inputs))
-        return [
-            array.view(info.dtype) if info.dtype.kind == "V" else array
-            for array, info in zip(outputs, self.interface.outputs, strict=False)
-        ]
+        return self._open_session().run(self.interface.accept(inputs))
 
     def measure(self, inputs: Sequence[object], runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them."""
-        return Timing(*self._open_session().measure(self._accept(inputs), runs))
+        return Timing(*self._open_session().measure(self.interface.accept(inputs), runs))
 
     def close(self) -> None:
         # A run in flight on another thread holds its own reference to the session.
@@ -102,11 +98,6 @@ class VirtualMachine(Machine):
         if session is None:
             raise Error(f"{self.artifact.path}: the virtual machine is closed")
         return session
-
-    def _accept(self, inputs: Sequence[object]) -> list[Array]:
-        """bfloat16, which NumPy knows only as opaque bytes, crosses as uint16."""
-        arrays = self.interface.accept(inputs)
-        return [array.view(np.uint16) if array.dtype.kind == "V" else array for array in arrays]
 
 
 def runs_in_process(artifact: Artifact) -> bool:

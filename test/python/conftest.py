@@ -1,5 +1,6 @@
 """Models that several test files share. Each is compiled once."""
 
+import math
 import shutil
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import onnx
 import pytest
 
 from ferrule import Artifact
-from ferrule.cli import main
+from ferrule.cli import main, progress
 from graphs import Graph
 from running import compile_for
 
@@ -97,8 +98,9 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(capfd):
-    """Runs the `ferrule` command in this process."""
+def cli(capfd, monkeypatch):
+    """Runs the `ferrule` command in this process. No step counts as long enough to report."""
+    monkeypatch.setattr(progress, "_LONG_STEP_SECONDS", math.inf)
 
     def run(*arguments):
         try:

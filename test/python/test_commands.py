@@ -2,13 +2,14 @@
 
 import json
 import re
+import time
 
 import numpy as np
 import onnx
 import pytest
 
 import ferrule
-from ferrule.cli import check
+from ferrule.cli import check, progress
 from graphs import Graph
 from running import assert_close, compile_for, onnx_runtime, random_inputs, target
 
@@ -43,7 +44,7 @@ def test_compile_summarises_memory_work_and_fusion(cli, save, cnn, tmp_path):
         r"arena +[\d.]+ KiB",
         r"stack +[\d.]+ (Ki)?B",
         r"layers .*136.35 kMACs",
-        r"1 x Conv \+ Relu",
+        r"1 x Conv \+ Add \+ Relu",
         r"head .* f32 +160 ",
     ):
         assert re.search(pattern, result.out), pattern
@@ -62,6 +63,15 @@ def test_compile_says_what_it_declined_and_why(cli, save, tmp_path):
     strict = cli(*command, "--require-integer")
     assert strict.status == 1
     assert "'awkward'" in strict.err
+
+
+def test_a_log_gets_a_line_for_each_long_step(capfd, monkeypatch):
+    monkeypatch.setattr(progress, "_LONG_STEP_SECONDS", 0.2)
+    with progress.Progress() as report:
+        report("Short")
+        report("Long")
+        time.sleep(1)
+    assert capfd.readouterr().err == "Long...\n"
 
 
 def test_quiet_prints_nothing(cli, save, tiny, tmp_path):

@@ -85,7 +85,7 @@ def test_outputs_that_are_inputs_constants_or_repeats_and_an_unused_input():
 
 def test_scalars_empty_tensors_and_every_element_type():
     g = Graph()
-    dtypes = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f2", "f4", "f8"]
+    dtypes = ["?", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]
     outputs = [g.Identity(g.input(f"in{dtype}", (3,), dtype)) for dtype in dtypes]
     outputs += [g.Neg(g.input("scalar", ())), g.Neg(g.input("empty", (0, 3)))]
     model = g.model(*outputs)
