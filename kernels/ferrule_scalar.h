@@ -2,11 +2,12 @@
 #ifndef FERRULE_SCALAR_H
 #define FERRULE_SCALAR_H
 
-/* Quantised layers give the same bits everywhere only if a * b + c rounds twice. */
+/* Quantised layers give the same bits everywhere only if a * b + c rounds twice, and the arena
+ * holds one type after another in the same bytes. */
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT OFF
 #elif defined(__GNUC__) && !defined(__TINYC__)
-#pragma GCC optimize("fp-contract=off")
+#pragma GCC optimize("fp-contract=off", "no-strict-aliasing")
 #endif
 
 #include "ferrule_abi.h"
