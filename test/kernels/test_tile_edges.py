@@ -5,6 +5,7 @@ Operands are small integers, so float results are exact and any difference is a 
 
 import numpy as np
 import pytest
+
 from graphs import Graph
 from running import ALL_CPUS, X86_CPUS, assert_matches, compile_for, onnx_runtime, run_artifact
 

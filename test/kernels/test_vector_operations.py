@@ -5,6 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from graphs import Graph
 from running import ALL_CPUS, assert_matches, require_tools, run
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from graphs import Graph
 from running import assert_close, compile_for, onnx_runtime, random_inputs, run_artifact
 

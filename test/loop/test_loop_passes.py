@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from graphs import Graph
 from running import (
     assert_close,
@@ -57,7 +58,7 @@ def test_the_ir_after_each_step_computes_the_model(step):
 
 
 def random_layer(g, x, channels):
-    """Returns the output and its channels. No layer shrinks an image of 7 pixels or more to none."""
+    """Returns the output and its channels. An image of 7 pixels or more keeps at least one."""
     pick = lambda *choices: choices[g.random.integers(len(choices))]  # noqa: E731
     window = [pick(1, 2, 3), pick(1, 2, 3)]
     geometry = {
