@@ -15,7 +15,7 @@ from bench import measure, models
 from bench.process import RuntimeFailedError
 from bench.runtimes import Job
 
-_AVX2_PROFILE = "x86-64-v3 -profile-layers=1"
+_AVX2_PROFILE = "x86-64-v3 -winograd=0 -profile-layers=1"
 
 
 def machine_peak() -> dict[str, float]:

@@ -82,12 +82,12 @@ FR_INLINE void fr_tile_winograd_output_f32(fr_tile t, const float *input, const 
 /* Zero times a finite value is a zero, and times anything else NaN. */
 static inline int fr_all_finite(const float *values, ptrdiff_t count) {
   fr_i32v bits = fr_splat_i32(0);
-  ptrdiff_t i = 0;
+  const ptrdiff_t whole = count / FR_LANES * FR_LANES;
   int32_t any = 0;
-  for (; i + FR_LANES <= count; i += FR_LANES)
+  for (ptrdiff_t i = 0; i < whole; i += FR_LANES)
     bits |= FR_AS_I32(fr_load_f32(values + i, FR_LANES) * 0.0f);
-  for (; i < count; ++i)
-    any |= fr_bits_of_f32(values[i] * 0.0f);
+  if (whole < count)
+    bits |= FR_AS_I32(fr_load_f32(values + whole, count - whole) * 0.0f);
   for (int lane = 0; lane < FR_LANES; ++lane)
     any |= FR_LANE(bits, lane);
   return (any & INT32_MAX) == 0;
