@@ -1,11 +1,24 @@
-/* exp, tanh and erf on vectors, to about 5e-7. Only operations that IEEE 754 fixes are used, and
- * none is fused, so every target gives the same bits. */
+/* exp, tanh and erf on vectors, to about 5e-7. Only operations that IEEE 754 fixes are used, so
+ * every target gives the same bits, unless FR_FUSED_MATH trades that for speed. */
 #ifndef FERRULE_MATH_H
 #define FERRULE_MATH_H
 
 #include "ferrule_vector.h"
 
 #define FR_ON_SCALAR(function, x) FR_LANE(function(fr_splat_f32(x)), 0)
+
+/* a * b + c. */
+FR_INLINE fr_f32v fr_times_plus(fr_f32v a, fr_f32v b, fr_f32v c) {
+#ifdef FR_FUSED_MATH
+  return fr_fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+FR_INLINE fr_f32v fr_linear(fr_f32v x, float slope, float offset) {
+  return fr_times_plus(x, fr_splat_f32(slope), fr_splat_f32(offset));
+}
 
 /* 2^n for n in [-126, 127]. */
 FR_INLINE fr_f32v fr_power_of_two(fr_i32v n) {
@@ -15,13 +28,16 @@ FR_INLINE fr_f32v fr_power_of_two(fr_i32v n) {
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, where the Taylor series needs seven terms. */
 FR_INLINE fr_f32v fr_exp(fr_f32v x) {
   const fr_f32v bounded = fr_at_most(fr_at_least(x, fr_splat_f32(-104.0f)), fr_splat_f32(89.0f));
-  const fr_f32v biased = bounded * 1.44269504f + FR_ROUNDING_BIAS;
+  const fr_f32v biased = fr_linear(bounded, 1.44269504f, FR_ROUNDING_BIAS);
   const fr_f32v n = biased - FR_ROUNDING_BIAS;
   /* ln(2) in two parts, the first so short that its product with n is exact. */
-  const fr_f32v r = (bounded - n * 0.693359375f) + n * 2.12194440e-4f;
+  const fr_f32v coarse = fr_times_plus(n, fr_splat_f32(-0.693359375f), bounded);
+  const fr_f32v r = fr_times_plus(n, fr_splat_f32(2.12194440e-4f), coarse);
   const fr_f32v r2 = r * r;
-  const fr_f32v high = (r * (1.0f / 120) + 1.0f / 24) + r2 * (1.0f / 720);
-  const fr_f32v series = (r + 1.0f) + r2 * ((r * (1.0f / 6) + 0.5f) + r2 * high);
+  const fr_f32v high =
+      fr_times_plus(r2, fr_splat_f32(1.0f / 720), fr_linear(r, 1.0f / 120, 1.0f / 24));
+  const fr_f32v middle = fr_times_plus(r2, high, fr_linear(r, 1.0f / 6, 0.5f));
+  const fr_f32v series = fr_times_plus(r2, middle, r + 1.0f);
 #ifdef fr_scale
   return fr_scale(series, n);
 #else

@@ -86,6 +86,9 @@ void chooseHeaders(ModuleOp module, Program &program) {
     program.includes = {"portable/ferrule_lanes.h", "ferrule_math.h"};
   } else {
     program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dotGroup));
+    // Only a quantised model promises the same bits on every target.
+    if (!module.walk([](nn::RoundSaturateOp) { return WalkResult::interrupt(); }).wasInterrupted())
+      program.defines.emplace_back("FR_FUSED_MATH 1");
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
                         "ferrule_contract.h", "ferrule_pool.h", "ferrule_winograd.h"};
   }

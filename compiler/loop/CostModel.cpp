@@ -91,10 +91,9 @@ TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape) 
 
 TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shape) {
   // A row of weights, the inputs under it, and one being loaded.
-  constexpr int64_t kWindowRegisters = 12;
+  constexpr int64_t kWindowRegisters = 8;
   constexpr int64_t kHalo = 2;
-  int64_t mostAccumulators =
-      std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
+  int64_t mostAccumulators = std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
   return cheapestTile(
       target, shape, /*mostRows=*/1,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {

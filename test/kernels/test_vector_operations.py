@@ -27,21 +27,22 @@ def samples():
     return sweep.astype(np.float32)
 
 
-def evaluate(samples, cpu):
+def evaluate(samples, cpu, quantised=False):
     g = Graph()
     x, other = g.input("x", samples.shape), g.input("other", samples.shape)
     outputs = [g.node(op, x) for op in (*EXACT, *APPROXIMATE)]
     outputs += [g.Max(x, other), g.Min(x, other), g.Where(g.Less(x, other), x, other)]
+    outputs += [g.qdq(x, 0.25)] if quantised else []
     return run(g.model(*outputs), [samples, samples[::-1].copy()], cpu)
 
 
 @pytest.fixture(scope="module")
 def on_generic(samples):
-    return evaluate(samples, "generic")
+    return evaluate(samples, "generic", quantised=True)
 
 
 @pytest.mark.parametrize("cpu", ALL_CPUS)
-def test_functions(cpu, samples, on_generic):
+def test_functions(cpu, samples):
     results = evaluate(samples, cpu)
     other = samples[::-1]
     with np.errstate(all="ignore"):
@@ -53,7 +54,11 @@ def test_functions(cpu, samples, on_generic):
     np.testing.assert_array_equal(results[-3], np.maximum(samples, other))
     np.testing.assert_array_equal(results[-2], np.minimum(samples, other))
     np.testing.assert_array_equal(results[-1], np.where(samples < other, samples, other))
-    for actual, portable in zip(results, on_generic, strict=True):
+
+
+@pytest.mark.parametrize("cpu", ALL_CPUS[1:])
+def test_functions_give_the_same_bits_in_a_quantised_model(cpu, samples, on_generic):
+    for actual, portable in zip(evaluate(samples, cpu, quantised=True), on_generic, strict=True):
         np.testing.assert_array_equal(actual, portable)
 
 
