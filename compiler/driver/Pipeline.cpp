@@ -49,6 +49,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   // What is left of quantisation is plain arithmetic, and integer convolutions can take their pads.
   steps.push_back({createExpandQdqPass()});
   steps.push_back({createFoldConstantsPass()});
+  steps.push_back({createSimplifyGraphPass()});
   steps.push_back({createFoldIntoWeightsPass()});
 
   steps.push_back({createConvertLayoutPass()});

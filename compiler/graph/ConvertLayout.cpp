@@ -31,6 +31,13 @@ Order withoutUnitDims(ArrayRef<int64_t> order, Value value) {
       order, [&](int64_t axis) { return tensorType(value).getDimSize(axis) != 1; });
 }
 
+/// `map` for loops that run in the order `loops`.
+AffineMap reorderLoops(AffineMap map, ArrayRef<int64_t> loops) {
+  return map.compose(AffineMap::getMultiDimMapWithTargets(
+      loops.size(), llvm::to_vector_of<unsigned>(invertPermutationVector(loops)),
+      map.getContext()));
+}
+
 /// How a value of the original graph is stored.
 struct Stored {
   Value tensor;
@@ -147,8 +154,7 @@ private:
   /// Rewrites a read of `value` through `map` for loops that run in `loops`.
   std::pair<Value, AffineMap> readInLoopOrder(Value value, AffineMap map, const Order &loops) {
     MLIRContext *context = builder.getContext();
-    if (!loops.empty())
-      map = map.compose(AffineMap::getPermutationMap(invertPermutationVector(loops), context));
+    map = reorderLoops(map, loops);
     if (!isa<TensorType>(value.getType()))
       return {value, map};
     Stored storage = use(value);
@@ -260,8 +266,7 @@ private:
       maps.push_back(builder.getMultiDimIdentityMap(order.size()));
     } else {
       operands.push_back(inOrder(op.getOutputs()[0], order));
-      maps.push_back(op.getIndexingMapsArray().back().compose(
-          AffineMap::getPermutationMap(placeOfLoop, builder.getContext())));
+      maps.push_back(reorderLoops(op.getIndexingMapsArray().back(), loops));
     }
 
     auto converted = cast<linalg::GenericOp>(builder.clone(*op));

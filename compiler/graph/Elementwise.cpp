@@ -138,8 +138,9 @@ Value createTransposingCopy(OpBuilder &builder, Location loc, Value tensor,
       builder, loc, applyPermutation(sizesOf(builder, loc, tensor), permutation),
       getElementTypeOrSelf(tensor));
   BodyBuilder body(loc);
-  AffineMap map =
-      AffineMap::getPermutationMap(invertPermutationVector(permutation), builder.getContext());
+  AffineMap map = AffineMap::getMultiDimMapWithTargets(
+      permutation.size(), llvm::to_vector_of<unsigned>(invertPermutationVector(permutation)),
+      builder.getContext());
   Value result = body.finishGeneric(builder, body.read(tensor, map), output).getResult(0);
   eraseIfDead(output.getDefiningOp());
   return result;

@@ -69,7 +69,15 @@ ScaledSum::Term ScaledSumBuilder::asOneTerm(const ScaledSum &sum) {
 ScaledSum ScaledSumBuilder::add(ScaledSum a, ScaledSum b) {
   a = unclamped(a);
   b = a.offset.alignsWith(b.offset) ? unclamped(b) : ScaledSum::of(compute(b));
-  a.terms.append(b.terms);
+  for (const ScaledSum::Term &term : b.terms) {
+    auto *same = llvm::find_if(a.terms, [&](const ScaledSum::Term &other) {
+      return other.value == term.value && other.scale.alignsWith(term.scale);
+    });
+    if (same == a.terms.end())
+      a.terms.push_back(term);
+    else
+      same->scale = same->scale + term.scale;
+  }
   a.offset = a.offset + b.offset;
   return a;
 }

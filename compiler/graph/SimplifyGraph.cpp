@@ -100,10 +100,30 @@ bool canFuseWith(Value value) {
   return value.getDefiningOp<nn::AccumulatingOpInterface>() || asElementwise(value.getDefiningOp());
 }
 
+/// The function of one tensor that `op` is, applied to another.
+Value applyTo(OpBuilder &builder, linalg::GenericOp op, Value tensor) {
+  BodyBuilder body(op.getLoc());
+  Value element = body.read(tensor, builder.getMultiDimIdentityMap(tensorType(tensor).getRank()));
+  return body.finishGeneric(builder, body.inlineBody(*op.getBody(), element), tensor).getResult(0);
+}
+
+/// Applies a function of one tensor to each part of a concatenation, where it can fuse or be
+/// quantised with that part's own scale.
+bool hoistAboveConcat(linalg::GenericOp op) {
+  auto concat = op.getOperand(0).getDefiningOp<tensor::ConcatOp>();
+  if (!concat || !concat->hasOneUse() || !llvm::all_of(concat.getInputs(), [](Value part) {
+        return part.getDefiningOp<nn::DequantizeOp>() || (part.hasOneUse() && canFuseWith(part));
+      }))
+    return false;
+  OpBuilder builder(op);
+  auto parts = llvm::map_to_vector(concat.getInputs(),
+                                   [&](Value part) { return applyTo(builder, op, part); });
+  replaceLayer(op, Movement::of(concat)->rebuild(builder, parts, /*isUnsigned=*/false, {}));
+  return true;
+}
+
 /// Moves a function of one tensor above the reshapes and transpositions after a layer.
 bool hoistAboveRearrangement(linalg::GenericOp op) {
-  if (op.getNumDpsInputs() != 1 || !readsInPlace(op, op->getOpOperand(0)))
-    return false;
   Value source = op.getOperand(0);
   SmallVector<Operation *> steps;
   while (source.hasOneUse() &&
@@ -113,10 +133,7 @@ bool hoistAboveRearrangement(linalg::GenericOp op) {
     return false;
 
   OpBuilder builder(op);
-  BodyBuilder body(op.getLoc());
-  Value element = body.read(source, builder.getMultiDimIdentityMap(tensorType(source).getRank()));
-  Value result =
-      body.finishGeneric(builder, body.inlineBody(*op.getBody(), element), source).getResult(0);
+  Value result = applyTo(builder, op, source);
   for (Operation *step : llvm::reverse(steps))
     result = Movement::of(step)->rebuild(builder, result, /*isUnsigned=*/false, {});
   replaceLayer(op, result);
@@ -155,6 +172,12 @@ void hoistAboveUnitReshape(linalg::GenericOp op) {
   }
 }
 
+void hoist(linalg::GenericOp op) {
+  bool isFunctionOfOne = op.getNumDpsInputs() == 1 && readsInPlace(op, op->getOpOperand(0));
+  if (!isFunctionOfOne || !(hoistAboveConcat(op) || hoistAboveRearrangement(op)))
+    hoistAboveUnitReshape(op);
+}
+
 void simplify(Operation *op) {
   if (op->getNumResults() != 1)
     return;
@@ -162,9 +185,8 @@ void simplify(Operation *op) {
     op = tidy(generic);
   if (Value operand = unchangedOperand(op))
     bypassLayer(op, operand, op->getLoc());
-  else if (linalg::GenericOp generic = asElementwise(op);
-           generic && !hoistAboveRearrangement(generic))
-    hoistAboveUnitReshape(generic);
+  else if (linalg::GenericOp generic = asElementwise(op))
+    hoist(generic);
 }
 
 struct SimplifyGraph : impl::SimplifyGraphPassBase<SimplifyGraph> {
