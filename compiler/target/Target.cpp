@@ -13,7 +13,8 @@ constexpr StringLiteral kTargetAttr = "ferrule.target";
 constexpr int64_t kKiB = 1024;
 
 Toolchain x86(StringRef level, std::vector<std::string> features, bool vnni = false) {
-  Toolchain toolchain{"x86_64", "x86_64-linux-gnu-gcc", {("-march=" + level).str()}, features};
+  Toolchain toolchain{
+      "x86_64", "x86_64-linux-gnu-gcc", {("-march=" + level).str()}, std::move(features)};
   if (vnni) {
     toolchain.flags.insert(toolchain.flags.end(), {"-mavx512vnni", "-mavx512vbmi"});
     llvm::append_values(toolchain.requiredFeatures, "avx512vnni", "avx512vbmi");
