@@ -79,6 +79,16 @@ def test_data_movement_keeps_one_scale():
     assert len(set(parameters[1:-1])) == 1
 
 
+def test_a_lone_batch_norm_is_rounded_once():
+    norm = nn.BatchNorm2d(8)
+    for index, tensor in enumerate((norm.weight, norm.bias, norm.running_mean, norm.running_var)):
+        tensor.data = torch.linspace(0.5, 2, 8).roll(index)
+    net = Net(norm)
+    module = convert(net, dtype="int16")
+    assert len(find(module, ".quantize_per_tensor")) == 4
+    assert relative_error(module, net) < 2e-4
+
+
 def test_the_innermost_override_decides():
     module = convert(Net(), overrides={"": "float", "heads": "int16"})
     assert [type_of(n) for n in find(module, "conv2d")[0].args[:2]] == [None, None]

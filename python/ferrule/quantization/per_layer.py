@@ -94,9 +94,12 @@ class _Graph:
         operation = quantised.operation(tensor)
         if operation.output[0] in self._inputs:
             return str(operation.output[0])
-        node = self.nodes.get(operation.name) or self._producers.get(operation.output[0])
+        node = self.nodes.get(operation.name)
         if node is None:
-            return ""
+            # A quantizer may rename a node. If it kept this one, the tensors only share a name.
+            node = self._producers.get(operation.output[0])
+            if node is None or node.name in quantised.nodes:
+                return ""
         # Quantisers fold a batch norm, a bias or a ReLU into the node before it.
         while len(users := self._consumers[node.output[0]]) == 1:
             foldable = users[0].op_type in ("BatchNormalization", "Add", "Mul", "Relu", "Clip")

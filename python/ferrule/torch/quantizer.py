@@ -16,6 +16,7 @@ from torchao.quantization.pt2e.quantizer import (
 
 from ..errors import Error
 from . import operators
+from .batch_norms import expand_batch_norms
 from .float_regions import kept_in_float
 from .operators import Role
 
@@ -68,6 +69,9 @@ class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
         else:
             self._by_class[_class_name(module)] = precision
         return self
+
+    def transform_for_annotation(self, model: GraphModule) -> GraphModule:
+        return expand_batch_norms(model)
 
     def annotate(self, model: GraphModule) -> GraphModule:
         nodes = list(model.graph.nodes)
@@ -203,7 +207,12 @@ class _Layers:
             return False
         if self._roles[node] is Role.WEIGHTED:
             return operators.name_of(user) in operators.CLAMPS and user.all_input_nodes == [node]
-        return self._roles[node] is self._roles[user] is Role.ELEMENTWISE
+        closes_weighted_layer = any(
+            self._roles[operand] is Role.WEIGHTED and self._continues_into_user(operand)
+            for operand in node.all_input_nodes
+        )
+        both_elementwise = self._roles[node] is self._roles[user] is Role.ELEMENTWISE
+        return both_elementwise and not closes_weighted_layer
 
     def _share(self, first: Node, second: Node, precision: str) -> None:
         kept, merged = self.scale_group(first, precision), self.scale_group(second, precision)
