@@ -124,6 +124,8 @@ def _markdown(results: dict[str, Any], parameters: dict[str, int]) -> str:
         ]
     counts = [sum(_passed(results.get(name, {}), p) for name in parameters) for p in PRECISIONS]
     summary = "Of {} architectures, {} meet the contract in f32 and {} in int8."
+    if unfinished := sum("not run" in row for row in rows):
+        summary += f" **{unfinished} have not been run** at one precision or both."
     header = ["Architecture", "Parameters", "Size", "f32 error", "int8 ratio"]
     header += ["Integer MACs", "int8 loss", "Variation"]
     sections = [summary.format(len(rows), *counts), table(header, rows), "\n".join(failures)]
@@ -137,6 +139,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--target", default="c_static -mcpu=native")
     add("--cache", type=Path, default=DEFAULT_CACHE, metavar="DIR", help="all take about 13 GB")
     add("--export-only", action="store_true", help="fill the cache, and compile nothing")
+    add("--table-only", action="store_true", help="run nothing; show the results so far")
     add("--retry", action="store_true", help="check again what failed before")
     add("--restart", action="store_true", help="check again what has any result")
     add("--publish", action="store_true", help="write the table into docs/torchvision.md")
@@ -160,7 +163,7 @@ def main() -> int:
     by_target = json.loads(record.read_text()) if record.exists() else {}
     results = by_target.setdefault(arguments.target, {})
 
-    for name in sorted(parameters, key=parameters.__getitem__):
+    for name in [] if arguments.table_only else sorted(parameters, key=parameters.__getitem__):
         row = results.setdefault(name, {})
         row["export"] = _isolated(export, name, cache / name)
         if arguments.export_only or "error" in row["export"]:
@@ -180,7 +183,9 @@ def main() -> int:
     print(f"\n{text}")
     if arguments.publish:
         replace_section(DOCS / "torchvision.md", "sweep", text)
-    return int(not all(_passed(results[name], p) for name in parameters for p in PRECISIONS))
+    return int(
+        not all(_passed(results.get(name, {}), p) for name in parameters for p in PRECISIONS)
+    )
 
 
 if __name__ == "__main__":
