@@ -34,8 +34,9 @@ SetVector<Operation *> operationsSharing(nn::QuantizeOp start) {
       values.insert(source->get());
     return true;
   };
-  for (size_t next = 0; next < values.size(); ++next) {
-    Value value = values[next];
+  size_t next = 0;
+  while (next < values.size()) {
+    Value value = values[next++];
     auto quantize = value.getDefiningOp<nn::QuantizeOp>();
     if (quantize ? quantize.getIsUnsigned() != isUnsigned
                  : !addMovement(value.getDefiningOp(), nullptr))

@@ -182,8 +182,9 @@ std::optional<int64_t> countGathered(nn::CompositeOp composite, Value tensor, bo
   int64_t total = 0;
   for (auto [source, gathers] : reads) {
     std::optional<int64_t> count = countGathered(composite, source, gathers, visited);
-    if (!count || (total += *count) > kMostGatheredElements)
+    if (!count || total + *count > kMostGatheredElements)
       return std::nullopt;
+    total += *count;
   }
   return total;
 }

@@ -85,7 +85,7 @@ void tabulate(Block &body) {
     if (!outputs)
       continue;
     for (int64_t i = 0; i < kTableSize; ++i)
-      inputs[i].integer = static_cast<int8_t>(i);
+      inputs[i].integer = llvm::SignExtend64<8>(i);
     program.run(kTableSize);
     SmallVector<int8_t> table;
     bool isIdentity = true;
