@@ -20,16 +20,13 @@ FR_INLINE fr_f32v fr_linear(fr_f32v x, float slope, float offset) {
   return fr_times_plus(x, fr_splat_f32(slope), fr_splat_f32(offset));
 }
 
-/* 2^n for n in [-126, 127]. */
-FR_INLINE fr_f32v fr_power_of_two(fr_i32v n) {
-  return FR_AS_F32((fr_i32v)((fr_u32v)(n + 127) << 23));
-}
-
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, where the Taylor series needs seven terms. */
 FR_INLINE fr_f32v fr_exp(fr_f32v x) {
   const fr_f32v bounded = fr_at_most(fr_at_least(x, fr_splat_f32(-104.0f)), fr_splat_f32(89.0f));
-  const fr_f32v biased = fr_linear(bounded, 1.44269504f, FR_ROUNDING_BIAS);
-  const fr_f32v n = biased - FR_ROUNDING_BIAS;
+  /* The low bits of `biased` are n plus two exponent biases. */
+  const float bias = FR_ROUNDING_BIAS + 2 * 127;
+  const fr_f32v biased = fr_linear(bounded, 1.44269504f, bias);
+  const fr_f32v n = biased - bias;
   /* ln(2) in two parts, the first so short that its product with n is exact. */
   const fr_f32v coarse = fr_times_plus(n, fr_splat_f32(-0.693359375f), bounded);
   const fr_f32v r = fr_times_plus(n, fr_splat_f32(2.12194440e-4f), coarse);
@@ -42,9 +39,9 @@ FR_INLINE fr_f32v fr_exp(fr_f32v x) {
   return fr_scale(series, n);
 #else
   /* Two factors, since 2^n itself may overflow or be subnormal. */
-  const fr_i32v whole = (fr_i32v)((fr_u32v)FR_AS_I32(biased) - FR_ROUNDING_BIAS_BITS);
-  const fr_i32v half = whole >> 1;
-  return series * fr_power_of_two(half) * fr_power_of_two(whole - half);
+  const fr_u32v exponents = (fr_u32v)FR_AS_I32(biased);
+  const fr_u32v first = exponents << 22 & 0x7f800000u;
+  return series * FR_AS_F32((fr_i32v)first) * FR_AS_F32((fr_i32v)((exponents << 23) - first));
 #endif
 }
 
