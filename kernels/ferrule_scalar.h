@@ -15,7 +15,13 @@
 #include <math.h>
 #include <string.h>
 
-#if defined(__GNUC__) && !defined(__TINYC__)
+#if defined(__TI_COMPILER_VERSION__)
+#define FR_INLINE static inline
+#define FR_NOINLINE __attribute__((noinline))
+#define FR_ALIGNED __attribute__((aligned(64)))
+#define FR_RESTRICT __restrict
+#define FR_PREFETCH(address) ((void)(address))
+#elif defined(__GNUC__) && !defined(__TINYC__)
 #define FR_INLINE static inline __attribute__((always_inline, unused))
 #define FR_NOINLINE __attribute__((noinline))
 #define FR_ALIGNED __attribute__((aligned(64)))
@@ -29,7 +35,10 @@
 #define FR_PREFETCH(address) ((void)(address))
 #endif
 
-#if defined(__clang__)
+#if defined(__TI_COMPILER_VERSION__)
+#define FR_UNROLL _Pragma("UNROLL(8)")
+#define FR_NO_UNROLL _Pragma("UNROLL(1)")
+#elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define FR_UNROLL _Pragma("clang loop unroll(full)")
 #define FR_NO_UNROLL _Pragma("clang loop unroll(disable)")
@@ -91,10 +100,14 @@ FR_INLINE int64_t fr_power(int64_t base, int64_t exponent) {
   return (int64_t)result;
 }
 
-FR_INLINE int64_t fr_to_integer(double x) { return x >= -0x1p63 && x < 0x1p63 ? (int64_t)x : 0; }
+#define FR_TWO_TO_63 9223372036854775808.0
+
+FR_INLINE int64_t fr_to_integer(double x) {
+  return x >= -FR_TWO_TO_63 && x < FR_TWO_TO_63 ? (int64_t)x : 0;
+}
 
 FR_INLINE uint64_t fr_to_unsigned(double x) {
-  return x >= 0x1p63 && x < 0x1p64 ? (uint64_t)x : (uint64_t)fr_to_integer(x);
+  return x >= FR_TWO_TO_63 && x < 2 * FR_TWO_TO_63 ? (uint64_t)x : (uint64_t)fr_to_integer(x);
 }
 
 #define FR_DEFINE_BIT_CAST(name, from, to)                                                         \

@@ -16,6 +16,17 @@ typedef uint32_t fr_u32v;
 #define FR_LANE(vector, lane) (vector)
 #define FR_AS_I32(x) fr_bits_of_f32(x)
 #define FR_AS_F32(x) fr_from_bits_f32(x)
+#elif defined(__TI_COMPILER_VERSION__)
+/* The C7x's own vectors of eight lanes. TI's toolchain takes the sources as C++. */
+#include <c7x.h>
+typedef __float8 fr_f32v;
+typedef __int8 fr_i32v;
+typedef __uint8 fr_u32v;
+FR_INLINE float &fr_lane(const fr_f32v &vector, int lane) { return ((float *)&vector)[lane]; }
+FR_INLINE int32_t &fr_lane(const fr_i32v &vector, int lane) { return ((int32_t *)&vector)[lane]; }
+#define FR_LANE(vector, lane) fr_lane(vector, lane)
+#define FR_AS_I32(x) __as_int8(x)
+#define FR_AS_F32(x) __as_float8(x)
 #else
 typedef float fr_f32v __attribute__((vector_size(4 * FR_LANES)));
 typedef int32_t fr_i32v __attribute__((vector_size(4 * FR_LANES)));

@@ -29,6 +29,10 @@ constexpr llvm::StringLiteral kColdAttr = "loop.cold";
 constexpr llvm::StringLiteral kLayerAttr = "loop.layer";
 /// On the entry function's last argument, once storage is planned.
 constexpr llvm::StringLiteral kArenaAttr = "loop.arena";
+/// On a layer's operation: the number of the operand to read through fast memory.
+constexpr llvm::StringLiteral kStageAttr = "loop.stage";
+/// On an allocation that transfers fill: it must lie in fast memory.
+constexpr llvm::StringLiteral kFastAttr = "loop.fast";
 /// On a module finished by the reference lowering: use no instruction set's kernels.
 constexpr llvm::StringLiteral kReferenceAttr = "loop.reference";
 

@@ -171,6 +171,28 @@ def Loop_StoreOp : Loop_Op<"store"> {
   }];
 }
 
+def Loop_FastMemoryOp : Loop_Op<"fast_memory", [Pure]> {
+  let summary = "The part of the target's fast memory that the model uses, from its start";
+  let results = (outs MemRefRankOf<[I8], [1]>:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Loop_DmaStartOp : Loop_Op<"dma_start"> {
+  let summary = "Starts to copy one contiguous run to another";
+  let description = [{
+    One transfer is in flight at a time. Until `loop.dma_wait` the target holds nothing of use, and
+    the source must not change.
+  }];
+  let arguments = (ins Arg<MemRefRankOf<[AnyType], [1]>, "", [MemRead]>:$source,
+    Arg<MemRefRankOf<[AnyType], [1]>, "", [MemWrite]>:$target);
+  let assemblyFormat = "$source `to` $target attr-dict `:` type($source) `to` type($target)";
+}
+
+def Loop_DmaWaitOp : Loop_Op<"dma_wait"> {
+  let summary = "Waits for the transfer in flight";
+  let assemblyFormat = "attr-dict";
+}
+
 def Loop_AllFiniteOp : Loop_Op<"all_finite"> {
   let summary = "Whether the first `count` elements are all finite";
   let arguments = (ins Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$buffer, Index:$count);

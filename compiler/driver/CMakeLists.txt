@@ -1,2 +1,2 @@
-ferrule_stage(FerruleDriver FerruleEmit FerruleGraph FerruleLoop MLIRParser
+ferrule_stage(FerruleDriver FerruleC7x FerruleEmit FerruleGraph FerruleLoop MLIRParser
   FerruleImport)

@@ -2,6 +2,7 @@
 
 #include "dialect/Registry.h"
 #include "dialect/Sources.h"
+#include "emit/Firmware.h"
 #include "import/Import.h"
 
 #include "mlir/IR/Diagnostics.h"
@@ -65,6 +66,9 @@ private:
       return unexpected;
     FailureOr<Interface> interface = interfaceOf(program->signature);
     if (failed(interface))
+      return Outcome::UserError;
+    if (target->firmware &&
+        failed(checkFirmwareLimits(*program, *interface, UnknownLoc::get(&context))))
       return Outcome::UserError;
     if (llvm::Error error =
             writeOutputFolder({*program, *interface, *target, request.folder}, request.destination))

@@ -1,5 +1,6 @@
 #include "driver/Pipeline.h"
 
+#include "c7x/Passes.h"
 #include "dialect/Constants.h"
 #include "dialect/Sources.h"
 #include "graph/Passes.h"
@@ -52,14 +53,23 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createSimplifyGraphPass()});
   steps.push_back({createFoldIntoWeightsPass()});
 
+  // Before the layout is chosen, since library calls take their images channels-first.
+  if (target.mmalib) {
+    steps.push_back({createOffloadMmaPass()});
+    steps.push_back({createCallFirmwareKernelsPass()});
+  }
   steps.push_back({createConvertLayoutPass()});
   // An activation that reads its input twice must be one operation before it can be an epilogue.
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});
-  steps.push_back({createRouteChannelsPass()});
+  if (!target.mmalib)
+    steps.push_back({createRouteChannelsPass()});
   steps.push_back({createNestConcatsPass()});
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createSimplifyRoundingPass()});
+  // After that has made tables of the functions that are not linear.
+  if (target.fixedPoint)
+    steps.push_back({createLowerToFixedPointPass()});
   steps.push_back({createSimplifyGraphPass()});
   if (options.exposeLayers)
     steps.push_back({createExposeLayersPass()});
@@ -72,22 +82,37 @@ void addStorageSteps(Steps &steps, bool reuse) {
   steps.push_back({createOutlineScopesPass()});
 }
 
-void addLoopSteps(Steps &steps) {
+void addLoopSteps(Steps &steps, const Target &target) {
+  bool hasFastMemory = target.fastMemory.bytes > 0;
   steps.push_back({createMaterializePaddingPass()});
   steps.push_back({createBufferizePass()});
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
   steps.push_back({createFormLayersPass()});
-  steps.push_back({createFuseBandsPass()});
+  // Bands are for a cache. A fast memory is filled by transfers instead.
+  if (!target.firmware)
+    steps.push_back({createFuseBandsPass()});
+  if (target.mmalib)
+    steps.push_back({createAlignLibraryOperandsPass()});
+  if (hasFastMemory) {
+    steps.push_back({createTileForFastMemoryPass()});
+    steps.push_back({createStageTransfersPass()});
+    steps.push_back({createDoubleBufferPass()});
+  }
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
   steps.push_back({createTileWinogradPass()});
   steps.push_back({createTileLayersPass()});
+  // After weights are packed, so that the body and the epilogue share them.
+  if (hasFastMemory)
+    steps.push_back({createPipelineTransfersPass()});
   steps.push_back({createLowerElementwisePass()});
   steps.push_back({createTileDispatchPass()});
   steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
   // Vectorising needs linear indices to see strides.
   steps.push_back({createFlattenTensorPass()});
   steps.push_back({createVectorizeLoopPass()});
+  if (hasFastMemory)
+    steps.push_back({createPlanFastMemoryPass()});
   addStorageSteps(steps, /*reuse=*/true);
 }
 
@@ -104,7 +129,7 @@ void addReferenceSteps(Steps &steps) {
 Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
   Steps steps;
   addGraphSteps(steps, target, options);
-  addLoopSteps(steps);
+  addLoopSteps(steps, target);
   return steps;
 }
 
@@ -166,6 +191,7 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
 
 void registerPassesAndPipelines() {
   registerGraphPasses();
+  registerC7xPasses();
   registerLoopPasses();
   registerTransformsPasses();
   auto addAll = [](OpPassManager &manager, Steps steps) {

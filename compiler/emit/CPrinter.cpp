@@ -26,12 +26,14 @@ public:
   ModulePrinter(ModuleOp module, StringRef prefix, const llvm::StringMap<int64_t> &globalOffsets,
                 Program &program)
       : module(module), prefix(prefix), program(program), symbols(module),
-        context{.writer = CWriter(program, module.getContext()),
+        context{.program = program,
+                .writer = CWriter(program, module.getContext()),
                 .globalOffsets = globalOffsets,
                 .symbols = symbols,
                 .lanes = Target::of(module).vector.lanes,
                 .isReference = module->hasAttr(loop::kReferenceAttr),
-                .profiles = Target::of(module).profileLayers},
+                .profiles = Target::of(module).profileLayers,
+                .isFirmware = Target::of(module).firmware},
         out(context.writer) {}
 
   LogicalResult run() {
@@ -118,9 +120,21 @@ private:
       openFunction(function, body);
     if (failed(body.print(function.front())))
       return failure();
+    if (returnsStatus(function))
+      out.line("return FERRULE_OK;");
     out.close("}");
     out.line("");
     return success();
+  }
+
+  bool returnsStatus(func::FuncOp function) {
+    return context.isFirmware &&
+           (function == findEntry(module) || context.layerNumbers.contains(function));
+  }
+
+  std::string headOf(func::FuncOp function) {
+    return formatv("static FR_NOINLINE {0} {1}", returnsStatus(function) ? "int" : "void",
+                   context.functions[function]);
   }
 
   std::string parameterName(BlockArgument argument) {
@@ -168,7 +182,7 @@ private:
     for (BlockArgument argument : function.getArguments())
       parameters.push_back(declaration(argument, body.bind(argument, parameterName(argument))));
     printComment(function);
-    out.openCall("static FR_NOINLINE void " + context.functions[function],
+    out.openCall(headOf(function),
                  parameters.empty() ? SmallVector<std::string>{"void"} : parameters);
   }
 
@@ -217,7 +231,7 @@ private:
       if (argument.use_empty())
         unused.push_back(name);
     }
-    out.openCall("static FR_NOINLINE void " + context.functions[entry], parameters);
+    out.openCall(headOf(entry), parameters);
     if (BlockArgument arena = entry.getArguments().back(); !arena.use_empty())
       out.line(formatv("char *const {0} = (char *)context->arena;", body.bind(arena, "arena")));
     for (const std::string &name : unused)

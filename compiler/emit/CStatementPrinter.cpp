@@ -117,7 +117,8 @@ LogicalResult CStatementPrinter::print(Operation *op) {
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, func::CallOp,
             memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp, memref::StoreOp,
-            loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp, nn::LookupOp>(
+            loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp, nn::LookupOp,
+            loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp, nn::ConvOp, nn::PoolOp>(
           [&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
@@ -199,6 +200,9 @@ LogicalResult CStatementPrinter::print(scf::ForOp op) {
     out.line(formatv("{0} = {1};", operand(result), argument(initial)), op.getLoc());
   if (op->hasAttr(loop::kUnrollAttr))
     out.line("FR_UNROLL");
+  if (std::optional<APInt> trips = op.getStaticTripCount();
+      context.isFirmware && trips && trips->ugt(1) && op.getOps<scf::ForOp>().empty())
+    out.line(formatv("FR_MUST_ITERATE({0})", trips->getZExtValue()));
   std::string name = bind(op.getInductionVar(), nameHint(op, "i"));
   std::string step =
       getConstantIntValue(op.getStep()) == 1 ? "++" + name : name + " += " + argument(op.getStep());
@@ -240,7 +244,10 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
   bool isTimed = context.profiles && layer != context.layerNumbers.end();
   if (isTimed)
     out.line(formatv("{0}started = fr_ticks();", layer->second == 0 ? "uint64_t " : ""));
-  out.list(context.functions[callee] + "(", arguments, ");", op.getLoc());
+  if (context.isFirmware && layer != context.layerNumbers.end())
+    printLayerCall(op, context.functions[callee], layer->second, arguments);
+  else
+    out.list(context.functions[callee] + "(", arguments, ");", op.getLoc());
   if (isTimed)
     out.line(formatv("fr_record_layer(context, {0}, started);", layer->second));
   return success();
@@ -263,6 +270,13 @@ LogicalResult CStatementPrinter::print(memref::GetGlobalOp op) {
 }
 
 LogicalResult CStatementPrinter::print(memref::ViewOp op) {
+  if (op.getSource().getDefiningOp<loop::FastMemoryOp>()) {
+    Type element = op.getType().getElementType();
+    texts[op] =
+        formatv("(FR_L2_BUFFER({0}, {1} + {2}, {3}))", cType(element), operand(op.getSource()),
+                operand(op.getByteShift()), op.getType().getNumElements() * elementBytes(element));
+    return success();
+  }
   texts[op] = formatv("(FR_BUFFER({0}, {1} + {2}))", cType(op.getType().getElementType()),
                       operand(op.getSource()), operand(op.getByteShift()));
   return success();
@@ -342,14 +356,19 @@ LogicalResult CStatementPrinter::print(loop::TileOp op) {
   auto input = op.getInput().getDefiningOp<loop::ViewOp>();
   auto output = op.getOutput().getDefiningOp<loop::ViewOp>();
   SmallVector<std::string> fields;
+  // The same fields one by one, for C++14, which has no designated initialisers.
+  SmallVector<std::string> assignments;
   auto field = [&](StringRef name, ArrayRef<OpFoldResult> values) {
     auto items = llvm::map_to_vector(values, [&](OpFoldResult value) { return argument(value); });
     fields.push_back(formatv(values.size() == 1 ? ".{0} = {1}" : ".{0} = {{{1}}", name,
                              llvm::join(items, ", ")));
+    for (auto [i, item] : llvm::enumerate(items))
+      assignments.push_back(values.size() == 1 ? fields.back()
+                                               : formatv(".{0}[{1}] = {2}", name, i, item).str());
   };
   auto flag = [&](StringRef name, int64_t value) {
     if (value != 0)
-      fields.push_back(formatv(".{0} = {1}", name, value));
+      assignments.push_back(fields.emplace_back(formatv(".{0} = {1}", name, value)));
   };
   // A symbolic channel count is at most one vector.
   int64_t channels = std::max<int64_t>(1, output.getType().getDimSize(2));
@@ -381,7 +400,14 @@ LogicalResult CStatementPrinter::print(loop::TileOp op) {
     arguments.push_back(op.getBias() ? argument(Value(op.getBias())) : "NULL");
   flag("has_bias", static_cast<bool>(op.getBias()));
   arguments.push_back(argument(Value(output)));
-  out.list("const fr_tile " + name + " = {", fields, "};", op.getLoc());
+  if (context.isFirmware) {
+    out.line("fr_tile " + name + " = FR_ZEROED;", op.getLoc());
+    for (std::string &assignment : assignments)
+      assignment.insert(0, name);
+    out.list("", assignments, ";", op.getLoc());
+  } else {
+    out.list("const fr_tile " + name + " = {", fields, "};", op.getLoc());
+  }
   out.list(microkernel->str() + "(", arguments, ");", op.getLoc());
   return success();
 }

@@ -15,11 +15,14 @@ namespace ferrule {
 
 /// What the functions of a module share.
 struct CModuleContext {
+  Program &program;
   CWriter writer;
   const llvm::StringMap<int64_t> &globalOffsets;
   mlir::SymbolTable &symbols;
   int64_t lanes;
   bool isReference, profiles;
+  /// Layers return a status, and the text must also be C++14.
+  bool isFirmware;
   std::map<mlir::Operation *, std::string> functions;
   std::map<mlir::Operation *, size_t> layerNumbers;
   llvm::MapVector<mlir::Attribute, std::string> tables;
@@ -72,6 +75,17 @@ private:
   mlir::LogicalResult print(loop::LaunchOp op);
   mlir::LogicalResult print(loop::TileOp op);
   mlir::LogicalResult print(nn::LookupOp op);
+
+  // In CFirmwareCalls.cpp.
+  /// `call` is the function's name, and then its arguments.
+  mlir::LogicalResult printChecked(mlir::Operation *op, llvm::SmallVector<std::string> call);
+  mlir::LogicalResult print(loop::DmaStartOp op);
+  mlir::LogicalResult print(loop::DmaWaitOp op);
+  mlir::LogicalResult print(loop::FastMemoryOp op);
+  mlir::LogicalResult print(nn::ConvOp op);
+  mlir::LogicalResult print(nn::PoolOp op);
+  void printLayerCall(mlir::func::CallOp op, const std::string &function, size_t layer,
+                      llvm::ArrayRef<std::string> arguments);
 
   CModuleContext &context;
   CWriter &out;

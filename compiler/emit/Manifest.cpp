@@ -1,6 +1,7 @@
 #include "emit/Manifest.h"
 
 #include "dialect/Sources.h"
+#include "emit/Firmware.h"
 
 #include "ferrule_abi.h"
 
@@ -99,7 +100,7 @@ std::vector<ArenaBuffer> peakBuffers(const Program &program) {
 void printMemory(json::OStream &out, const Program &program) {
   out.attribute("arena_bytes", program.arenaBytes);
   out.attribute("weights_bytes", alignTo(program.weightsBytes, FERRULE_ALIGNMENT));
-  out.attribute("l2_bytes", 0);
+  out.attribute("l2_bytes", program.fastMemoryBytes);
   printObjects(out, "peak", peakBuffers(program), [&](const ArenaBuffer &buffer) {
     bool inLayer = 0 <= buffer.firstLayer && buffer.firstLayer < std::ssize(program.layers);
     out.attribute("layer", text(inLayer ? program.layers[buffer.firstLayer].name : ""));
@@ -116,7 +117,11 @@ void printLayer(json::OStream &out, const Layer &layer) {
   out.attribute("kernel", layer.kernel);
   out.attribute("dtype", layer.dtype);
   out.attribute("macs", layer.macs);
-  out.attribute("offloaded", false);
+  out.attribute("offloaded", layer.offloaded);
+  if (layer.offloaded) {
+    out.attribute("error_units", std::ceil(layer.errorUnits * 100) / 100);
+    out.attribute("unconfirmed", texts(layer.unconfirmed));
+  }
   out.attribute("declined", texts(layer.declined));
   out.attribute("sources", sourceList(layer.loc));
   out.attribute("operators", operatorList(layer.loc));
@@ -137,6 +142,8 @@ void printManifest(raw_ostream &stream, const CompiledModel &model, ArrayRef<std
     out.attribute("c_flags", texts(cFlags(model.target)));
     out.attribute("cpu_features", texts(model.target.toolchain.requiredFeatures));
     out.attribute("profile_layers", model.target.profileLayers);
+    if (model.target.firmware)
+      out.attribute("imports", texts(firmwareImports(model.program)));
     out.attribute("files", texts(files));
     printObjects(out, "dims", interface.dims, [&](const InterfaceDim &item) {
       out.attribute("name", text(item.dim.name));

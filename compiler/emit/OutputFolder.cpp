@@ -87,6 +87,9 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
   json::Value values = templateValues(model, weights.fingerprint());
   for (StringRef name : {"lib0.h", "module.c", "CMakeLists.txt"})
     writer.write(name, renderTemplate(name, values));
+  if (model.target.firmware)
+    for (StringRef name : {"build_dload.sh", "dsp_syms.c", "module.cmd"})
+      writer.write(name, renderTemplate(name, values));
   std::string head = renderTemplate("lib0_head.c", values);
   writer.write("lib0.c", head + program.code + renderTemplate("lib0_tail.c", values));
   writer.write("source_map.json", [&](raw_ostream &stream) {

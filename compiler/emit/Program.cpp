@@ -4,6 +4,7 @@
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "emit/CPrinter.h"
+#include "emit/Firmware.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -55,6 +56,7 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
       name = stem + "#" + std::to_string(number);
     loop::LayerInfo info = loop::LayerInfo::from(attribute);
     Layer layer{name, "", info.kernel, info.dtype, info.macs, {}, call.getLoc()};
+    describeLibraryCall(callee, layer);
     SmallVector<Source> sources = sourcesOf(call.getLoc());
     for (const auto &[declined, reason] : declines)
       if (!declined.empty() && llvm::is_contained(sources, declined.front()) &&
@@ -65,7 +67,7 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
     program.layers.push_back(std::move(layer));
     for (Value operand : call.getOperands()) {
       auto view = loop::underlyingBuffer(operand).getDefiningOp<memref::ViewOp>();
-      if (!view)
+      if (!view || view.getSource().getDefiningOp<loop::FastMemoryOp>())
         continue;
       int64_t count = view.getSizes().empty()
                           ? view.getType().getNumElements()
@@ -92,6 +94,8 @@ void chooseHeaders(ModuleOp module, Program &program) {
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
                         "ferrule_contract.h", "ferrule_pool.h", "ferrule_winograd.h"};
   }
+  if (target.firmware)
+    program.includes.emplace_back("c7x/ferrule_firmware.h");
   if (target.profileLayers)
     program.includes.emplace_back("ferrule_profile.h");
 }
@@ -109,6 +113,8 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
 
   Program program{.signature = *signature};
   program.arenaBytes = cast<MemRefType>(entry.getArgumentTypes().back()).getNumElements();
+  for (auto memory : entry.getOps<loop::FastMemoryOp>())
+    program.fastMemoryBytes = memory.getType().getNumElements();
   SymbolTable symbols(module);
   llvm::StringMap<int64_t> offsets;
   if (failed(layOutWeights(module, symbols, offsets, program)))

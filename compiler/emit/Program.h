@@ -6,6 +6,8 @@
 
 #include "mlir/IR/BuiltinOps.h"
 
+#include <set>
+
 namespace ferrule {
 
 /// `weights.bin` starts with a header of this size, which the program never reads.
@@ -23,6 +25,11 @@ struct Layer {
   int64_t macs;
   std::vector<std::string> declined;
   mlir::Location loc;
+  /// Whether it runs on the matrix unit. If so, how far its result can be from the exact one, in
+  /// units and before rounding, and what it assumes that no source confirms.
+  bool offloaded = false;
+  double errorUnits = 0;
+  std::vector<std::string> unconfirmed;
 };
 
 struct ArenaBuffer {
@@ -45,7 +52,8 @@ struct Program {
   /// Static functions only, ending with
   ///   static void PREFIX_forward(const ferrule_context *context, ptrdiff_t DIM...,
   ///                              const T *INPUT..., T *OUTPUT...)
-  /// which checks nothing. It goes after the includes of `ferrule_abi.h` and `includes`.
+  /// which checks nothing, and returns a status instead in a module for the firmware. It goes after
+  /// the includes of `ferrule_abi.h` and `includes`.
   std::string code;
   /// The sources of each line of `code`; unknown for a line that computes nothing.
   std::vector<mlir::Location> lineSources;
@@ -59,7 +67,11 @@ struct Program {
   /// The size of `weights.bin`, header included.
   int64_t weightsBytes;
 
+  /// The functions of the firmware that layers call.
+  std::set<std::string> imports;
+
   int64_t arenaBytes;
+  int64_t fastMemoryBytes = 0;
   std::vector<ArenaBuffer> buffers;
   /// In run order, which is also the order of `ferrule_context::layer_ticks`.
   std::vector<Layer> layers;

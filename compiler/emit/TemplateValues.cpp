@@ -1,5 +1,7 @@
 #include "emit/TemplateValues.h"
 
+#include "emit/Firmware.h"
+
 #include "ferrule_abi.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -187,6 +189,10 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
        }))}};
   if (!model.options.weightsSection.empty())
     values["section"] = model.options.weightsSection;
+
+  if (model.target.firmware)
+    values["firmware"] = json::Object{{"imports", json::Array(firmwareImports(program))},
+                                      {"libc", json::Array(firmwareLibc())}};
 
   NameTable names;
   addInterface(values, model, names);

@@ -1,3 +1,4 @@
+#include "dialect/LibraryCall.h"
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "graph/ConstantArrays.h"
@@ -180,7 +181,8 @@ private:
   template <typename Op> bool convertImageOp(Op op) {
     if (!op.getResult())
       return false;
-    Order order = op.getLayout() == nn::Layout::NCHW ? Order{0, 2, 3, 1} : Order{0, 1, 2, 3};
+    nn::Layout layout = LibraryCall::marks(op) ? op.getLayout() : nn::Layout::NHWC;
+    Order order = op.getLayout() != layout ? Order{0, 2, 3, 1} : Order{0, 1, 2, 3};
     SmallVector<Value> operands{inOrder(op.getInput(), order)};
     for (Value weights : op->getOperands().drop_front().drop_back(op.getExtras().size() + 1))
       operands.push_back(inOrder(weights, naturalOrder(weights)));
@@ -192,7 +194,7 @@ private:
     auto converted = cast<Op>(builder.clone(*op));
     converted->setOperands(operands);
     converted.getResult().setType(typeInOrder(op.getResult(), order));
-    converted.setLayout(nn::Layout::NHWC);
+    converted.setLayout(layout);
     if (!maps.empty())
       converted.setExtraMapsAttr(builder.getAffineMapArrayAttr(maps));
     return define(op, converted.getResult(), order);

@@ -1,5 +1,6 @@
 #include "graph/Elementwise.h"
 
+#include "dialect/LibraryCall.h"
 #include "dialect/Sizes.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -115,7 +116,8 @@ OpOperand *epilogueInput(linalg::GenericOp op, bool throughChain) {
     Operation *producer = input->get().getDefiningOp();
     if (!isa<TensorType>(input->get().getType()) && !matchPattern(input->get(), m_Constant()))
       return nullptr;
-    if (!producer || producer->getBlock() != op->getBlock() || !isReadOnlyInPlace(input->get()))
+    if (!producer || producer->getBlock() != op->getBlock() || !isReadOnlyInPlace(input->get()) ||
+        LibraryCall::marks(producer))
       continue;
     auto link = throughChain ? dyn_cast<linalg::GenericOp>(producer) : linalg::GenericOp();
     if ((isa<nn::AccumulatingOpInterface>(producer) || (link && epilogueInput(link, true))) &&

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/LibraryCall.h"
 #include "loop/Passes.h"
 #include "loop/View.h"
 
@@ -43,6 +44,11 @@ void resolveDim(memref::DimOp dim) {
     return;
   LoopBuilder b(dim);
   dim.replaceAllUsesWith(b.value(View::of(b, dim.getSource()).sizes[*axis]));
+}
+
+bool takesWholeBuffers(Operation *op) {
+  return isa<loop::TileOp, loop::DmaStartOp, memref::CopyOp, linalg::FillOp>(op) ||
+         LibraryCall::marks(op);
 }
 
 /// An operation that takes whole buffers keeps their shapes, in views right before it.
@@ -90,15 +96,15 @@ struct FlattenTensor : impl::FlattenTensorPassBase<FlattenTensor> {
     // Accesses first: they need the shapes that the roots then lose.
     module.walk(resolveDim);
     module.walk([](Operation *op) {
-      TypeSwitch<Operation *>(op)
-          .Case<memref::LoadOp, memref::StoreOp>([](auto access) { flattenAccess(access); })
-          .Case<loop::TileOp, memref::CopyOp, linalg::FillOp>(pinShapes);
+      if (takesWholeBuffers(op))
+        pinShapes(op);
+      TypeSwitch<Operation *>(op).Case<memref::LoadOp, memref::StoreOp>(
+          [](auto access) { flattenAccess(access); });
     });
     eraseDeadCode(module);
     WalkResult leftover = module.walk([](Operation *op) {
       for (Value operand : op->getOperands())
-        if (isa<MemRefType>(operand.getType()) && !isRoot(operand) &&
-            !isa<loop::TileOp, memref::CopyOp, linalg::FillOp>(op))
+        if (isa<MemRefType>(operand.getType()) && !isRoot(operand) && !takesWholeBuffers(op))
           return WalkResult(op->emitOpError("takes a view that cannot be flattened"));
       return WalkResult::advance();
     });

@@ -1,5 +1,6 @@
 // The meaning of each operation, as the plainest loops that have it. Nothing here is tuned.
 
+#include "dialect/LibraryCall.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "loop/WinogradMatrices.h"
@@ -213,12 +214,18 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
                             b.indices(getAsOpFoldResult(tile.getSkip())));
 }
 
-void lower(LoopBuilder &b, memref::CopyOp copy) {
-  View from = View::of(b, copy.getSource());
-  View to = View::of(b, copy.getTarget());
+void lowerCopy(LoopBuilder &b, Value source, Value target) {
+  View from = View::of(b, source);
+  View to = View::of(b, target);
   b.nest(llvm::map_to_vector(to.sizes, [](Index size) { return LoopRange{"i", size}; }),
          [&](ArrayRef<Index> at) { to.store(b, from.load(b, at), at); });
 }
+
+void lower(LoopBuilder &b, memref::CopyOp op) { lowerCopy(b, op.getSource(), op.getTarget()); }
+
+/// A transfer that lands at once leaves nothing to wait for.
+void lower(LoopBuilder &b, loop::DmaStartOp op) { lowerCopy(b, op.getSource(), op.getTarget()); }
+void lower(LoopBuilder &, loop::DmaWaitOp) {}
 
 void lower(LoopBuilder &b, loop::AllFiniteOp check) {
   View slot = View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, b.getI1Type())), {});
@@ -239,7 +246,8 @@ void lower(LoopBuilder &b, linalg::LinalgOp op) {
 bool hasKernel(Operation *op) {
   auto tile = dyn_cast<loop::TileOp>(op);
   return tile ? tile.getMicrokernel().has_value()
-              : isa<loop::AllFiniteOp, memref::CopyOp, linalg::FillOp>(op);
+              : LibraryCall::marks(op) || isa<loop::AllFiniteOp, loop::DmaStartOp, loop::DmaWaitOp,
+                                              memref::CopyOp, linalg::FillOp>(op);
 }
 
 struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
@@ -252,11 +260,12 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
         return;
       TypeSwitch<Operation *>(op)
           .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, loop::TileOp, loop::AllFiniteOp,
-                memref::CopyOp, linalg::LinalgOp>([](auto typed) {
-            LoopBuilder b(typed);
-            lower(b, typed);
-            typed->erase();
-          });
+                loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp, linalg::LinalgOp>(
+              [](auto typed) {
+                LoopBuilder b(typed);
+                lower(b, typed);
+                typed->erase();
+              });
     });
     if (!keepKernels)
       getOperation()->setAttr(loop::kReferenceAttr, UnitAttr::get(&getContext()));

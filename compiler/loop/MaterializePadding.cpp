@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/LibraryCall.h"
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "loop/Passes.h"
@@ -162,6 +163,8 @@ struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding>
     llvm::MapVector<std::tuple<Block *, Value, int64_t, nn::Layout>, SmallVector<nn::ConvOp>>
         shared;
     getOperation().walk([&](nn::ConvOp conv) {
+      if (LibraryCall::marks(conv))
+        return;
       matchSign(conv, wantsUnsigned);
       if (llvm::any_of(conv.getInputDilations(), [](int64_t step) { return step != 1; }))
         spreadInput(conv);

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/LibraryCall.h"
 #include "dialect/Sources.h"
 #include "loop/Contraction.h"
 #include "loop/CostModel.h"
@@ -185,7 +186,8 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
     getOperation().walk([&](nn::AccumulatingOpInterface op) {
-      if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op))
+      if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op) ||
+          LibraryCall::marks(op))
         return;
       if (StringRef obstacle = obstacleTo(op); !obstacle.empty())
         return recordDecline(op, op.getLoc(), "runs as plain loops: " + obstacle);

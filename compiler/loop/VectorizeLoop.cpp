@@ -190,7 +190,7 @@ private:
             [&](Operation *) { return Lanes{widen(op)}; })
         .Case<arith::AddIOp, arith::SubIOp, arith::MulIOp>(
             [&](Operation *) { return isMask ? Lanes() : Lanes{widen(op)}; })
-        .Case<arith::MaxSIOp, arith::MinSIOp, arith::SIToFPOp>(
+        .Case<arith::MaxSIOp, arith::MinSIOp, arith::ShRSIOp, arith::SIToFPOp>(
             [&](Operation *) { return isMask ? Lanes() : Lanes{widen(op, false), false, true}; })
         .Case([&](arith::MaxUIOp) { return isMask ? Lanes() : asSigned<arith::MaxSIOp>(op); })
         .Case([&](arith::MinUIOp) { return isMask ? Lanes() : asSigned<arith::MinSIOp>(op); })

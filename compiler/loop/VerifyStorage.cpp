@@ -114,7 +114,8 @@ LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &bu
       Extent mine = buffers.lookup(buffer);
       intact.remove_if([&](Operation *other) {
         Extent theirs = buffers.lookup(other);
-        bool overlaps = std::max(mine.begin, theirs.begin) < std::min(mine.end, theirs.end);
+        bool overlaps = other->getOperand(0) == buffer->getOperand(0) &&
+                        std::max(mine.begin, theirs.begin) < std::min(mine.end, theirs.end);
         return other != buffer && overlaps && overwrittenBy.insert({other, buffer}).second;
       });
       if (!overwrittenBy.contains(buffer))

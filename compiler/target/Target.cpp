@@ -68,6 +68,13 @@ std::vector<Target> knownCpus() {
                      {},
                      /*bareMetal=*/true},
        .parallel = false},
+      {.cpu = "c7x",
+       .vector = {"c7x", 8, 16, 1, 8, 0, false},
+       .memory = {32 * kKiB, 1280 * kKiB, 8},
+       .fastMemory = {1280 * kKiB, 128, 32768, 65535},
+       .parallel = false,
+       .firmware = true,
+       .fixedPoint = true},
   };
 }
 
@@ -77,7 +84,7 @@ std::string hostCpu(ArrayRef<Target> cpus) {
   features["asimd"] = features.lookup("neon");
   features["asimddp"] = features.lookup("dotprod");
   auto runsHere = [&](const Target &cpu) {
-    return !cpu.toolchain.bareMetal &&
+    return !cpu.toolchain.bareMetal && !cpu.firmware &&
            llvm::all_of(cpu.toolchain.requiredFeatures,
                         [&](const std::string &feature) { return features.lookup(feature); });
   };
@@ -90,6 +97,7 @@ struct Switch {
 };
 constexpr Switch kSwitches[] = {{"parallel", &Target::parallel},
                                 {"winograd", &Target::winograd},
+                                {"mmalib", &Target::mmalib},
                                 {"profile-layers", &Target::profileLayers},
                                 {"skip-runtime-checks", &Target::skipRuntimeChecks}};
 
@@ -100,7 +108,7 @@ constexpr StringLiteral kInertAttributes[] = {
     "vector-width", "debug-alloc",    "use-cpp-api"};
 
 /// Attributes that may only be switched off.
-constexpr StringLiteral kUnavailableSwitches[] = {"mmalib", "packed-api"};
+constexpr StringLiteral kUnavailableSwitches[] = {"packed-api"};
 
 llvm::Error unknown(StringRef what, StringRef word, ArrayRef<StringRef> choices) {
   StringRef nearest = *llvm::min_element(choices, [&](StringRef a, StringRef b) {
@@ -110,7 +118,18 @@ llvm::Error unknown(StringRef what, StringRef word, ArrayRef<StringRef> choices)
                                  "'? The choices are " + llvm::join(choices, ", "));
 }
 
+llvm::Error setFastMemory(Target &target, StringRef value) {
+  int64_t bytes = 0;
+  if (value.getAsInteger(0, bytes) || bytes < 0 || bytes > target.memory.l2Bytes)
+    return llvm::createStringError("-l2-sram-size takes a number of bytes from 0 to " +
+                                   Twine(target.memory.l2Bytes) + ", not '" + value + "'");
+  target.fastMemory.bytes = bytes;
+  return llvm::Error::success();
+}
+
 llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
+  if (name == "l2-sram-size" && target.fastMemory.mostBlocks > 0)
+    return setFastMemory(target, value);
   if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
     return llvm::Error::success();
   const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
@@ -125,7 +144,7 @@ llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
   bool isOn = llvm::is_contained({"", "1", "true"}, value);
   if (!isOn && value != "0" && value != "false")
     return llvm::createStringError("-" + name + " takes 0 or 1, not '" + value + "'");
-  if (isUnavailable)
+  if (isUnavailable || (option->field == &Target::mmalib && !target.firmware))
     return isOn
                ? llvm::createStringError("-" + name + "=1 is not available for -mcpu=" + target.cpu)
                : llvm::Error::success();
@@ -171,6 +190,8 @@ llvm::Expected<Target> Target::parse(StringRef text) {
   for (const Switch &option : kSwitches)
     if (target.*option.field != *defaults.*option.field)
       target.text += (" -" + option.name + (target.*option.field ? "=1" : "=0")).str();
+  if (target.fastMemory.bytes != defaults->fastMemory.bytes)
+    target.text += " -l2-sram-size=" + std::to_string(target.fastMemory.bytes);
   return target;
 }
 

@@ -31,6 +31,21 @@ struct MemorySystem {
   int64_t streamBytesPerCycle;
 };
 
+/// Memory beside the core that the program manages, and the engine that fills it. The engine has
+/// one contiguous transfer in flight.
+struct FastMemory {
+  /// The budget; 0 if there is no such memory.
+  int64_t bytes = 0;
+  /// Buffers start and end on a line.
+  int64_t lineBytes = 1;
+  /// A transfer moves at most `mostBlocks` equal blocks, each a power of two up to `largestBlock`.
+  int64_t largestBlock = 1, mostBlocks = 0;
+
+  [[nodiscard]] bool canTransfer(int64_t size) const {
+    return size > 0 && size / std::min(size & -size, largestBlock) <= mostBlocks;
+  }
+};
+
 /// How C for the target becomes machine code.
 struct Toolchain {
   /// x86_64, aarch64 or arm; empty for portable C.
@@ -59,11 +74,18 @@ struct Target {
   VectorUnit vector;
   MemorySystem memory;
   Toolchain toolchain;
+  FastMemory fastMemory;
 
   /// Whether loops are handed to the caller's parallel-for hook.
   bool parallel = true;
   /// Whether float 3x3 convolutions may trade larger weights for fewer multiplications.
   bool winograd = false;
+  /// Whether the code is a module for TI's firmware, and may call what that exports.
+  bool firmware = false;
+  /// Whether layers go to the firmware's MMALIB wrappers.
+  bool mmalib = false;
+  /// Whether quantised layers change scale in fixed point, and so hold no float.
+  bool fixedPoint = false;
   bool profileLayers = false;
   bool skipRuntimeChecks = false;
 };

@@ -1,0 +1,3 @@
+ferrule_tablegen(Passes.td Passes.h.inc -gen-pass-decls -name C7x)
+
+ferrule_stage(FerruleC7x FerruleGraph)

@@ -1,0 +1,31 @@
+#include "c7x/Passes.h"
+#include "dialect/LibraryCall.h"
+#include "graph/Editing.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_CALLFIRMWAREKERNELSPASS
+#include "c7x/Passes.h.inc"
+
+namespace {
+
+bool isPlainMaxPool(nn::PoolOp pool) {
+  ShapedType input = pool.getInput().getType();
+  return pool.getKind() == nn::PoolKind::Max && pool.getLayout() == nn::Layout::NCHW &&
+         input.getElementType().isInteger(8) && !pool.getInputUnsigned() && pool.getWindow() &&
+         pool.getEpilogue().empty() && pool.getDilations() == ArrayRef<int64_t>({1, 1}) &&
+         llvm::all_of(input.getShape().drop_front(), [](int64_t size) { return size > 0; });
+}
+
+struct CallFirmwareKernels : impl::CallFirmwareKernelsPassBase<CallFirmwareKernels> {
+  void runOnOperation() override {
+    getOperation().walk([](nn::PoolOp pool) {
+      if (isPlainMaxPool(pool))
+        LibraryCall{.function = "c7x_int8_max_pool"}.attachTo(pool);
+    });
+  }
+};
+
+} // namespace
+} // namespace ferrule
