@@ -7,6 +7,7 @@ from pathlib import Path
 
 from . import _native, budget
 from .artifact import LIBRARY, Artifact, Manifest, write_manifest
+from .c7x import dload
 from .environment import discard, folder_until_exit, log
 from .errors import CompileError, FolderError, ToolchainError
 from .library import build_library
@@ -39,6 +40,7 @@ def compile(
     input_layout: str | None = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    dsp_mode: str | None = None,
     expose_layers: bool = False,
     reference_after: str | None = None,
     progress: Callable[[str], None] | None = None,
@@ -62,6 +64,8 @@ def compile(
         input_layout: Take the input in this layout, "nchw" or "nhwc".
         mean: Subtracted from the input, in its own units: one value, or one for each channel.
         std: Divides the input after that.
+        dsp_mode: For -mcpu=c7x. "c7x_host", the default, builds lib0.out for this machine, with an
+            emulated firmware. "c7x_dload" builds it for a board, if TI_CGT_C7000_PATH is set.
         expose_layers: Append each fused layer's result to the outputs.
         reference_after: Stop optimising after this step of `pipeline_steps`, and finish through the
             plain reference lowering.
@@ -82,7 +86,12 @@ def compile(
     folder = _native.FolderOptions(_text("name", name), bool(embed_weights or section), section)
     shape_texts = [_text("shapes", argument) for argument in shape_arguments(shapes)]
     parsed = _native.Target(_text("target", target))
-    toolchain = find_toolchain(parsed)
+    dsp_mode = dload.choose_mode(dsp_mode, parsed.cpu)
+    is_for_board = dsp_mode == dload.DLOAD
+    if is_for_board and max_flash is not None:
+        raise CompileError(f"--max-flash does not apply to {dsp_mode}, which is loaded into DDR")
+    ti_compiler = dload.find_compiler() if is_for_board else None
+    toolchain = None if is_for_board else find_toolchain(parsed)
     if toolchain is None and max_flash is not None:
         raise ToolchainError(f"--max-flash needs {parsed.cross_compiler} to measure the code")
 
@@ -95,6 +104,14 @@ def compile(
             budget.check_arena(manifest, max_arena, source.label)
             budget.check_flash(manifest, max_flash, source.label)
             manifest["architecture"] = target_architecture(parsed)
+            if dsp_mode:
+                manifest["dsp_mode"] = dsp_mode
+            if is_for_board:
+                manifest["architecture"] = dload.ARCHITECTURE
+            if ti_compiler:
+                announce("Compiling the C with cl7x")
+                dload.build_module(staging, ti_compiler)
+                manifest["files"].append(LIBRARY)
             if toolchain:
                 announce(f"Compiling the C with {toolchain.version}")
                 _build(staging, manifest, toolchain)

@@ -11,6 +11,8 @@ import numpy as np
 
 from . import _native
 from .artifact import WEIGHTS, Artifact
+from .c7x.board import BoardMachine
+from .c7x.dload import DLOAD
 from .environment import discard, folder_until_exit, log, scratch_folder
 from .errors import Error, RunError, ToolchainError
 from .interface import TensorInfo
@@ -121,6 +123,8 @@ def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
     """A machine for any target: in this process if it can be, and emulated if not."""
     if runs_in_process(artifact):
         return VirtualMachine(artifact.path, threads)
+    if artifact.manifest.get("dsp_mode") == DLOAD:
+        return BoardMachine(artifact.path)
     return StandaloneMachine(artifact.path)
 
 

@@ -1,12 +1,13 @@
 """Runs a compiled model in this process."""
 
 import abc
+import contextlib
 import mmap
 import os
 import platform
 import struct
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,9 @@ import numpy as np
 
 from . import _native
 from .artifact import LIBRARY, WEIGHTS, Artifact
-from .errors import Error, LoadError
+from .c7x.dload import HOST
+from .c7x.emulator import Emulator
+from .errors import Error, LoadError, RunError
 from .interface import Interface
 from .tensor_files import Array
 
@@ -81,17 +84,44 @@ class VirtualMachine(Machine):
         session = _load(self.artifact.path / LIBRARY, threads)
         _check_weights(session, self.artifact.path / WEIGHTS)
         self._session: _native.Session | None = session
+        self._emulator: Emulator | None = None
+        if self.artifact.manifest.get("dsp_mode") == HOST:
+            library, prefix = self.artifact.path / LIBRARY, self.artifact.manifest["name"]
+            try:
+                self._emulator = Emulator(library, prefix, session)
+            except (OSError, AttributeError):
+                raise LoadError(f"{library}: is not the {HOST} build of its manifest") from None
+
+    @property
+    def emulator(self) -> Emulator:
+        """The emulated firmware of a model that was compiled for -mcpu=c7x."""
+        self._open_session()
+        if self._emulator is None:
+            raise Error(f"{self.artifact.path}: has no emulator, since it is not for -mcpu=c7x")
+        return self._emulator
+
+    @contextlib.contextmanager
+    def _naming_failed_layer(self) -> Iterator[None]:
+        emulator = self._emulator
+        try:
+            yield
+        except RunError:
+            if emulator is None:
+                raise
+            raise RunError(f"{self.artifact.path}: {emulator.failure()}") from None
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
-        return self._open_session().run(self.interface.accept(inputs))
+        with self._naming_failed_layer():
+            return self._open_session().run(self.interface.accept(inputs))
 
     def measure(self, inputs: Sequence[object], runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them."""
-        return Timing(*self._open_session().measure(self.interface.accept(inputs), runs))
+        with self._naming_failed_layer():
+            return Timing(*self._open_session().measure(self.interface.accept(inputs), runs))
 
     def close(self) -> None:
         # A run in flight on another thread holds its own reference to the session.
-        self._session = None
+        self._session = self._emulator = None
 
     def _open_session(self) -> _native.Session:
         session = self._session

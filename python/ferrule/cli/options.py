@@ -4,10 +4,12 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+from ..c7x.dload import DSP_MODES
 from ..compiler import DEFAULT_TARGET, INPUT_LAYOUTS, INPUT_TYPES
 
 _MODEL_OPTIONS = (
     "target",
+    "dsp_mode",
     "shapes",
     "reference_after",
     "require_integer",
@@ -91,8 +93,15 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
         "--target",
         metavar="T",
         help=f"default: '{DEFAULT_TARGET}'. -mcpu= is native, generic, x86-64-v3, x86-64-v4, "
-        "cortex-a53, cortex-a76 or cortex-m7; add -profile-layers=1 to time each layer, or "
-        "-skip-runtime-checks=1 to trust the caller's arguments",
+        "cortex-a53, cortex-a76, cortex-m7 or c7x (with -mmalib=1 for its matrix unit); add "
+        "-profile-layers=1 to time each layer, or -skip-runtime-checks=1 to trust the caller's "
+        "arguments",
+    )
+    code.add_argument(
+        "--dsp-mode",
+        choices=DSP_MODES,
+        help="for -mcpu=c7x: build for this machine, with an emulated firmware (the default), or "
+        "for a board, with the compiler in TI_CGT_C7000_PATH",
     )
     code.add_argument(
         "--shape",

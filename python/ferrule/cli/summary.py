@@ -6,6 +6,7 @@ from typing import Any
 
 from .. import _native
 from ..artifact import LIBRARY, Manifest
+from ..c7x import dload
 from ..interface import Interface
 from ..units import format_bytes, format_count, plural
 from .table import format_table
@@ -28,7 +29,9 @@ def summarise(manifest: Manifest, verbose: bool = False) -> str:
         "fused": list(_fused(layers, verbose)) or ["nothing"],
         "declined": list(_declined(layers, verbose)),
     }
-    if LIBRARY not in manifest["files"]:
+    if "dsp_mode" in manifest:
+        sections["c7x"] = list(_c7x(manifest))
+    elif LIBRARY not in manifest["files"]:
         compiler = _native.Target(manifest["target"]).cross_compiler
         sections["note"] = [f"no {LIBRARY}, code size or stack: {compiler} was not found"]
     rows = [
@@ -67,6 +70,20 @@ def _memory(manifest: Manifest) -> dict[str, list[str]]:
             else f"{format_bytes(stack)} at worst, besides the C library's"
         ],
     }
+
+
+def _c7x(manifest: Manifest) -> Iterator[str]:
+    layers = manifest["layers"]
+    offloaded = [layer for layer in layers if layer["offloaded"]]
+    share = sum(layer["macs"] for layer in offloaded) / max(sum(x["macs"] for x in layers), 1)
+    l2 = format_bytes(manifest["memory"]["l2_bytes"])
+    yield f"{plural(len(offloaded), 'layer')} and {share:.1%} of the MACs on the MMA, {l2} of L2"
+    if unconfirmed := sum(bool(layer["unconfirmed"]) for layer in offloaded):
+        yield f"unconfirmed points of TI's interface in {unconfirmed}: the manifest lists them"
+    if manifest["dsp_mode"] == dload.HOST:
+        yield f"{LIBRARY} is an emulation: its code size, stack and times are this machine's"
+    elif LIBRARY not in manifest["files"]:
+        yield f"no {LIBRARY}: set {dload.VARIABLE}, and run 'sh {dload.SCRIPT}' in the folder"
 
 
 def _work(layers: list[Layer]) -> str:

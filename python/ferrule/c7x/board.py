@@ -1,0 +1,90 @@
+"""Runs a `c7x_dload` module on a board, through TI's `c7x_compute` command."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..artifact import LIBRARY
+from ..environment import scratch_folder
+from ..errors import InputError, LoadError, RunError
+from ..tensor_files import Array
+from ..vm import Machine
+from .dload import VARIABLE
+
+_COMMAND = "c7x_compute"
+_DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8")
+
+
+class BoardMachine(Machine):
+    """Each run loads the module, infers once and unloads it.
+
+    The command runs in a folder that holds the module and the input, so a script of the same name
+    can carry that folder to a board and the output back.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__(path)
+        if not (self.artifact.path / LIBRARY).exists():
+            raise LoadError(f"{self.artifact.path}: has no {LIBRARY}; set {VARIABLE} and compile")
+        if not shutil.which(_COMMAND):
+            raise LoadError(
+                f"{self.artifact.path}: runs on a board, and {_COMMAND} was not found; "
+                "compile with --dsp-mode=c7x_host to run it here"
+            )
+
+    def run(self, inputs: Sequence[object]) -> list[Array]:
+        arrays = [
+            array.view(np.uint8) if array.dtype == bool else array
+            for array in self.interface.accept(inputs)
+        ]
+        for array in arrays:
+            if array.dtype.name not in _DTYPES or array.ndim == 0:
+                raise InputError(f"{_COMMAND} cannot send {array.dtype} of rank {array.ndim}")
+        arguments = {
+            "--module": LIBRARY,
+            "--input": "input.bin",
+            "--output": "output.bin",
+            "--shape": ";".join(",".join(map(str, array.shape)) for array in arrays),
+            "--dtype": ";".join(array.dtype.name for array in arrays),
+        }
+        with scratch_folder() as folder:
+            shutil.copy(self.artifact.path / LIBRARY, folder)
+            (folder / "input.bin").write_bytes(b"".join(array.tobytes() for array in arrays))
+            result = subprocess.run(
+                [_COMMAND, "run", *(word for pair in arguments.items() for word in pair)],
+                cwd=folder,
+                input="",
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
+            try:
+                return self._outputs(self._reply(result), (folder / "output.bin").read_bytes())
+            except (OSError, KeyError, ValueError) as error:
+                raise RunError(f"{_COMMAND} gave a damaged reply: {error}") from None
+
+    def _reply(self, result: subprocess.CompletedProcess[str]) -> Any:
+        """Status lines share standard output with the reply, and the DSP's log is on the other."""
+        lines = [line for line in result.stdout.splitlines() if line.startswith("{")]
+        reply = json.loads(lines[-1]) if lines else {}
+        if result.returncode != 0 or reply.get("status") != "ok":
+            reason = reply.get("error", f"{_COMMAND} exited with status {result.returncode}")
+            raise RunError(f"{self.artifact.path}: {reason}\n{result.stderr}".rstrip())
+        return reply
+
+    def _outputs(self, reply: Any, data: bytes) -> list[Array]:
+        arrays, offset = [], 0
+        for info, output in zip(self.interface.outputs, reply["outputs"], strict=True):
+            array = np.frombuffer(data, info.dtype, math.prod(output["shape"]), offset)
+            arrays.append(array.reshape(output["shape"]).copy())
+            offset += array.nbytes
+        return arrays
+
+    def close(self) -> None:
+        """Nothing stays loaded between runs."""

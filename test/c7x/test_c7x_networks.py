@@ -1,0 +1,29 @@
+"""Whole networks in the emulator, with the benchmark's own tools."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from c7x_models import MMALIB
+
+pytestmark = pytest.mark.slow
+
+
+def run_module(*arguments):
+    command = [sys.executable, "-m", *map(str, arguments)]
+    result = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_six_networks_are_offloaded_integer_and_accurate(tmp_path):
+    pytest.importorskip("torchvision")
+    assert "squeezenet1_0" in run_module("bench.c7x", "--cache", tmp_path)
+
+
+def test_pretrained_resnet18_picks_the_cpus_class():
+    pytest.importorskip("timm")
+    options = ("--target", MMALIB, "--against", "c_static", "--required", 0.95, "--crops", 100)
+    assert "resnet18" in run_module("bench.agreement", "timm/resnet18.a1_in1k", *options)
