@@ -42,8 +42,13 @@ def crops(photos: Sequence[np.ndarray], seed: int) -> Iterator[torch.Tensor]:
         yield torch.from_numpy(pixels.transpose(2, 0, 1)[None].copy())
 
 
-def agreement(model: str, count: int, symmetric: bool, target: str) -> tuple[int, int]:
-    """Of `count` confident crops, how many get the same class; and how many crops were drawn."""
+def agreement(
+    model: str, count: int, symmetric: bool, target: str, against: str | None = None
+) -> tuple[int, int]:
+    """Of `count` confident crops, how many get the same class; and how many crops were drawn.
+
+    The class and the confidence are PyTorch's, or those of the model compiled for `against`.
+    """
     for_calibration = [
         data.astronaut(),
         data.coins(),
@@ -58,11 +63,13 @@ def agreement(model: str, count: int, symmetric: bool, target: str) -> tuple[int
         symmetric_activations=symmetric,
     )
     converted = program.module()
+    peer = ferrule.VirtualMachine(ferrule.compile(program, against).path) if against else None
     confident = agreed = 0
     artifact = ferrule.compile(program, target, require_integer=True)
     with ferrule.VirtualMachine(artifact.path) as vm, torch.no_grad():
         for drawn, x in enumerate(itertools.islice(crops(for_judging, seed=1), 20 * count), 1):
-            confidence, expected = converted(x)[0].softmax(0).max(0)
+            logits = torch.from_numpy(peer["main"](x.numpy())) if peer else converted(x)
+            confidence, expected = logits[0].softmax(0).max(0)
             if confidence > _CONFIDENCE:
                 confident += 1
                 agreed += int(vm["main"](x.numpy()).argmax()) == int(expected)
@@ -77,16 +84,19 @@ def main() -> int:
     parser.add_argument("--crops", type=int, default=200, help="confident ones (default: 200)")
     parser.add_argument("--symmetric", action="store_true", help="symmetric activations")
     parser.add_argument("--target", default="c_static -mcpu=native")
+    parser.add_argument("--against", metavar="TARGET", help="compare with this, not with PyTorch")
+    parser.add_argument("--required", type=float, default=REQUIRED_AGREEMENT, metavar="SHARE")
     arguments = parser.parse_args()
     count = arguments.crops
     results = {
-        m: agreement(m, count, arguments.symmetric, arguments.target) for m in arguments.models
+        m: agreement(m, count, arguments.symmetric, arguments.target, arguments.against)
+        for m in arguments.models
     }
     rows = [
         [model, str(drawn), str(count), str(agreed)] for model, (agreed, drawn) in results.items()
     ]
     print(table(["Model", "Crops drawn", "Confident", "Same top class"], rows))
-    return int(any(agreed < REQUIRED_AGREEMENT * count for agreed, _ in results.values()))
+    return int(any(agreed < arguments.required * count for agreed, _ in results.values()))
 
 
 if __name__ == "__main__":
