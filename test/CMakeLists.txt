@@ -6,3 +6,7 @@ config.python = r"@Python_EXECUTABLE@"
 config.test_exec_root = r"@CMAKE_CURRENT_BINARY_DIR@"
 lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 ]] @ONLY)
+
+if(NOT SKBUILD)
+  add_subdirectory(explain/faults)
+endif()

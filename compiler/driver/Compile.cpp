@@ -2,6 +2,7 @@
 
 #include "dialect/Registry.h"
 #include "dialect/Sources.h"
+#include "driver/Reproducer.h"
 #include "emit/Firmware.h"
 #include "import/Import.h"
 
@@ -41,6 +42,29 @@ public:
     return std::move(result);
   }
 
+  /// The step that was started last: `import`, `emit` or one of the pipeline's.
+  [[nodiscard]] StringRef lastStep() const { return step; }
+
+  /// Compiles up to `failedStep` again. Returns a sentence that says where its input is, if
+  /// anywhere.
+  std::string reproduce(StringRef failedStep) {
+    ReproducerWriter writer(failedStep);
+    PipelineOptions options = request.pipeline;
+    options.onStep = nullptr;
+    options.observer = &writer;
+    OwningOpRef<ModuleOp> module = load();
+    if (!module)
+      return "";
+    if (runPipeline(*module, llvm::cantFail(Target::parse(request.target)), options) ==
+        PipelineResult::Success)
+      writer.write(*module, "");
+    if (writer.path.empty())
+      return "";
+    return (failedStep == "emit" ? "The IR that could not be printed is in "
+                                 : "To reproduce it: ferrule-opt --run-reproducer ") +
+           writer.path;
+  }
+
 private:
   Outcome runSteps() {
     llvm::Expected<Target> target = Target::parse(request.target);
@@ -49,14 +73,22 @@ private:
     if (llvm::Error error = request.folder.validate())
       return fail(Outcome::UserError, std::move(error));
 
+    Inspector inspector(request.inspection);
+    PipelineOptions pipeline = request.pipeline;
+    pipeline.onStep = [this](StringRef name) { announce(name); };
+    pipeline.observer = &inspector;
+
     announce("import");
     OwningOpRef<ModuleOp> module = load();
     if (!module || failed(checkInterface(*module)))
       return Outcome::UserError;
+    inspector.afterImport(*module);
 
-    // Hand-written IR can hold operations that no pass was ever meant to lower.
-    Outcome unexpected = isMlir() ? Outcome::UserError : Outcome::CompilerBug;
-    if (PipelineResult lowered = runPipeline(*module, *target, request.pipeline);
+    // Hand-written IR can hold operations that no pass was ever meant to lower, and a pass may rely
+    // on one that was disabled.
+    Outcome unexpected =
+        isMlir() || !pipeline.disabledSteps.empty() ? Outcome::UserError : Outcome::CompilerBug;
+    if (PipelineResult lowered = runPipeline(*module, *target, pipeline);
         lowered != PipelineResult::Success)
       return lowered == PipelineResult::UserError ? Outcome::UserError : unexpected;
 
@@ -70,8 +102,11 @@ private:
     if (target->firmware &&
         failed(checkFirmwareLimits(*program, *interface, UnknownLoc::get(&context))))
       return Outcome::UserError;
-    if (llvm::Error error =
-            writeOutputFolder({*program, *interface, *target, request.folder}, request.destination))
+    llvm::Expected<std::string> history = inspector.finish(*program);
+    if (!history)
+      return fail(Outcome::UserError, history.takeError());
+    if (llvm::Error error = writeOutputFolder(
+            {*program, *interface, *target, request.folder, *history}, request.destination))
       return fail(Outcome::WriteError, std::move(error));
     return Outcome::Success;
   }
@@ -112,7 +147,8 @@ private:
     return Interface::of(signature, request.folder.prefix, UnknownLoc::get(&context));
   }
 
-  void announce(StringRef step) const {
+  void announce(StringRef name) {
+    step = name;
     if (request.pipeline.onStep)
       request.pipeline.onStep(step);
   }
@@ -156,11 +192,20 @@ private:
 
   const CompileRequest &request;
   CompileResult result;
+  std::string step;
   MLIRContext context;
 };
 
 } // namespace
 
-CompileResult compile(const CompileRequest &request) { return Compilation(request).run(); }
+CompileResult compile(const CompileRequest &request) {
+  Compilation compilation(request);
+  CompileResult result = compilation.run();
+  if (result.outcome == Outcome::CompilerBug)
+    if (std::string advice = Compilation(request).reproduce(compilation.lastStep());
+        !advice.empty())
+      result.errors.push_back(std::move(advice));
+  return result;
+}
 
 } // namespace ferrule

@@ -1,6 +1,7 @@
 // One compile, from a model's bytes to the files of its output folder.
 #pragma once
 
+#include "driver/Inspector.h"
 #include "driver/Pipeline.h"
 #include "emit/OutputFolder.h"
 
@@ -20,6 +21,7 @@ struct CompileRequest {
   FolderOptions folder;
   /// An existing folder to write the files in. A failure may leave some of them there.
   std::string destination;
+  InspectionOptions inspection;
 };
 
 struct CompileResult {

@@ -2,6 +2,7 @@
 
 #include "c7x/Passes.h"
 #include "dialect/Constants.h"
+#include "dialect/Loop.h"
 #include "dialect/Sources.h"
 #include "graph/Passes.h"
 #include "loop/Passes.h"
@@ -126,13 +127,6 @@ void addReferenceSteps(Steps &steps) {
   addStorageSteps(steps, /*reuse=*/false);
 }
 
-Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
-  Steps steps;
-  addGraphSteps(steps, target, options);
-  addLoopSteps(steps, target);
-  return steps;
-}
-
 std::vector<std::string> namesOf(const Steps &steps) {
   std::vector<std::string> names;
   llvm::StringMap<int> runs;
@@ -142,6 +136,50 @@ std::vector<std::string> namesOf(const Steps &steps) {
     names.push_back(run == 1 ? name.str() : (name + "." + Twine(run)).str());
   }
   return names;
+}
+
+PipelineExtension pipelineExtension = nullptr;
+
+Steps extended(Steps steps) {
+  Steps all;
+  for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
+    all.push_back(std::move(step));
+    if (std::unique_ptr<Pass> pass = pipelineExtension ? pipelineExtension(name) : nullptr)
+      all.push_back({std::move(pass)});
+  }
+  return all;
+}
+
+Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
+  Steps steps;
+  addGraphSteps(steps, target, options);
+  addLoopSteps(steps, target);
+  return extended(std::move(steps));
+}
+
+/// What the reference lowering runs is what no compile can do without.
+LogicalResult checkDisabled(MLIRContext *context, ArrayRef<std::string> names,
+                            ArrayRef<std::string> disabled) {
+  Steps plain;
+  addReferenceSteps(plain);
+  std::vector<std::string> required = namesOf(plain);
+  llvm::append_values(required, "fold-preprocessing", "drop-boundary-qdq");
+  for (const std::string &name : disabled) {
+    if (!llvm::is_contained(names, name))
+      return emitError(UnknownLoc::get(context))
+             << "there is no step '" << name << "'; the steps are " << llvm::join(names, ", ");
+    if (namesStep(required, name))
+      return emitError(UnknownLoc::get(context))
+             << "the step '" << name << "' cannot be disabled: the code is not complete without it";
+  }
+  return success();
+}
+
+void disableKernels(ModuleOp module, ArrayRef<std::string> kernels) {
+  module.walk([&](loop::TileOp tile) {
+    if (tile.getMicrokernel() && llvm::is_contained(kernels, *tile.getMicrokernel()))
+      tile.removeMicrokernelAttr();
+  });
 }
 
 PipelineResult runStep(ModuleOp module, Step step, StringRef name) {
@@ -159,6 +197,12 @@ PipelineResult runStep(ModuleOp module, Step step, StringRef name) {
 
 } // namespace
 
+bool namesStep(ArrayRef<std::string> names, StringRef step) {
+  return llvm::is_contained(names, step) || llvm::is_contained(names, step.split('.').first);
+}
+
+void setPipelineExtension(PipelineExtension extension) { pipelineExtension = extension; }
+
 std::vector<std::string> pipelineSteps(const Target &target, const PipelineOptions &options) {
   return namesOf(optimisingSteps(target, options));
 }
@@ -166,6 +210,8 @@ std::vector<std::string> pipelineSteps(const Target &target, const PipelineOptio
 PipelineResult runPipeline(ModuleOp module, const Target &target, const PipelineOptions &options) {
   target.bindTo(module);
   Steps steps = optimisingSteps(target, options);
+  if (failed(checkDisabled(module.getContext(), namesOf(steps), options.disabledSteps)))
+    return PipelineResult::UserError;
   if (!options.referenceAfter.empty()) {
     std::vector<std::string> names = namesOf(steps);
     names.insert(names.begin(), "import");
@@ -180,11 +226,19 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
     addReferenceSteps(steps);
   }
   for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
+    if (namesStep(options.disabledSteps, name))
+      continue;
     if (options.onStep)
       options.onStep(name);
+    if (options.observer)
+      options.observer->beforeStep(name, *step.pass, module);
     if (PipelineResult result = runStep(module, std::move(step), name);
         result != PipelineResult::Success)
       return result;
+    if (name == "tile-dispatch" && !options.disabledKernels.empty())
+      disableKernels(module, options.disabledKernels);
+    if (options.observer)
+      options.observer->afterStep(name, module);
   }
   return PipelineResult::Success;
 }

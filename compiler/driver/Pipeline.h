@@ -4,8 +4,17 @@
 #include "target/Target.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
 
 namespace ferrule {
+
+class StepObserver {
+public:
+  virtual ~StepObserver() = default;
+  virtual void beforeStep(llvm::StringRef name, const mlir::Pass &pass, mlir::ModuleOp module) = 0;
+  /// Only for a step that succeeded.
+  virtual void afterStep(llvm::StringRef name, mlir::ModuleOp module) = 0;
+};
 
 struct PipelineOptions {
   /// Preprocessing to fold into the model. The caller passes `inputType` (u8, i8, ...) in
@@ -22,6 +31,11 @@ struct PipelineOptions {
   /// Stop after this step (`import`, or a name from `pipelineSteps`), and finish with the
   /// reference lowering, which uses no optimising pass and no microkernel.
   std::string referenceAfter;
+  /// Steps to leave out. The name of a pass stands for all its runs.
+  std::vector<std::string> disabledSteps;
+  /// Microkernels, such as `fr_tile_matmul_f32`, whose tiles run as plain loops instead.
+  std::vector<std::string> disabledKernels;
+  StepObserver *observer = nullptr;
   /// Called with the name of each step before it runs.
   std::function<void(llvm::StringRef)> onStep;
 };
@@ -30,6 +44,14 @@ enum class PipelineResult : uint8_t { Success, UserError, CompilerBug };
 
 /// The steps in order. A pass that runs more than once is `name`, `name.2` and so on.
 std::vector<std::string> pipelineSteps(const Target &target, const PipelineOptions &options);
+
+/// Whether `names` holds `step`, or the pass that it is a run of.
+bool namesStep(llvm::ArrayRef<std::string> names, llvm::StringRef step);
+
+/// For code that is linked into the compiler to add passes of its own. It is asked after each
+/// optimising step for a pass to run next, and may return null.
+using PipelineExtension = std::unique_ptr<mlir::Pass> (*)(llvm::StringRef previousStep);
+void setPipelineExtension(PipelineExtension extension);
 
 /// Lowers `module` for `emitProgram`, verifying it and its locations after each step. A failure has
 /// been reported through the context's diagnostics.

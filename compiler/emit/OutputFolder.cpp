@@ -95,6 +95,7 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
   writer.write("source_map.json", [&](raw_ostream &stream) {
     printSourceMap(stream, program, /*firstLine=*/count(head, '\n') + 1);
   });
+  writer.write("history.json", model.history);
 
   std::vector<std::string> headers = program.includes;
   append_values(headers, "ferrule_cpu.h", "ferrule_module.h");

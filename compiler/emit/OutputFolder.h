@@ -25,6 +25,8 @@ struct CompiledModel {
   const Interface &interface;
   const Target &target;
   const FolderOptions &options;
+  /// The text of history.json.
+  llvm::StringRef history;
 };
 
 /// The options that GCC and Clang should compile lib0.c with.

@@ -1,3 +1,4 @@
+#include "dialect/Decisions.h"
 #include "graph/Coefficient.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -7,6 +8,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
 
@@ -112,6 +114,10 @@ void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weight
       addSources(op, constant.getLoc());
   op.getBiasMutable().assign(
       createConstantOfNumbers(builder, op.getLoc(), type.clone({channels}), bias));
+  noteDecision(op.getLoc(),
+               llvm::formatv("folds a scale of at most {0:e3} into the weights, and a shift of at "
+                             "most {1:e3} into the bias",
+                             line->scale.largestMagnitude(), line->shift.largestMagnitude()));
   LayerTag::removeFrom(op);
   replaceLayer(user, op.getResult());
 }

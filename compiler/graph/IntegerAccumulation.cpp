@@ -1,5 +1,6 @@
 #include "graph/IntegerAccumulation.h"
 
+#include "dialect/Decisions.h"
 #include "dialect/Sizes.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -254,6 +255,12 @@ IntegerAccumulation buildIntegerAccumulation(OpBuilder &builder, nn::Accumulatin
     typed.setInputUnsigned(input.isUnsigned);
     typed.setInputZeroPoint(input.zeroPoints.front());
   });
+  noteDecision(op.getLoc(),
+               llvm::formatv("sums in {0} with an input zero point of {1}, and folds its scales "
+                             "into {2} of at most {3:e3}",
+                             accumulator, input.zeroPoints.front(),
+                             result.scale.axis() ? "a factor per channel" : "one factor",
+                             result.scale.largestMagnitude()));
   result.sums = integer->getResult(0);
   return result;
 }

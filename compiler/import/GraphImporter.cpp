@@ -1,5 +1,6 @@
 #include "import/GraphImporter.h"
 
+#include "dialect/Decisions.h"
 #include "import/Evaluator.h"
 #include "import/Limits.h"
 #include "import/TensorReader.h"
@@ -201,6 +202,7 @@ void GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
     const onnx::NodeProto &proto = nodes[number];
     Source source = sourceOf(proto, scope);
     Builder builder(function, source.toLocation(function.builder.getContext()));
+    noteDecision(builder.loc(), "is read from the model");
     attempt(builder.loc(), [&] { importNode(proto, source, scope); });
     for (const std::string &name : proto.output())
       if (!name.empty() && !scope.values.contains(name))

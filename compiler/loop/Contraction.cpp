@@ -1,6 +1,7 @@
 #include "loop/Contraction.h"
 
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "loop/CostModel.h"
 #include "loop/Epilogue.h"
 #include "loop/PackWeights.h"
@@ -25,6 +26,11 @@ public:
     normalizeOuterAxes();
     isPacked = canPack(c.weights, outerRank);
     TileShape tile = chooseTile();
+    if (!op->hasAttr(loop::kColdAttr))
+      noteDecision(op.getLoc(),
+                   llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
+                                 tile.rows, tile.columns, tile.channels,
+                                 isPacked ? "packed at compile time" : "read where they lie"));
     layOutWeights(tile.channels);
     // A symbolic extent may turn out smaller than the tile.
     TileShape single{1, 1, tile.channels, 0};
@@ -124,7 +130,8 @@ private:
     int64_t perBlock =
         isMatmul()
             ? chooseTilesPerBlock(target, largest(tiles), inputBytes, bytesOf(c.weights, outerRank))
-            : chooseDepthwiseTilesPerBlock(target, largest(tiles), rowBytes, target.parallel && !b.isInThread());
+            : chooseDepthwiseTilesPerBlock(target, largest(tiles), rowBytes,
+                                           target.parallel && !b.isInThread());
     // Small panels are worth fetching ahead too, when a batch has a great many of them.
     bool streamsWeights = isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
                           cast<ShapedType>(c.weights.root.getType()).getNumElements() *
@@ -132,7 +139,7 @@ private:
                               target.memory.l2Bytes * 5 / 8;
     if (streamsWeights && perBlock == 1)
       perBlock = largest(tiles);
-    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch ;
+    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch;
 
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
 #include "loop/CostModel.h"
@@ -108,8 +109,8 @@ bool link(Stage &previous, Stage &next) {
   return true;
 }
 
-/// Rewrites a chain into one loop over bands. Each thread takes a strip of the last stage's rows and
-/// has windows of its own, so only the rows where strips meet are computed twice.
+/// Rewrites a chain into one loop over bands. Each thread takes a strip of the last stage's rows
+/// and has windows of its own, so only the rows where strips meet are computed twice.
 class ChainFuser {
 public:
   ChainFuser(MutableArrayRef<Stage> stages, int64_t lastStep)
@@ -196,7 +197,8 @@ private:
     }
     // Early stages run ahead, so the loop starts before the last stage has a row to produce.
     Rows ahead = needed(0, {b.constant(0), b.constant(0)});
-    int64_t early = llvm::divideCeilSigned(constantOf(ahead.end - ahead.begin).value_or(0), steps[0]);
+    int64_t early =
+        llvm::divideCeilSigned(constantOf(ahead.end - ahead.begin).value_or(0), steps[0]);
     b.setLoc(loc);
     Index images = b.constant(stages.front().conv.getOutput().getType().getDimSize(0));
     b.nest({{"batch", images}}, [&](ArrayRef<Index> image) {
@@ -217,8 +219,8 @@ private:
       });
   }
 
-  /// The row of stage `i`'s output that the next stage's window starts at, when the last stage is to
-  /// reach `goal`. The window ends at the last row needed for that.
+  /// The row of stage `i`'s output that the next stage's window starts at, when the last stage is
+  /// to reach `goal`. The window ends at the last row needed for that.
   Index windowStart(size_t i, Index goal) {
     return needed(i, {goal, goal}).end - windows[i + 1].sizes[kRowAxis];
   }
@@ -230,7 +232,8 @@ private:
     Index height = windows[i].sizes[kRowAxis];
     if (stages[i].halo() > 0) {
       Value from = windows[i].slice(kRowAxis, height - halo, halo).materialize(b);
-      memref::CopyOp::create(b, from, windows[i].slice(kRowAxis, b.constant(0), halo).materialize(b));
+      memref::CopyOp::create(b, from,
+                             windows[i].slice(kRowAxis, b.constant(0), halo).materialize(b));
     }
     if (!stages[i].padding)
       return;
@@ -258,8 +261,9 @@ private:
       };
       Index first = begin * stage.stride();
       Index read = (count - 1) * stage.stride() + stage.reach();
-      View input = i == 0 ? rowsOf(View::of(b, stage.conv.getInput()), first, read)
-                          : windows[i].slice(kRowAxis, first - stage.top - windowStart(i - 1, goal), read);
+      View input =
+          i == 0 ? rowsOf(View::of(b, stage.conv.getInput()), first, read)
+                 : windows[i].slice(kRowAxis, first - stage.top - windowStart(i - 1, goal), read);
       View output = rowsOf(View::of(b, stage.conv.getOutput()), begin, count);
       if (!isLast)
         output = windows[i + 1]
@@ -293,7 +297,8 @@ void fuse(MutableArrayRef<Stage> stages, const Target &target) {
     return;
   for (int64_t step = stages.back().rows() / 2; step > 0; --step) {
     ChainFuser fuser(stages, step);
-    if (std::optional<int64_t> bytes = fuser.footprint(); bytes && *bytes <= target.memory.l2Bytes / 2)
+    if (std::optional<int64_t> bytes = fuser.footprint();
+        bytes && *bytes <= target.memory.l2Bytes / 2)
       return fuser.run(target);
   }
   // A long chain may fit in two parts.
@@ -304,7 +309,7 @@ void fuse(MutableArrayRef<Stage> stages, const Target &target) {
 struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
   void runOnOperation() override {
     func::FuncOp entry = findEntry(getOperation());
-    if (!entry )
+    if (!entry)
       return;
     Target target = Target::of(entry);
     int64_t l2 = target.memory.l2Bytes;

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "loop/Contraction.h"
 #include "loop/CostModel.h"
 #include "loop/Epilogue.h"
@@ -121,8 +122,8 @@ private:
     if (auto scope = conv->getParentOfType<loop::ScopeOp>())
       b.setInsertionPoint(scope);
     int64_t plane = band * constantOf(channels).value_or(0) + kPlaneSkew;
-    auto alloc =
-        memref::AllocOp::create(b, MemRefType::get({slots, points * points, plane}, b.getF32Type()));
+    auto alloc = memref::AllocOp::create(
+        b, MemRefType::get({slots, points * points, plane}, b.getF32Type()));
     setNameHint(alloc, name);
     View planes = View::of(b, alloc);
     planes.sizes.back() = channels;
@@ -134,8 +135,10 @@ private:
   void checkFinite(const View &planes, Index count, const View &flag) {
     Value isFinite = flag.load(b, {});
     for (int64_t corner : {int64_t{0}, points - 1, points * (points - 1), points * points - 1}) {
-      Value plane = loop::PointerOp::create(b, planes.root, b.value(planes.offsetOf(b.constant(corner))));
-      Value finite = loop::AllFiniteOp::create(b, b.getI1Type(), plane, b.value(count * planes.sizes[2]));
+      Value plane =
+          loop::PointerOp::create(b, planes.root, b.value(planes.offsetOf(b.constant(corner))));
+      Value finite =
+          loop::AllFiniteOp::create(b, b.getI1Type(), plane, b.value(count * planes.sizes[2]));
       isFinite = arith::AndIOp::create(b, isFinite, finite);
     }
     flag.store(b, isFinite, {});
@@ -222,8 +225,14 @@ struct TileWinograd : impl::TileWinogradPassBase<TileWinograd> {
     SmallVector<nn::ConvOp> convs;
     getOperation().walk([&](nn::ConvOp conv) { convs.push_back(conv); });
     for (nn::ConvOp conv : convs)
-      if (std::optional<WinogradPlan> plan = planFor(target, conv))
+      if (std::optional<WinogradPlan> plan = planFor(target, conv)) {
+        noteDecision(
+            conv.getLoc(),
+            llvm::formatv(
+                "uses Winograd F({0}x{0}, 3x3), {1} tiles at a time for an L2 of {2} bytes",
+                plan->tileSize, plan->band, target.memory.l2Bytes));
         WinogradEmitter(target, conv, *plan).run();
+      }
     eraseDeadCode(getOperation());
   }
 };

@@ -37,9 +37,10 @@ Target parseTarget(const std::string &text) {
 nb::list compileModel(const nb::bytes &path, const nb::bytes &onnx, const nb::bytes &label,
                       const Target &target, const std::vector<std::string> &shapes,
                       const PipelineOptions &pipeline, const FolderOptions &folder,
-                      const nb::bytes &destination, const nb::callable &onStep) {
-  CompileRequest request{view(path).str(), view(onnx), view(label).str(),      target.text, shapes,
-                         pipeline,         folder,     view(destination).str()};
+                      const nb::bytes &destination, const nb::callable &onStep,
+                      const InspectionOptions &inspection) {
+  CompileRequest request{view(path).str(), view(onnx), view(label).str(),       target.text, shapes,
+                         pipeline,         folder,     view(destination).str(), inspection};
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
   request.pipeline.onStep = [&](llvm::StringRef step) {
     const nb::gil_scoped_acquire gil;
@@ -90,10 +91,19 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("integer_io", &PipelineOptions::integerIo)
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)
-      .def_rw("reference_after", &PipelineOptions::referenceAfter);
+      .def_rw("reference_after", &PipelineOptions::referenceAfter)
+      .def_rw("disabled_steps", &PipelineOptions::disabledSteps)
+      .def_rw("disabled_kernels", &PipelineOptions::disabledKernels);
 
   nb::class_<FolderOptions>(module, "FolderOptions")
       .def(nb::init<std::string, bool, std::string>());
+
+  nb::class_<InspectionOptions>(module, "InspectionOptions")
+      .def("__init__", [](InspectionOptions *self, const nb::bytes &dumpFolder,
+                          const std::vector<std::string> &dumpedSteps,
+                          const std::vector<std::string> &logged, bool timesSteps) {
+        new (self) InspectionOptions{view(dumpFolder).str(), dumpedSteps, logged, timesSteps};
+      });
 
   module.def("compile", compileModel);
   module.def("pipeline_steps", pipelineSteps);

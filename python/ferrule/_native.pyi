@@ -32,6 +32,13 @@ class PipelineOptions:
     require_integer: bool
     expose_layers: bool
     reference_after: str
+    disabled_steps: Sequence[str]
+    disabled_kernels: Sequence[str]
+
+class InspectionOptions:
+    def __init__(
+        self, dump_folder: bytes, dumped: Sequence[str], logged: Sequence[str], times: bool, /
+    ) -> None: ...
 
 class FolderOptions:
     def __init__(self, prefix: str, embed_weights: bool, weights_section: str, /) -> None: ...
@@ -46,6 +53,7 @@ def compile(
     folder: FolderOptions,
     destination: bytes,
     on_step: Callable[[str], None],
+    inspection: InspectionOptions,
     /,
 ) -> list[str]: ...
 def pipeline_steps(target: Target, options: PipelineOptions, /) -> list[str]: ...

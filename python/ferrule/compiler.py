@@ -10,6 +10,7 @@ from .artifact import LIBRARY, Artifact, Manifest, write_manifest
 from .c7x import dload
 from .environment import discard, folder_until_exit, log
 from .errors import CompileError, FolderError, ToolchainError
+from .inspection import inspection_options, name_list
 from .library import build_library
 from .shapes import Shapes, shape_arguments
 from .source import Source, open_source
@@ -43,6 +44,11 @@ def compile(
     dsp_mode: str | None = None,
     expose_layers: bool = False,
     reference_after: str | None = None,
+    disable_passes: str | Sequence[str] = (),
+    disable_kernels: str | Sequence[str] = (),
+    dump_ir: bool | str | Sequence[str] = False,
+    dump_dir: str | os.PathLike[str] | None = None,
+    time_passes: bool = False,
     progress: Callable[[str], None] | None = None,
 ) -> Artifact:
     """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
@@ -69,6 +75,11 @@ def compile(
         expose_layers: Append each fused layer's result to the outputs.
         reference_after: Stop optimising after this step of `pipeline_steps`, and finish through the
             plain reference lowering.
+        disable_passes: Steps to leave out. The name of a pass stands for all its runs.
+        disable_kernels: Microkernels, such as "fr_tile_matmul_f32", to replace with plain loops.
+        dump_ir: Write the IR after these steps, or with True after each, into `dump_dir`.
+        dump_dir: The default is `output_dir` with ".ir" appended.
+        time_passes: Print the time of each step on standard error.
         progress: Called with a description of each step as it starts.
     """
 
@@ -82,6 +93,8 @@ def compile(
     pipeline.integer_io = bool(integer_io)
     pipeline.expose_layers = bool(expose_layers)
     pipeline.reference_after = _text("reference_after", reference_after or "")
+    pipeline.disabled_steps = name_list("disable_passes", disable_passes)
+    pipeline.disabled_kernels = name_list("disable_kernels", disable_kernels)
     section = _text("weights_section", weights_section or "")
     folder = _native.FolderOptions(_text("name", name), bool(embed_weights or section), section)
     shape_texts = [_text("shapes", argument) for argument in shape_arguments(shapes)]
@@ -97,10 +110,14 @@ def compile(
 
     announce("Reading the model")
     source = open_source(model)
+    steps = ["import", *_native.pipeline_steps(parsed, pipeline)]
+    inspection = inspection_options(steps, dump_ir, dump_dir, output_dir, time_passes)
     destination = folder_until_exit() if output_dir is None else Path(output_dir)
     try:
         with staged(destination) as staging:
-            manifest = _emit(source, parsed, shape_texts, pipeline, folder, staging, announce)
+            manifest = _emit(
+                source, parsed, shape_texts, pipeline, folder, inspection, staging, announce
+            )
             budget.check_arena(manifest, max_arena, source.label)
             budget.check_flash(manifest, max_flash, source.label)
             manifest["architecture"] = target_architecture(parsed)
@@ -175,6 +192,7 @@ def _emit(
     shapes: list[str],
     pipeline: _native.PipelineOptions,
     folder: _native.FolderOptions,
+    inspection: _native.InspectionOptions,
     staging: Path,
     announce: Callable[[str], None],
 ) -> Manifest:
@@ -196,6 +214,7 @@ def _emit(
             folder,
             bytes(staging),
             lambda step: announce(_STEP_DESCRIPTIONS.get(step, f"Optimising: {step}")),
+            inspection,
         )
     except FolderError as error:
         # `staged` reports it against the folder that the user named.

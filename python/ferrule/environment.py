@@ -22,11 +22,21 @@ def keep_temp() -> bool:
 
 def configure_logging() -> None:
     """Sends the `ferrule` logger to standard error if the environment asks for it."""
-    if _is_set("FERRULE_LOG", "TVM_LOG_DEBUG") and not log.handlers:
+    categories = log_categories()
+    logs_driver = not categories or not {"all", "driver"}.isdisjoint(categories)
+    if _is_set("FERRULE_LOG", "TVM_LOG_DEBUG") and logs_driver and not log.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("ferrule: [%(relativeCreated)6d ms] %(message)s"))
         log.addHandler(handler)
         log.setLevel(logging.DEBUG)
+
+
+def log_categories() -> list[str]:
+    """Those that the environment lists. `TVM.pass.some_pass` is read as `some-pass`."""
+    value = os.environ.get("FERRULE_LOG") or os.environ.get("TVM_LOG_DEBUG", "")
+    names = (part.strip().lower().replace("_", "-") for part in value.split(","))
+    switches = ("", "0", "false", "off", "1", "true", "on")
+    return [n.removeprefix("tvm.").removeprefix("pass.") for n in names if n not in switches]
 
 
 def discard(folder: Path) -> None:

@@ -1,5 +1,9 @@
-add_executable(ferrule-opt ferrule-opt.cpp)
-target_link_libraries(ferrule-opt PRIVATE FerruleDriver MLIROptLib)
+add_executable(ferrule-opt ferrule-opt.cpp UpstreamPasses.cpp)
+target_link_libraries(ferrule-opt PRIVATE FerruleDriver MLIROptLib MLIRProvenance
+  MLIRAffineToStandard MLIRAffineTransforms MLIRArithTransforms MLIRBufferizationTransforms
+  MLIRFuncInlinerExtension MLIRFuncTransforms MLIRLinalgTransforms MLIRMathTransforms
+  MLIRMemRefTransforms MLIRSCFToControlFlow MLIRSCFTransforms MLIRTensorTransforms
+  MLIRVectorTransforms)
 target_precompile_headers(ferrule-opt REUSE_FROM FerrulePrecompiled)
 # The precompiled header is built for a library.
 set_target_properties(ferrule-opt PROPERTIES

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from .. import __version__
 from ..errors import Error, InternalError
-from . import bench, check, compile, quantize, run
+from . import bench, bisect, check, compile, quantize, report, run, why
 
-_COMMANDS = (compile, run, check, bench, quantize)
+_COMMANDS = (compile, run, check, bench, quantize, why, bisect, report)
 
 USER_ERROR = 1
 INTERNAL_ERROR = os.EX_SOFTWARE
@@ -27,7 +27,8 @@ examples:
 
 environment:
   CC                 the C compiler (default: cc, gcc or clang)
-  FERRULE_LOG        1 logs each step and command
+  FERRULE_LOG        1 logs each step and command; or list passes, matches, declines,
+                     decisions, driver or all
   FERRULE_KEEP_TEMP  1 keeps temporary folders
 
 exit status: 1 for bad input or a failed check, 2 for wrong usage, 70 for a bug in Ferrule

@@ -73,6 +73,18 @@ def add_parser(subparsers: Any) -> None:
         help="fail if the arena needs more, and name the tensors that form its peak",
     )
 
+    debugging = parser.add_argument_group("debugging")
+    debugging.add_argument(
+        "--dump-ir",
+        metavar="STEP[,STEP...]",
+        nargs="?",
+        const=True,
+        default=False,
+        help="write the IR after each step, or after these, with what each changed",
+    )
+    debugging.add_argument("--dump-dir", metavar="FOLDER", help="where to (default: DIR.ir)")
+    debugging.add_argument("--time-passes", action="store_true", help="print each step's time")
+
 
 def _compile(arguments: argparse.Namespace) -> int:
     start = time.monotonic()
@@ -85,6 +97,9 @@ def _compile(arguments: argparse.Namespace) -> int:
             weights_section=arguments.weights_section,
             max_flash=arguments.max_flash,
             max_arena=arguments.max_arena,
+            dump_ir=arguments.dump_ir,
+            dump_dir=arguments.dump_dir,
+            time_passes=arguments.time_passes,
             progress=progress,
             **model_options(arguments),
         )

@@ -12,6 +12,8 @@ _MODEL_OPTIONS = (
     "dsp_mode",
     "shapes",
     "reference_after",
+    "disable_passes",
+    "disable_kernels",
     "require_integer",
     "integer_io",
     "input_type",
@@ -116,6 +118,20 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
         metavar="STEP",
         help="stop optimising after STEP (the first is 'import') and finish with plain loops, to "
         "find the step that changes a result",
+    )
+    code.add_argument(
+        "--disable-pass",
+        dest="disable_passes",
+        metavar="STEP[,STEP...]",
+        action="append",
+        help="leave these steps out; the name of a pass stands for all its runs",
+    )
+    code.add_argument(
+        "--disable-kernel",
+        dest="disable_kernels",
+        metavar="NAME[,NAME...]",
+        action="append",
+        help="use plain loops instead of these microkernels, such as fr_tile_matmul_f32",
     )
 
     quantised = parser.add_argument_group("quantised models", note)

@@ -1,0 +1,1 @@
+"""What answers questions about a compile: `why`, `bisect` and `report`."""

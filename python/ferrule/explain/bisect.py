@@ -1,0 +1,154 @@
+"""Finds the step or the kernel that makes a model's output wrong.
+
+The model is first cut down to a few nodes that are still wrong, because the plain loops that run
+the IR after a step are slow. What is found there is then confirmed on the whole model.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from .. import reference
+from ..artifact import Artifact
+from ..environment import log
+from ..errors import Error
+from ..interface import Interface
+from ..source import Source
+from ..units import plural
+from .history import History
+from .listing import FILE
+from .slicing import Samples, Slicer, first_true, shrink
+from .trial import Subject
+
+_INTERFACE_OPTIONS = ("input_type", "input_layout", "mean", "std", "integer_io")
+_INTERFACE_STEPS = ("import", "fold-preprocessing", "drop-boundary-qdq")
+_KERNEL_CALL = re.compile(r"\b(fr_tile_\w+)\(")
+_QUANTISED_SAMPLES = 2
+
+Progress = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Culprit:
+    kind: Literal["import", "pass", "kernel", "target"]
+    """`target` is what is left when the IR is right and no single microkernel is to blame."""
+    name: str
+    last_good: str = ""
+    """The last step after which the IR is right."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    symptom: str
+    culprit: Culprit
+    subject: Subject
+    """The smallest model found that shows the fault."""
+    artifact: Artifact
+    """Its ordinary compile."""
+
+
+def bisect(
+    source: Source,
+    options: Mapping[str, Any],
+    load_samples: Callable[[Interface], Samples] | None = None,
+    progress: Progress = lambda _: None,
+) -> Finding | None:
+    """None if the model's output is right."""
+    progress("Checking the whole model")
+    whole = Subject(source, options)
+    artifact = whole.compile()
+    interface = Interface(artifact.manifest)
+    whole.samples = (
+        load_samples(interface) if load_samples else whole.oracle.random_samples(interface, None, 0)
+    )
+    verdict = whole.judge(artifact)
+    if verdict.passed:
+        return None
+    _keep_few_samples(whole, artifact)
+
+    if part := _reduce(whole, progress):
+        compiled = part.compile()
+        culprit = _search(part, compiled, progress)
+        progress("Confirming it on the whole model")
+        if _explains(culprit, whole):
+            return Finding(verdict.detail, culprit, part, compiled)
+    return Finding(verdict.detail, _search(whole, artifact, progress), whole, artifact)
+
+
+def _keep_few_samples(subject: Subject, artifact: Artifact) -> None:
+    """Leaves the first few inputs of one shape that are enough to show the fault, if any are."""
+    samples = subject.samples
+    count = _QUANTISED_SAMPLES if subject.oracle.run_float else 1
+    for index, sample in enumerate(samples):
+        shapes = [array.shape for array in sample]
+        subject.samples = [s for s in samples[index:] if [a.shape for a in s] == shapes][:count]
+        if not subject.judge(artifact).passed:
+            return
+    subject.samples = samples
+
+
+def _reduce(whole: Subject, progress: Progress) -> Subject | None:
+    if whole.source.is_mlir or any(whole.options.get(key) for key in _INTERFACE_OPTIONS):
+        return None
+    label = whole.source.label
+    try:
+        slicer = Slicer(reference.load_onnx(whole.source), whole.samples, label)
+    except (Error, ValueError, KeyError) as error:  # Sequences and unsorted nodes cannot be cut.
+        log.debug("the model cannot be cut: %s", error)
+        return None
+    options = {key: value for key, value in whole.options.items() if key != "shapes"}
+    wrong: dict[tuple[int, int], Subject] = {}
+
+    def fails(first: int, last: int) -> bool:
+        begin, end = slicer.cuts[first], slicer.cuts[last]
+        progress(f"Trying {plural(end - begin, 'node')} alone, from node {begin}")
+        try:
+            model, samples = slicer.slice(begin, end)
+            part = Subject(Source(label, proto=model), options, samples)
+            if part.is_wrong():
+                wrong[first, last] = part
+        except (Error, KeyError) as error:  # A shape that the slice computes, say, is now an input.
+            log.debug("nodes %d to %d do not stand alone: %s", begin, end, error)
+        return (first, last) in wrong
+
+    return wrong.get(shrink(len(slicer.cuts) - 1, fails))
+
+
+def _search(subject: Subject, artifact: Artifact, progress: Progress) -> Culprit:
+    steps = [step.name for step in History(artifact).steps]
+    # Until these have run, the IR takes other inputs than the compiled model does.
+    steps = steps[max(i for i, name in enumerate(steps) if name in _INTERFACE_STEPS) :]
+
+    @functools.cache
+    def is_wrong_after(index: int) -> bool:
+        progress(f"Running the IR after {steps[index]}")
+        return subject.is_wrong(reference_after=steps[index])
+
+    if not is_wrong_after(len(steps) - 1):
+        for kernel in kernels_in(artifact):
+            progress(f"Running without {kernel}")
+            if not subject.is_wrong(disable_kernels=_with(subject, kernel)):
+                return Culprit("kernel", kernel, steps[-1])
+        return Culprit("target", "", steps[-1])
+    index = first_true(-1, len(steps) - 1, is_wrong_after)
+    return Culprit("pass", steps[index], steps[index - 1]) if index else Culprit("import", steps[0])
+
+
+def _with(subject: Subject, kernel: str) -> Sequence[str]:
+    disabled = subject.options.get("disable_kernels", [])
+    return [*([disabled] if isinstance(disabled, str) else disabled), kernel]
+
+
+def _explains(culprit: Culprit, whole: Subject) -> bool:
+    if culprit.kind == "kernel":
+        return not whole.is_wrong(disable_kernels=_with(whole, culprit.name))
+    if culprit.last_good and whole.is_wrong(reference_after=culprit.last_good):
+        return False
+    return not culprit.name or whole.is_wrong(reference_after=culprit.name)
+
+
+def kernels_in(artifact: Artifact) -> list[str]:
+    code = (artifact.path / FILE).read_text(encoding="utf-8", errors="replace")
+    return list(dict.fromkeys(_KERNEL_CALL.findall(code)))

@@ -1,0 +1,125 @@
+"""Reads history.json: what each step of a compile did to each source operation."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..artifact import Artifact
+from ..errors import LoadError
+
+HISTORY = "history.json"
+SOURCE_MAP = "source_map.json"
+_FORMAT = 1
+
+Sources = tuple[int, ...]
+"""Indices into `History.sources`. The first is the main one."""
+
+
+@dataclass(frozen=True)
+class SourceOp:
+    name: str
+    op: str
+    module: str
+    file: str
+    line: int
+
+    @property
+    def label(self) -> str:
+        if not self.name:
+            return f"{self.file}:{self.line}"
+        return f"{self.op} '{self.name}'".lstrip()
+
+    def __str__(self) -> str:
+        return f"{self.label} ({self.file}:{self.line})" if self.name and self.file else self.label
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    sources: Sources
+    text: str
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """It leaves out the scalar operations and loops that took part, so a side may be empty."""
+
+    kind: str
+    before: Sequence[Op]
+    after: Sequence[Op]
+    detail: str
+
+    @property
+    def sources(self) -> Sources:
+        return tuple(dict.fromkeys(s for op in (*self.after, *self.before) for s in op.sources))
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    mutations: Sequence[Mutation]
+    inner: Sequence[tuple[Sources, int]]
+    """How many mutations of scalar operations and loops there were, by their sources."""
+    decisions: Sequence[tuple[Sources, str]]
+    declines: Sequence[tuple[Sources, str]]
+    removed: frozenset[int]
+    """The sources that no operation stands for any more."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    sources: Sources
+    offset: int
+    bytes: int
+    first: int
+    last: int
+
+
+def read_json(artifact: Artifact, name: str) -> Any:
+    file = artifact.path / name
+    try:
+        data = json.loads(file.read_bytes())
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise LoadError(f"{file}: cannot be read: {reason}; compile the model again") from None
+    if not isinstance(data, dict) or data.get("format") != _FORMAT:
+        raise LoadError(f"{file}: is not in this version's format; compile the model again")
+    return data
+
+
+class History:
+    def __init__(self, artifact: Artifact) -> None:
+        self.data = data = read_json(artifact, HISTORY)
+        try:
+            self.sources = [SourceOp(**source) for source in data["sources"]]
+            self._locations: list[Sources] = [tuple(location) for location in data["locations"]]
+            self._ops = [Op(name, self._locations[at], text) for _, name, at, text in data["ops"]]
+            self.steps = [self._step(step) for step in data["steps"]]
+            self.layers = [self._locations[at] for at in data["layers"]]
+            self.buffers = [
+                Buffer(
+                    self._locations[b["location"]], b["offset"], b["bytes"], b["first"], b["last"]
+                )
+                for b in data["buffers"]
+            ]
+        except (LookupError, TypeError, ValueError) as error:
+            raise LoadError(f"{artifact.path / HISTORY}: is damaged: {error!r}") from None
+
+    def _step(self, step: dict[str, Any]) -> Step:
+        mutations = [
+            Mutation(kind, [self._ops[i] for i in old], [self._ops[i] for i in new], detail)
+            for kind, old, new, detail in step["mutations"]
+        ]
+        inner, decisions, declines = (
+            [(self._locations[at], value) for at, value in step[key]]
+            for key in ("inner", "decisions", "declines")
+        )
+        return Step(step["name"], mutations, inner, decisions, declines, frozenset(step["removed"]))
+
+    def removed_by(self, source: int) -> str | None:
+        return next((step.name for step in reversed(self.steps) if source in step.removed), None)
+
+    def layers_of(self, sources: Iterable[int]) -> list[int]:
+        wanted = set(sources)
+        return [index for index, layer in enumerate(self.layers) if not wanted.isdisjoint(layer)]

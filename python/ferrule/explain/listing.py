@@ -1,0 +1,66 @@
+"""The generated C, with the sources of each line and the function that holds it."""
+
+import re
+from functools import cached_property
+
+from ..artifact import Artifact
+from ..errors import LoadError
+from .history import SOURCE_MAP, History, SourceOp, Sources, read_json
+
+FILE = "lib0.c"
+
+_DEFINITION = re.compile(r"static [\w ]+ (\w+)\(")
+
+
+class Listing:
+    def __init__(self, artifact: Artifact, history: History) -> None:
+        try:
+            text = (artifact.path / FILE).read_text(encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise LoadError(f"{artifact.path / FILE}: {error.strerror}") from None
+        self.lines = text.removesuffix("\n").split("\n")
+        self._layers = [layer["function"] for layer in artifact.manifest["layers"]]
+        self.sources: dict[int, Sources] = {}
+        """By line, from 1. A line that computes nothing has no entry."""
+        source_map = read_json(artifact, SOURCE_MAP)
+        numbers = {source: index for index, source in enumerate(history.sources)}
+        try:
+            mapped = [numbers[SourceOp(**source)] for source in source_map["sources"]]
+            for span in source_map["files"][FILE]:
+                sources = tuple(mapped[index] for index in span["sources"])
+                last = min(span["last"], len(self.lines))
+                self.sources.update(dict.fromkeys(range(span["first"], last + 1), sources))
+        except (LookupError, TypeError):
+            raise LoadError(
+                f"{artifact.path / SOURCE_MAP}: is damaged, or belongs to another compile"
+            ) from None
+        if len(self._layers) != len(history.layers):
+            raise LoadError(f"{artifact.path}: its history belongs to another compile")
+
+    @cached_property
+    def functions(self) -> dict[str, range]:
+        """The lines of each function. The printer closes one with a brace in the first column."""
+        functions, name, first = {}, None, 0
+        for number, line in enumerate(self.lines, 1):
+            if definition := _DEFINITION.match(line):
+                name, first = definition[1], number
+            elif line == "}" and name:
+                functions[name] = range(first, number + 1)
+                name = None
+        return functions
+
+    def function_at(self, line: int) -> str | None:
+        return next((name for name, lines in self.functions.items() if line in lines), None)
+
+    def layers_running(self, function: str) -> list[int]:
+        """The layers that are `function`, or that call it, directly or not."""
+        reached = {function}
+        # A function is defined before its callers.
+        for name, lines in self.functions.items():
+            body = " ".join(self.lines[lines.start : lines.stop - 1])
+            if not reached.isdisjoint(re.findall(r"\w+", body)):
+                reached.add(name)
+        return [index for index, name in enumerate(self._layers) if name in reached]
+
+    def lines_of(self, sources: set[int]) -> list[int]:
+        return sorted(line for line, own in self.sources.items() if not sources.isdisjoint(own))

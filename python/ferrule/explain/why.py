@@ -1,0 +1,162 @@
+"""The history of a node, a source line, a layer or a line of C."""
+
+import difflib
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from ..artifact import Artifact
+from ..errors import Error
+from ..units import format_bytes, format_count, plural
+from .history import History, Sources
+from .listing import FILE, Listing
+from .sentences import join, tell
+
+_SENTENCES_PER_STEP = 2
+_POSITION = re.compile(r"(.+):(\d{1,9})", re.ASCII)
+
+
+@dataclass(frozen=True)
+class _Subject:
+    introduction: list[str]
+    sources: Sources
+    layers: list[int] = field(default_factory=list)
+    is_output: bool = False
+    """Whether it is something that the compiler made, so that its story runs backwards."""
+
+
+class Explainer:
+    def __init__(self, artifact: Artifact) -> None:
+        self.artifact = artifact
+        self.history = History(artifact)
+        self.listing = Listing(artifact, self.history)
+        self._layers = artifact.manifest["layers"]
+
+    def explain(self, what: str, backwards: bool | None = None, full: bool = False) -> list[str]:
+        """The lines of the answer. They hold the model's names as they are."""
+        subject = self._find(what)
+        if not subject.sources:
+            return subject.introduction
+        backwards = subject.is_output if backwards is None else backwards
+        sources = set(subject.sources)
+        most = None if full else _SENTENCES_PER_STEP
+        lines = [
+            *subject.introduction,
+            "",
+            f"History, {'newest' if backwards else 'oldest'} first:",
+        ]
+        for step in self.history.steps[:: -1 if backwards else 1]:
+            lines += [f"  {step.name} {said}." for said in tell(self.history, step, sources, most)]
+        return [*lines, "", *self._outcome(subject)]
+
+    def _find(self, what: str) -> _Subject:
+        sources = list(enumerate(self.history.sources))
+        if named := tuple(i for i, source in sources if source.name == what and source.op):
+            return self._source_subject(named)
+        for index, layer in enumerate(self._layers):
+            if what in (
+                layer["name"],
+                layer["function"],
+                f"layer:{layer['name']}",
+                f"layer:{index}",
+            ):
+                own = self.history.layers[index]
+                heading = f"Layer {index}, '{layer['name']}', stands for:"
+                return _Subject([heading, *self._list(own)], own, [index], is_output=True)
+        if position := _POSITION.fullmatch(what):
+            file, line = PurePath(position[1]), int(position[2])
+            if file.name == FILE:
+                return self._line_subject(line)
+            at_line = tuple(
+                i
+                for i, source in sources
+                if source.line == line
+                and PurePath(source.file).parts[-len(file.parts) :] == file.parts
+            )
+            if at_line:
+                return self._source_subject(at_line)
+        inside = tuple(i for i, s in sources if s.module and f"{s.module}.".startswith(f"{what}."))
+        if inside:
+            return self._source_subject(inside)
+        raise Error(self._not_found(what))
+
+    def _not_found(self, what: str) -> str:
+        names = {source.name for source in self.history.sources if source.op}
+        names |= {f"{PurePath(s.file).name}:{s.line}" for s in self.history.sources if s.file}
+        nearest = [f"'{name}'" for name in difflib.get_close_matches(what, sorted(names))]
+        hint = f"; the nearest are {join(nearest)}" if nearest else ""
+        return f"{self.artifact.path}: no node, source line, layer or line of C is {what!r}{hint}"
+
+    def _list(self, sources: Sources) -> list[str]:
+        return [f"  {self.history.sources[source]}" for source in sources]
+
+    def _source_subject(self, sources: Sources) -> _Subject:
+        listed = self._list(sources)
+        heading = [f"{len(sources)} source operations:", *listed] if listed[1:] else [listed[0][2:]]
+        return _Subject(heading, sources, self.history.layers_of(sources))
+
+    def _line_subject(self, line: int) -> _Subject:
+        if not 1 <= line <= len(self.listing.lines):
+            raise Error(f"{self.artifact.path / FILE}: has {len(self.listing.lines)} lines")
+        said = [f"{FILE}:{line}: {self.listing.lines[line - 1].strip()}"]
+        sources = self.listing.sources.get(line, ())
+        function = self.listing.function_at(line)
+        layers = self.listing.layers_running(function) if function else []
+        if layers:
+            role = "is shared by" if len(layers) > 1 else "belongs to"
+            said.append(f"It is in {function}, which {role} {plural(len(layers), 'layer')}:")
+            said += [f"  layer {index}, '{self._layers[index]['name']}'" for index in layers]
+        else:
+            layers = [i for i, own in enumerate(self.history.layers) if set(own) == set(sources)]
+        if not sources:
+            return _Subject([*said, "The line itself computes nothing of the model."], ())
+        said += ["It stands for:", *self._list(sources)]
+        return _Subject(said, sources, layers, is_output=True)
+
+    def _outcome(self, subject: _Subject) -> Iterator[str]:
+        for index in subject.layers:
+            yield from self._describe_layer(index)
+        if lines := self.listing.lines_of(set(subject.sources)):
+            yield f"Its C is {plural(len(lines), 'line')} of {FILE}: {join(_spans(lines), 12)}."
+        printed = {source for own in self.listing.sources.values() for source in own}
+        for source in subject.sources:
+            if source not in printed:
+                yield f"{self.history.sources[source].label} has no C: {self._fate(source)}."
+
+    def _fate(self, source: int) -> str:
+        if step := self.history.removed_by(source):
+            return f"it was removed by {step}"
+        return "what is left of it is constant data or the address of a buffer"
+
+    def _describe_layer(self, index: int) -> Iterator[str]:
+        layer = self._layers[index]
+        work = f", {format_count(layer['macs'])}MAC" if layer["macs"] else ""
+        place = ", on the MMA" if layer["offloaded"] else ""
+        lines = self.listing.functions.get(layer["function"])
+        yield (
+            f"It runs in layer {index}, '{layer['name']}' ({layer['dtype']} {layer['kernel']}{work}"
+            f"{place}), as {layer['function']}" + (f" at {FILE}:{lines.start}." if lines else ".")
+        )
+        for reason in layer["declined"]:
+            yield f"  Declined: {reason}."
+        own = set(self.history.layers[index])
+        for buffer in self.history.buffers:
+            writes = buffer.first == index or not own.isdisjoint(buffer.sources)
+            if not buffer.first <= index <= buffer.last or not (writes or buffer.last == index):
+                continue
+            where = f"{format_bytes(buffer.bytes)} at arena offset {buffer.offset}"
+            if buffer.first == buffer.last:
+                yield f"  It uses {where} as scratch."
+            elif buffer.last == index:
+                yield f"  It is the last to use {where}, which layer {buffer.first} wrote."
+            else:
+                yield f"  It writes {where}, live until layer {buffer.last}."
+
+
+def _spans(numbers: list[int]) -> list[str]:
+    """Runs of lines, bridging the braces between them."""
+    starts = [0, *(i for i in range(1, len(numbers)) if numbers[i] - numbers[i - 1] > 3)]
+    runs = (numbers[a:b] for a, b in itertools.pairwise([*starts, len(numbers)]))
+    return [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]

@@ -1,0 +1,70 @@
+"""`ferrule bisect` against planted miscompiles. It is told nothing but the model."""
+
+import re
+import shlex
+
+import onnx
+import pytest
+
+slow = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("fault", "node"),
+    [
+        ("drop-epilogue", "body"),
+        ("drop-tile-bias", "stem"),
+        pytest.param("drop-bias", "body", marks=slow),
+        pytest.param("subtract-for-add", "residual", marks=slow),
+        pytest.param("reverse-weights", "stem", marks=slow),
+        pytest.param("shift-padding", "body", marks=slow),
+        pytest.param("sum-for-max", "pool", marks=slow),
+        pytest.param("fill-with-ones", "stem", marks=slow),
+        pytest.param("skip-first-channel", "average", marks=slow),
+        pytest.param("drop-vector-store", "average", marks=slow),
+    ],
+)
+def test_names_the_pass_and_the_node(command, float_model, tmp_path, fault, node):
+    result = command("bisect", float_model, fault=f"{fault}:{node}")
+    assert result.returncode == 1, result.stderr
+    assert f"Guilty pass: {fault}\n" in result.stdout
+    assert re.search(rf"^Source: .*'{node}' \(/models/net.py:\d+\)", result.stdout, re.MULTILINE)
+    folder = tmp_path / "reproducer"
+    assert len(onnx.load(folder / "model.onnx").graph.node) <= 2
+    assert list(folder.glob(f"*-{fault}.diff"))
+    failing, passing = re.findall(r"^  ferrule (.*)", (folder / "README.txt").read_text(), re.M)
+    for line, status in ((failing, 1), (passing, 0)):
+        assert command(*shlex.split(line), fault=f"{fault}:{node}", cwd=folder).returncode == status
+
+
+def test_a_quantised_model(command, quantised_model):
+    result = command("bisect", quantised_model, fault="shift-zero-point:first")
+    assert "Guilty pass: shift-zero-point\n" in result.stdout, result.stderr
+    assert "Source: Conv 'first'" in result.stdout
+    assert "second" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("fault", "kernel", "node"),
+    [
+        ("SUM_CRASHES", "fr_tile_sum_f32", "average"),
+        pytest.param("MAX_MISSES_A_TAP", "fr_tile_max_f32", "pool", marks=slow),
+        pytest.param("MATMUL_FORGETS_BIAS", "fr_tile_matmul_f32", "stem", marks=slow),
+    ],
+)
+def test_tells_a_kernel_from_a_pass(command, float_model, fault, kernel, node):
+    result = command("bisect", float_model, fault=fault)
+    assert f"Guilty kernel: {kernel}\n" in result.stdout, result.stderr
+    assert f"'{node}'" in result.stdout
+
+
+def test_a_right_model_leaves_nothing(command, float_model, tmp_path):
+    result = command("bisect", float_model)
+    assert (result.returncode, list(tmp_path.iterdir())) == (0, [])
+
+
+def test_refuses_a_folder_that_is_not_a_reproducer(command, float_model, tmp_path):
+    (tmp_path / "model.onnx").write_text("mine")
+    result = command("bisect", float_model, "-o", tmp_path)
+    assert "is not an earlier reproducer" in result.stderr
+    assert (tmp_path / "model.onnx").read_text() == "mine"

@@ -1,0 +1,96 @@
+"""`ferrule why`, and the links between sources and C that it rests on."""
+
+import re
+import shutil
+
+import pytest
+
+import ferrule
+from ferrule.explain.why import Explainer
+
+
+def why(artifact, what, **options):
+    return "\n".join(Explainer(artifact).explain(what, **options))
+
+
+def test_a_node_forwards(compiled):
+    answer = why(compiled, "stem.relu")
+    assert answer.startswith("Relu 'stem.relu' (/models/net.py:11)")
+    fusion = "fuse-epilogues fused nn.conv (Conv 'stem') and linalg.generic (Relu 'stem.relu')"
+    assert answer.index("import created") < answer.index(fusion) < answer.index("tile-layers")
+    assert "It runs in layer" in answer
+    assert re.search(r"at arena offset \d+", answer)
+    assert why(compiled, "net.py:11") == answer
+
+
+def test_a_layer_and_its_call_backwards(compiled):
+    layer = next(layer for layer in compiled.manifest["layers"] if layer["name"] == "body")
+    lines = (compiled.path / "lib0.c").read_text().splitlines()
+    call = next(n for n, line in enumerate(lines, 1) if line.startswith(f"  {layer['function']}("))
+    for what in ("layer:body", f"lib0.c:{call}"):
+        answer = why(compiled, what)
+        named = re.findall(r"^  \w+ '(.*)' \(", answer.partition("History")[0], re.MULTILINE)
+        assert named == [name for name in layer["sources"] if ".py:" not in name]
+        assert answer.index("tile-layers") < answer.index("import created")
+
+
+@pytest.mark.parametrize("node", ["unused", "identity"])
+def test_a_node_without_code_names_the_step_that_removed_it(compiled, node):
+    assert re.search(rf"'{node}' has no C: it was removed by [a-z-]+", why(compiled, node))
+
+
+def test_a_decline(quantised_model):
+    assert "Declined: " in why(ferrule.compile(quantised_model), "second")
+
+
+def test_errors(command, compiled, tmp_path):
+    for what, message in (("stem.rel", "nearest are 'stem.relu'"), ("lib0.c:99999", "lines")):
+        result = command("why", compiled.path, what)
+        assert (result.returncode, message in result.stderr) == (1, True)
+    damaged = shutil.copytree(compiled.path, tmp_path / "damaged")
+    (damaged / "history.json").write_text('{"format": 1}')
+    assert "history.json: is damaged" in command("why", damaged, "stem").stderr
+
+
+def assert_everything_is_linked(artifact):
+    """Returns how many functions several layers share."""
+    explainer = Explainer(artifact)
+    history, listing = explainer.history, explainer.listing
+    shared = 0
+    for function, lines in listing.functions.items():
+        layers = listing.layers_running(function)
+        owners = {source for layer in layers for source in history.layers[layer]}
+        for number in lines[1:] if layers else ():
+            line = listing.lines[number - 1]
+            if re.search(r" = |\w\(.*\);", line) and not re.search("arguments|context->", line):
+                sources = listing.sources.get(number)
+                assert sources, f"{number}: {line}"
+                assert set(sources) <= owners, f"{number}: {line}"
+                # The copy of an input or an output stands for no node, and so for no line.
+                named = [history.sources[source] for source in sources]
+                assert any(s.file.endswith(".py") or s.op in ("input", "output") for s in named)
+        if len(layers) > 1:
+            shared += 1
+            answer = explainer.explain(f"lib0.c:{lines[-2]}")
+            assert sum(line.startswith("  layer ") for line in answer) == len(layers)
+    for layer, sources in zip(artifact.manifest["layers"], history.layers, strict=True):
+        call = f"  {layer['function']}("
+        number = next(n for n, line in enumerate(listing.lines, 1) if line.startswith(call))
+        assert listing.sources[number] == sources
+    for index, source in enumerate(history.sources):
+        if source.op not in ("", "input", "output"):
+            assert listing.lines_of({index}) or history.removed_by(index), source
+    return shared
+
+
+def test_c_and_sources_lead_to_each_other(compiled):
+    assert_everything_is_linked(compiled)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
+def test_c_and_python_lead_to_each_other(name):
+    torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
+    model = torchvision.models.get_model(name).eval()
+    exported = torch.export.export(model, (torch.randn(1, 3, 224, 224),))
+    assert assert_everything_is_linked(ferrule.compile(exported)) > 0
