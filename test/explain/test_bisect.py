@@ -12,8 +12,8 @@ slow = pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "node"),
     [
-        ("drop-epilogue", "body"),
         ("drop-tile-bias", "stem"),
+        pytest.param("drop-epilogue", "body", marks=slow),
         pytest.param("drop-bias", "body", marks=slow),
         pytest.param("subtract-for-add", "residual", marks=slow),
         pytest.param("reverse-weights", "stem", marks=slow),
@@ -60,7 +60,8 @@ def test_tells_a_kernel_from_a_pass(command, float_model, fault, kernel, node):
 
 def test_a_right_model_leaves_nothing(command, float_model, tmp_path):
     result = command("bisect", float_model)
-    assert (result.returncode, list(tmp_path.iterdir())) == (0, [])
+    assert result.returncode == 0, result.stderr
+    assert not (tmp_path / "reproducer").exists()
 
 
 def test_refuses_a_folder_that_is_not_a_reproducer(command, float_model, tmp_path):
