@@ -67,7 +67,8 @@ void convertToRanges(scf::ParallelOp parallel) {
       variable.replaceAllUsesWith(b.value(b.let(name, at)));
     }
     parallel.getBody()->getTerminator()->erase();
-    b.getBlock()->getOperations().splice(b.getInsertionPoint(), parallel.getBody()->getOperations());
+    b.getBlock()->getOperations().splice(b.getInsertionPoint(),
+                                         parallel.getBody()->getOperations());
   };
   b.shareOut(b.product(counts),
              [&](Index begin, Index end) { b.forLoop("task", begin, end, 1, iteration); });
@@ -80,7 +81,8 @@ public:
 
   void outline(loop::ScopeOp scope) {
     SetVector<Value> captured = isolate(scope.getRegion());
-    func::FuncOp function = createFunction(scope.getRegion(), scope.getName(), captured.getArrayRef());
+    func::FuncOp function =
+        createFunction(scope.getRegion(), scope.getName(), captured.getArrayRef());
     if (scope.getLayer()) {
       function->setAttr(loop::kLayerAttr, scope.getLayerAttr());
       setNameHint(function, scope.getName());
@@ -108,8 +110,7 @@ public:
 private:
   /// Moves `region` into a function of `parameters`. A buffer is passed as a pointer, so
   /// that functions on buffers of different sizes can be equal.
-  static func::FuncOp createFunction(Region &region, StringRef name,
-                                     ArrayRef<Value> parameters) {
+  static func::FuncOp createFunction(Region &region, StringRef name, ArrayRef<Value> parameters) {
     Builder builder(region.getContext());
     auto types = llvm::map_to_vector(parameters, [](Value value) -> Type {
       if (!isa<MemRefType>(value.getType()))

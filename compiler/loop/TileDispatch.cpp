@@ -97,12 +97,10 @@ bool shouldUnroll(loop::TileOp tile, int64_t vectors) {
   });
   ArrayRef<int64_t> steps = tile.getWeights() ? tile.getWeights().getType().getShape().take_front(3)
                                               : ArrayRef<int64_t>();
-  bool isLong = ShapedType::isDynamicShape(steps) ||
-                ShapedType::getNumElements(steps) >=
-                    kLongReduction;
+  bool isLong =
+      ShapedType::isDynamicShape(steps) || ShapedType::getNumElements(steps) >= kLongReduction;
   return !isLong && !hasCostlyOp &&
-         ops * output.getDimSize(0) * output.getDimSize(1) * vectors <=
-             kMostUnrolledOps;
+         ops * output.getDimSize(0) * output.getDimSize(1) * vectors <= kMostUnrolledOps;
 }
 
 void dispatch(loop::TileOp tile, const VectorUnit &unit) {
