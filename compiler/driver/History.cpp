@@ -54,7 +54,7 @@ public:
     line = StringRef(line).split('\n').first.str();
     if (size_t maps = line.find("{indexing_maps"); maps != std::string::npos)
       line.erase(maps, line.find("} ", maps) - maps + 2);
-    if (size_t body = line.find("{...}"); body != std::string::npos && body < kLongestText)
+    if (size_t body = line.find("{...}"); body < kLongestText)
       line.replace(body + 1, 3, summarizeBody(op));
     return line.size() > kLongestText ? line.substr(0, kLongestText) + "..." : line;
   }
