@@ -12,8 +12,10 @@ from typing import Any
 import onnx
 
 from bench import measure, models
+from bench.process import RuntimeFailedError
+from bench.runtimes import Job
 
-_AVX2_PROFILE = "c_static -mcpu=x86-64-v3 -winograd=0 -profile-layers=1"
+_AVX2_PROFILE = "x86-64-v3 -winograd=0 -profile-layers=1"
 
 
 def machine_peak() -> dict[str, float]:
@@ -43,15 +45,12 @@ def direct_macs(file: Path) -> int:
 
 def avx2_share(model: str, settings: measure.Settings) -> dict[str, Any]:
     """How near the f32 convolutions that have one group come to the AVX2 peak, all together."""
-    import ferrule
-
     file = models.variants(model, settings.cache)["f32"].resolve()
     folder = settings.cache / "compiled" / "ferrule-avx2-profile" / models.short_name(model)
-    folder.mkdir(parents=True, exist_ok=True)
+    job = Job(model, str(file), "f32", 1, str(folder), _AVX2_PROFILE)
     try:
-        # A chain is timed as one layer, its depthwise convolutions included.
-        ferrule.compile(file, _AVX2_PROFILE, folder / "out", disable_passes=["fuse-bands"])
-    except ferrule.Error as error:
+        measure.build("ferrule", job, settings)
+    except RuntimeFailedError as error:
         return {"error": str(error)}
     command = [sys.executable, "-m", "ferrule", "bench", str(folder / "out"), "--layers", "--json"]
     result = subprocess.run(command, capture_output=True, text=True)
