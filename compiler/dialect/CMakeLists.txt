@@ -10,6 +10,8 @@ ferrule_tablegen(Loop.td LoopDialect.h.inc -gen-dialect-decls -dialect=loop)
 ferrule_tablegen(Loop.td LoopDialect.cpp.inc -gen-dialect-defs -dialect=loop)
 ferrule_tablegen(Loop.td LoopEnums.h.inc -gen-enum-decls)
 ferrule_tablegen(Loop.td LoopEnums.cpp.inc -gen-enum-defs)
+ferrule_tablegen(Loop.td LoopTypes.h.inc -gen-typedef-decls -typedefs-dialect=loop)
+ferrule_tablegen(Loop.td LoopTypes.cpp.inc -gen-typedef-defs -typedefs-dialect=loop)
 ferrule_tablegen(Loop.td LoopOps.h.inc -gen-op-decls)
 ferrule_tablegen(Loop.td LoopOps.cpp.inc -gen-op-defs)
 

@@ -4,9 +4,13 @@
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include "dialect/LoopDialect.cpp.inc"
 #include "dialect/LoopEnums.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/LoopTypes.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialect/LoopOps.cpp.inc"
 
@@ -19,6 +23,7 @@ void LoopDialect::initialize() {
 #define GET_OP_LIST
 #include "dialect/LoopOps.cpp.inc"
       >();
+  addTypes<HandleType>();
 }
 
 void ViewOp::build(OpBuilder &builder, OperationState &state, Value root, Value offset,
@@ -111,6 +116,37 @@ LogicalResult RangesOp::verify() {
       !llvm::all_of(getBody()->getArgumentTypes(), llvm::IsaPred<IndexType>))
     return emitOpError("needs a body that takes two indices");
   return success();
+}
+
+LogicalResult AllReduceOp::verifyRegions() {
+  Block &body = getCombiner().front();
+  auto yield = body.empty() ? nn::YieldOp() : dyn_cast<nn::YieldOp>(body.back());
+  SmallVector<Type> pair(2, getType());
+  if (!llvm::equal(body.getArgumentTypes(), pair) || !yield ||
+      !llvm::equal(yield->getOperandTypes(), ArrayRef(pair).take_front()))
+    return emitOpError("needs a combiner that takes two values of its type and yields one");
+  if ((*this)->getParentRegion() == getIdentity().getParentRegion())
+    return emitOpError("needs an identity that is defined outside the loop");
+  return success();
+}
+
+template <typename Op>
+static void addPackedCallEffects(Op call, SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (OpOperand &operand : call->getOpOperands())
+    if (isa<MemRefType>(operand.get().getType()))
+      effects.emplace_back(MemoryEffects::Read::get(), &operand);
+  for (OpOperand &output : call.getOutputsMutable())
+    effects.emplace_back(MemoryEffects::Write::get(), &output);
+  // The callee may have state of its own.
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
+void CallPackedOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addPackedCallEffects(*this, effects);
+}
+
+void CallPackedLoweredOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addPackedCallEffects(*this, effects);
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {

@@ -3,6 +3,7 @@
 
 #include "dialect/NN.h"
 
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
 
@@ -12,6 +13,8 @@ using nn::verifyEpilogue;
 
 #include "dialect/LoopDialect.h.inc"
 #include "dialect/LoopEnums.h.inc"
+#define GET_TYPEDEF_CLASSES
+#include "dialect/LoopTypes.h.inc"
 #define GET_OP_CLASSES
 #include "dialect/LoopOps.h.inc"
 
@@ -35,6 +38,17 @@ constexpr llvm::StringLiteral kStageAttr = "loop.stage";
 constexpr llvm::StringLiteral kFastAttr = "loop.fast";
 /// On a module finished by the reference lowering: use no instruction set's kernels.
 constexpr llvm::StringLiteral kReferenceAttr = "loop.reference";
+/// On a buffer's declaration: its memory space. Only the device can reach `"device"`.
+constexpr llvm::StringLiteral kMemoryAttr = "loop.memory";
+/// On a function: where it runs, which is `"host"`, `"device"` or `"both"`.
+constexpr llvm::StringLiteral kSideAttr = "loop.side";
+/// On a function: it follows the packed calling convention.
+constexpr llvm::StringLiteral kPackedAttr = "loop.packed";
+/// On the cast of a narrow loop counter to an index: the indices that are computed from it fit the
+/// counter's type too.
+constexpr llvm::StringLiteral kNarrowAttr = "loop.narrow";
+/// On the function that the caller runs.
+constexpr llvm::StringLiteral kEntryAttr = "ferrule.entry";
 
 /// The manifest's facts about a layer.
 struct LayerInfo {

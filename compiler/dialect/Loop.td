@@ -2,6 +2,7 @@
 #define FERRULE_LOOP
 
 include "dialect/NNInterfaces.td"
+include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
@@ -14,8 +15,10 @@ def Loop_Dialect : Dialect {
   let summary = "What loop IR needs beyond memref, scf, affine, arith and math";
   let description = [{
     A *root* is dense memory with exactly one declaration: an argument, an allocation, a global, a
-    `memref.view` of the arena or a `loop.pointer`. All other buffers are views of a root.
+    `memref.view` of the arena, a `loop.abi_buffer` or a `loop.pointer`. All other buffers are views
+    of a root.
   }];
+  let useDefaultTypePrinterParser = 1;
   let dependentDialects = [
     "::ferrule::nn::NNDialect", "::mlir::memref::MemRefDialect", "::mlir::scf::SCFDialect",
     "::mlir::vector::VectorDialect"
@@ -140,6 +143,31 @@ def Loop_RangesOp : Loop_Op<"ranges", [RecursiveMemoryEffects, NoTerminator, Sin
   let hasVerifier = 1;
 }
 
+def Loop_DeviceOp : Loop_Op<"device", [RecursiveMemoryEffects, NoTerminator, SingleBlock,
+                                       NoRegionArguments]> {
+  let summary = "Code that runs once, on the device";
+  let description = [{
+    The device is the DSP or the pool of workers. The bodies of `scf.parallel` and `loop.ranges` run
+    there too.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def Loop_AllReduceOp : Loop_Op<"all_reduce", [AllTypesMatch<["value", "identity", "result"]>,
+                                              HasParent<"::mlir::scf::ParallelOp">]> {
+  let summary = "Combines one value from each iteration of a parallel loop, and gives all the result";
+  let description = [{
+    Values are combined in the order of the iterations, starting from `identity`, which is defined
+    outside the loop. What any iteration wrote before this operation, all can read after it.
+  }];
+  let arguments = (ins SignlessIntegerOrFloatLike:$value, SignlessIntegerOrFloatLike:$identity);
+  let results = (outs SignlessIntegerOrFloatLike:$result);
+  let regions = (region SizedRegion<1>:$combiner);
+  let assemblyFormat = "$value `from` $identity attr-dict `:` type($value) $combiner";
+  let hasRegionVerifier = 1;
+}
+
 def Loop_LaunchOp : Loop_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "Calls `task(operands..., begin, end)` on ranges that cover `[0, count)`";
   let description = [{ The calls may run at the same time, on the caller's threads. }];
@@ -198,6 +226,119 @@ def Loop_AllFiniteOp : Loop_Op<"all_finite"> {
   let arguments = (ins Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$buffer, Index:$count);
   let results = (outs I1:$result);
   let assemblyFormat = "$buffer `count` $count attr-dict `:` type($buffer)";
+}
+
+class Loop_NarrowFloatOp<string mnemonic, list<Type> from, list<Type> to>
+    : Loop_Op<mnemonic, [Pure, Elementwise]> {
+  let arguments = (ins AnyTypeOf<from # [VectorOfRankAndType<[1], [F32, I32]>]>:$input,
+    TypeAttrOf<AnyFloat>:$format);
+  let results = (outs AnyTypeOf<to # [VectorOfRankAndType<[1], [F32, I32]>]>:$result);
+  let assemblyFormat = "$input `as` $format attr-dict `:` type($input) `to` type($result)";
+}
+
+def Loop_DecodeFloatOp : Loop_NarrowFloatOp<"decode_float", [I8, I16], [F32]> {
+  let summary = "The value of the narrow float whose bits are the low bits of an integer";
+}
+
+def Loop_EncodeFloatOp : Loop_NarrowFloatOp<"encode_float", [F32, F64], [I8, I16]> {
+  let summary = "The bits of the nearest narrow float, ties to even";
+}
+
+def Loop_AssertOp : Loop_Op<"assert"> {
+  let summary = "Ends the run with an error unless the condition holds";
+  let description = [{
+    A caller of the packed function gets an error of this `kind`, such as `ValueError`, whose
+    message ends with the number `got`. Any other caller gets a status.
+  }];
+  let arguments = (ins I1:$condition, StrAttr:$kind, StrAttr:$message,
+    Optional<AnySignlessIntegerOrIndex>:$got);
+  let assemblyFormat = "$condition `,` $kind `,` $message (`got` $got^ `:` type($got))? attr-dict";
+}
+
+def Loop_Handle : TypeDef<Loop_Dialect, "Handle"> {
+  let mnemonic = "handle";
+  let summary = "the address of a structure of the packed calling convention";
+}
+
+def Loop_AbiField : I32EnumAttr<"AbiField", "a field of a packed value or of a tensor", [
+    I32EnumAttrCase<"TypeIndex", 0, "type_index">, I32EnumAttrCase<"Padding", 1, "padding">,
+    I32EnumAttrCase<"Integer", 2, "integer">, I32EnumAttrCase<"Real", 3, "real">,
+    I32EnumAttrCase<"Tensor", 4, "tensor">, I32EnumAttrCase<"IsTensor", 5, "is_tensor">,
+    I32EnumAttrCase<"Rank", 6, "rank">, I32EnumAttrCase<"DType", 7, "dtype">,
+    I32EnumAttrCase<"Device", 8, "device">, I32EnumAttrCase<"Extent", 9, "extent">,
+    I32EnumAttrCase<"IsDense", 10, "is_dense">, I32EnumAttrCase<"HasData", 11, "has_data">]> {
+  let cppNamespace = "::ferrule::loop";
+}
+
+def Loop_AbiAllocaOp : Loop_Op<"abi_alloca"> {
+  let summary = "Room on the stack for `count` packed values";
+  let arguments = (ins ConfinedAttr<I64Attr, [IntPositive]>:$count);
+  let results = (outs Res<Loop_Handle, "", [MemAlloc]>:$result);
+  let assemblyFormat = "$count attr-dict";
+}
+
+def Loop_AbiGetOp : Loop_Op<"abi_get", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a field of packed value number `index`, or of a tensor";
+  let description = [{
+    The fields up to `is_tensor` are those of a packed value, and the others a tensor's. For `extent`,
+    `index` is the axis. `has_data` is whether the tensor is empty or its address is aligned to an
+    element and not null.
+  }];
+  let arguments = (ins Loop_AbiField:$field, Loop_Handle:$handle, I64Attr:$index);
+  let results = (outs AnyTypeOf<[AnySignlessIntegerOrIndex, F64, Loop_Handle]>:$result);
+  let assemblyFormat = "$field $handle `[` $index `]` attr-dict `:` qualified(type($result))";
+}
+
+def Loop_AbiSetOp : Loop_Op<"abi_set", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a field of packed value number `index`";
+  let arguments = (ins Loop_AbiField:$field, Loop_Handle:$handle, I64Attr:$index,
+    AnyTypeOf<[AnySignlessIntegerOrIndex, F64, Loop_Handle]>:$value);
+  let assemblyFormat = "$field $handle `[` $index `]` `=` $value attr-dict `:` qualified(type($value))";
+}
+
+def Loop_AbiBufferOp : Loop_Op<"abi_buffer", [MemoryEffects<[MemRead]>]> {
+  let summary = "Declares the data of a dense tensor that was passed to the packed function";
+  let arguments = (ins Loop_Handle:$tensor, Variadic<Index>:$sizes);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$tensor (`sizes` `(` $sizes^ `)`)? attr-dict `:` type($result)";
+}
+
+def Loop_AbiTensorOp : Loop_Op<"abi_tensor", [Pure, SameVariadicOperandSize]> {
+  let summary = "A DLPack tensor on the stack, whose first element is that of `data`";
+  let arguments = (ins AnyMemRef:$data, Variadic<Index>:$sizes, Variadic<Index>:$strides,
+    I32Attr:$dtype);
+  let results = (outs Loop_Handle:$result);
+  let assemblyFormat = [{
+    $data `sizes` `(` $sizes `)` `strides` `(` $strides `)` `dtype` $dtype attr-dict `:` type($data)
+  }];
+}
+
+class Loop_PackedCallOp<string mnemonic> : Loop_Op<mnemonic, [
+    AttrSizedOperandSegments, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
+  string operandsFormat = [{
+    (`ins` `(` $inputs^ `:` type($inputs) `)`)? (`outs` `(` $outputs^ `:` type($outputs) `)`)? attr-dict
+  }];
+}
+
+def Loop_CallPackedOp : Loop_PackedCallOp<"call_packed"> {
+  let summary = "Calls the function that is registered with TVM FFI under a name";
+  let description = [{
+    Its arguments are the inputs and then the outputs; a buffer arrives as a tensor that is valid
+    during the call. If the function fails, so does the run.
+  }];
+  let arguments = (ins StrAttr:$callee,
+    Variadic<AnyTypeOf<[AnySignlessIntegerOrIndex, F32, F64, AnyStridedMemRef]>>:$inputs,
+    Variadic<AnyStridedMemRef>:$outputs);
+  let results = (outs Optional<AnyTypeOf<[I64, F64]>>:$result);
+  let assemblyFormat = "$callee" # operandsFormat # "(`->` type($result)^)?";
+}
+
+def Loop_CallPackedLoweredOp : Loop_PackedCallOp<"call_packed_lowered"> {
+  let summary = "Calls a registered function on `count` packed values, and stores its result next";
+  let description = [{ The operands name the buffers that the callee reaches through those values. }];
+  let arguments = (ins StrAttr:$callee, Loop_Handle:$values, I64Attr:$count,
+    Variadic<AnyMemRef>:$inputs, Variadic<AnyMemRef>:$outputs);
+  let assemblyFormat = "$callee `(` $values `,` $count `)`" # operandsFormat;
 }
 
 #endif

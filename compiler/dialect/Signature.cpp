@@ -1,5 +1,7 @@
 #include "dialect/Signature.h"
 
+#include "dialect/Loop.h"
+
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
@@ -8,6 +10,8 @@ namespace ferrule {
 namespace {
 
 constexpr StringLiteral kSignatureAttr = "ferrule.signature";
+/// On the trailing arguments of hand-written loop IR that has no signature.
+constexpr StringLiteral kOutputAttr = "ferrule.output";
 
 std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
   auto name = fields.getAs<StringAttr>("name");
@@ -87,7 +91,11 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
   Signature signature;
   auto fields = entry->getAttrOfType<DictionaryAttr>(kSignatureAttr);
   if (!fields) {
-    if (!deriveTensors(entry.getArgumentTypes(), "input", signature.inputs) ||
+    unsigned inputs = entry.getNumArguments();
+    while (inputs > 0 && entry.getArgAttr(inputs - 1, kOutputAttr))
+      --inputs;
+    if (!deriveTensors(entry.getArgumentTypes().take_front(inputs), "input", signature.inputs) ||
+        !deriveTensors(entry.getArgumentTypes().drop_front(inputs), "output", signature.outputs) ||
         !deriveTensors(entry.getResultTypes(), "output", signature.outputs))
       return entry.emitError() << "a function without a " << kSignatureAttr
                                << " must take and return tensors of static shapes";
@@ -139,6 +147,9 @@ const TensorInfo *Signature::tensorOfArgument(unsigned number) const {
 func::FuncOp findEntry(ModuleOp module) {
   if (auto entry = module.lookupSymbol<func::FuncOp>("main"))
     return entry;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function->hasAttr(loop::kEntryAttr))
+      return function;
   auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                          [](func::FuncOp f) { return f.isPublic(); });
   return exported.size() == 1 ? exported.front() : func::FuncOp();

@@ -1,2 +1,2 @@
 ferrule_stage(FerruleDriver FerruleC7x FerruleEmit FerruleGraph FerruleLoop MLIRParser
-  FerruleImport MLIRProvenance)
+  FerruleImport FerruleLegalize MLIRProvenance)

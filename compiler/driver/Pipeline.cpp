@@ -5,6 +5,7 @@
 #include "dialect/Loop.h"
 #include "dialect/Sources.h"
 #include "graph/Passes.h"
+#include "legalize/Passes.h"
 #include "loop/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -76,6 +77,16 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
     steps.push_back({createExposeLayersPass()});
 }
 
+/// After flattening, which leaves a temporary nothing but loads and stores.
+void addNarrowFloatSteps(Steps &steps) {
+  steps.push_back({createFp8ComputeLegalizePass()});
+  steps.push_back({createFp16ComputeLegalizePass()});
+  steps.push_back({createBf16ComputeLegalizePass()});
+  steps.push_back({createFp8StorageLegalizePass()});
+  steps.push_back({createFp16StorageLegalizePass()});
+  steps.push_back({createBf16StorageLegalizePass()});
+}
+
 void addStorageSteps(Steps &steps, bool reuse) {
   // The only size that cannot be planned is one that the model makes too large.
   steps.push_back({createStorageRewritePass({reuse}), PipelineResult::UserError});
@@ -111,6 +122,7 @@ void addLoopSteps(Steps &steps, const Target &target) {
   steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
   // Vectorising needs linear indices to see strides.
   steps.push_back({createFlattenTensorPass()});
+  addNarrowFloatSteps(steps);
   steps.push_back({createVectorizeLoopPass()});
   if (hasFastMemory)
     steps.push_back({createPlanFastMemoryPass()});
@@ -124,6 +136,7 @@ void addReferenceSteps(Steps &steps) {
   steps.push_back({createFormLayersPass()});
   steps.push_back({createLowerToReferencePass()});
   steps.push_back({createFlattenTensorPass()});
+  addNarrowFloatSteps(steps);
   addStorageSteps(steps, /*reuse=*/false);
 }
 
@@ -247,6 +260,7 @@ void registerPassesAndPipelines() {
   registerGraphPasses();
   registerC7xPasses();
   registerLoopPasses();
+  registerLegalizePasses();
   registerTransformsPasses();
   auto addAll = [](OpPassManager &manager, Steps steps) {
     for (Step &step : steps)

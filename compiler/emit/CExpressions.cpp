@@ -1,6 +1,6 @@
 #include "emit/CExpressions.h"
 
-#include "dialect/NN.h"
+#include "dialect/Loop.h"
 #include "dialect/Sizes.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -187,6 +187,11 @@ std::string specialPattern(Operation *op, bool useLibm) {
         return formatv("{0}($0, {1}, {2}, {3})",
                        isVector ? "fr_round_saturate" : "($T)fr_round_saturate_scalar",
                        round.getZeroPoint(), round.getMin(), round.getMax());
+      })
+      .Case<loop::DecodeFloatOp, loop::EncodeFloatOp>([&](auto conversion) -> std::string {
+        return formatv("fr_{0}_{1}{2}({3})", isa<loop::DecodeFloatOp>(op) ? "from" : "to",
+                       conversion.getFormat(), isVector ? "" : "_scalar",
+                       conversion.getInput().getType().isF64() ? "fr_round_to_odd($0)" : "$0");
       })
       .Case<arith::ExtSIOp, arith::SIToFPOp>([&](auto) { return fromBit ? "($T)-$0" : ""; })
       .Case([&](arith::TruncIOp) { return type.isInteger(1) ? "$0 & 1" : ""; })

@@ -94,6 +94,11 @@ void chooseHeaders(ModuleOp module, Program &program) {
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
                         "ferrule_contract.h", "ferrule_pool.h", "ferrule_winograd.h"};
   }
+  WalkResult narrowFloats = module.walk([](Operation *op) {
+    return WalkResult(failure(isa<loop::DecodeFloatOp, loop::EncodeFloatOp>(op)));
+  });
+  if (narrowFloats.wasInterrupted())
+    program.includes.emplace_back("ferrule_narrow_float.h");
   if (target.firmware)
     program.includes.emplace_back("c7x/ferrule_firmware.h");
   if (target.profileLayers)

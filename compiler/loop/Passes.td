@@ -110,7 +110,9 @@ def LowerElementwisePass : LoopPass<"lower-elementwise"> {
 def TileDispatchPass : LoopPass<"tile-dispatch"> {
   let summary = "Give each tile a function: a microkernel, then the epilogue as loops";
   let description = [{
-    A tile that no microkernel takes keeps its reference loops, and its layer records why.
+    The target's table of microkernels is searched by the tile's kind, element types and strides.
+    The function takes pointers, so tiles of one shape and epilogue share it. A tile that no
+    microkernel takes keeps its reference loops, and its layer records why.
   }];
 }
 
@@ -122,6 +124,11 @@ def LowerToReferencePass : LoopPass<"lower-to-reference"> {
 
 def FlattenTensorPass : LoopPass<"flatten-tensor"> {
   let summary = "Make every buffer one-dimensional, and every access a linear index";
+  let description = [{
+    Sizes, strides and offsets of subviews and reshapes are folded into each load and store. An
+    operation that takes a whole buffer, such as a tile or a copy, gets a `loop.view` with the shape.
+    The model's signature keeps the shapes of its inputs and outputs.
+  }];
 }
 
 def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
@@ -130,10 +137,17 @@ def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
     Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
     touched past a buffer's end. A loop with anything that has no vector form stays scalar.
   }];
+  let options = [Option<"enableVectorize", "enable-vectorize", "bool", "true",
+                        "If false, marked loops become ordinary scalar loops">];
 }
 
 def StorageRewritePass : LoopPass<"storage-rewrite"> {
   let summary = "Place every allocation in one arena, sized for the largest dimensions";
+  let description = [{
+    The arena becomes the entry function's last argument, and each allocation, even one inside a
+    loop, a view of it at a constant offset. The largest buffer is placed first, at the lowest offset
+    that is free for its whole life.
+  }];
   let options = [Option<"reuse", "reuse", "bool", "true",
                         "Let buffers that are never live together share memory">];
 }
@@ -147,7 +161,7 @@ def VerifyStoragePass : LoopPass<"verify-storage"> {
 }
 
 def OutlineScopesPass : LoopPass<"outline-scopes"> {
-  let summary = "Turn scopes and parallel loops into functions, and merge equal ones";
+  let summary = "Turn scopes into functions, and merge equal ones";
 }
 
 def VerifySourcesPass : LoopPass<"verify-sources"> {

@@ -202,7 +202,8 @@ private:
         })
         .Case([&](arith::CmpIOp compare) { return vectorizeComparison(compare); })
         .Case([&](nn::RoundSaturateOp round) { return vectorizeRounding(round); })
-        .Case([&](nn::LookupOp) { return Lanes{widen(op), true}; })
+        .Case<nn::LookupOp, loop::EncodeFloatOp>([&](auto) { return Lanes{widen(op), true}; })
+        .Case([&](loop::DecodeFloatOp) { return Lanes{widen(op)}; })
         .Default(Lanes());
   }
 
@@ -257,8 +258,10 @@ void vectorize(scf::ForOp loop, int64_t width) {
 }
 
 struct VectorizeLoop : impl::VectorizeLoopPassBase<VectorizeLoop> {
+  using Base::Base;
+
   void runOnOperation() override {
-    int64_t width = Target::of(getOperation()).vector.lanes;
+    int64_t width = enableVectorize ? Target::of(getOperation()).vector.lanes : 1;
     getOperation().walk([&](scf::ForOp loop) {
       if (loop->removeAttr(loop::kVectorizeAttr) && width > 1)
         vectorize(loop, width);

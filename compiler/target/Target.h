@@ -88,6 +88,10 @@ struct Target {
   bool fixedPoint = false;
   bool profileLayers = false;
   bool skipRuntimeChecks = false;
+  /// Whether the module also exports its entry function to TVM FFI.
+  bool packedApi = false;
+  /// The width that loop counters should have, where that is less than an address's; otherwise 0.
+  unsigned counterBits = 0;
 };
 
 } // namespace ferrule
