@@ -6,8 +6,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
-  bindings/Compiler.cpp bindings/Module.cpp bindings/Session.cpp)
-target_link_libraries(_native PRIVATE FerruleDriver ferrule::runtime ferrule::threads)
+  bindings/Compiler.cpp bindings/Ir.cpp bindings/Module.cpp bindings/Session.cpp)
+target_link_libraries(_native PRIVATE FerruleEditing ferrule::runtime ferrule::threads)
 set_property(SOURCE bindings/Module.cpp
   APPEND PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
 # Another package in the process may carry its own LLVM or protobuf: export none of ours.

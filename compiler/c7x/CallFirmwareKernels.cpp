@@ -1,4 +1,5 @@
 #include "c7x/Passes.h"
+#include "dialect/Decisions.h"
 #include "dialect/LibraryCall.h"
 #include "graph/Editing.h"
 
@@ -21,8 +22,11 @@ bool isPlainMaxPool(nn::PoolOp pool) {
 struct CallFirmwareKernels : impl::CallFirmwareKernelsPassBase<CallFirmwareKernels> {
   void runOnOperation() override {
     getOperation().walk([](nn::PoolOp pool) {
-      if (isPlainMaxPool(pool))
-        LibraryCall{.function = "c7x_int8_max_pool"}.attachTo(pool);
+      if (!isPlainMaxPool(pool))
+        return;
+      LibraryCall call{.function = "c7x_int8_max_pool"};
+      call.attachTo(pool);
+      noteDecision(pool.getLoc(), "calls the firmware's " + call.function);
     });
   }
 };

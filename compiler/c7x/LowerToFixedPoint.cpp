@@ -1,5 +1,6 @@
 #include "c7x/LinearForm.h"
 #include "c7x/Passes.h"
+#include "dialect/Decisions.h"
 #include "dialect/Sources.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -196,6 +197,8 @@ private:
   }
 
   Value emit(const LinearForm &form, const FixedPoint &fixed, nn::RoundSaturateOp round) {
+    noteDecision(loc, llvm::formatv("rounds in {0}-bit fixed point, with a shift of {1}",
+                                    fixed.bits, fixed.shift));
     Type wide = body.getIntegerType(fixed.bits);
     Value sum = constant(wide, fixed.addend);
     for (auto [term, multipliers] : llvm::zip(form.terms, fixed.multipliers)) {

@@ -1,5 +1,6 @@
 #include "c7x/MmaLayer.h"
 #include "c7x/Passes.h"
+#include "dialect/Decisions.h"
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "graph/Editing.h"
@@ -22,6 +23,13 @@ public:
         element(b.getIntegerType(layer.bits)) {}
 
   void run() {
+    const ConvGeometry &shape = layer.mma.shape;
+    noteDecision(b.getLoc(),
+                 llvm::formatv("calls {0} as {1}x{2}, {3} to {4} channels, with the zero point {5} "
+                               "folded into its bias; scale and shift are within {6:f2} units",
+                               layer.mma.call.function, shape.kernel[0], shape.kernel[1],
+                               shape.inputChannels, shape.outputChannels, layer.inputZeroPoint,
+                               layer.mma.call.errorUnits));
     Value input = layer.op.getInput();
     if (layer.op.getInputUnsigned())
       input = clampAndFlip(input, llvm::minIntN(layer.bits), llvm::maxIntN(layer.bits), true);

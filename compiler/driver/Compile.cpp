@@ -2,6 +2,7 @@
 
 #include "dialect/Registry.h"
 #include "dialect/Sources.h"
+#include "driver/CrashGuard.h"
 #include "driver/Reproducer.h"
 #include "emit/Firmware.h"
 #include "import/Import.h"
@@ -45,24 +46,16 @@ public:
   /// The step that was started last: `import`, `emit` or one of the pipeline's.
   [[nodiscard]] StringRef lastStep() const { return step; }
 
-  /// Compiles up to `failedStep` again. Returns a sentence that says where its input is, if
-  /// anywhere.
-  std::string reproduce(StringRef failedStep) {
-    ReproducerWriter writer(failedStep);
+  /// Compiles again, as far as it gets, for `writer` to watch.
+  void replay(ReproducerWriter &writer) {
     PipelineOptions options = request.pipeline;
     options.onStep = nullptr;
+    options.onStepDone = nullptr;
     options.observer = &writer;
     OwningOpRef<ModuleOp> module = load();
-    if (!module)
-      return "";
-    if (runPipeline(*module, llvm::cantFail(Target::parse(request.target)), options) ==
-        PipelineResult::Success)
+    if (module && runPipeline(*module, llvm::cantFail(Target::parse(request.target)), options) ==
+                      PipelineResult::Success)
       writer.write(*module, "");
-    if (writer.path.empty())
-      return "";
-    return (failedStep == "emit" ? "The IR that could not be printed is in "
-                                 : "To reproduce it: ferrule-opt --run-reproducer ") +
-           writer.path;
   }
 
 private:
@@ -87,7 +80,7 @@ private:
     // Hand-written IR can hold operations that no pass was ever meant to lower, and a pass may rely
     // on one that was disabled.
     Outcome unexpected =
-        isMlir() || !pipeline.disabledSteps.empty() ? Outcome::UserError : Outcome::CompilerBug;
+        isMlir() || pipeline.isAltered() ? Outcome::UserError : Outcome::CompilerBug;
     if (PipelineResult lowered = runPipeline(*module, *target, pipeline);
         lowered != PipelineResult::Success)
       return lowered == PipelineResult::UserError ? Outcome::UserError : unexpected;
@@ -111,22 +104,23 @@ private:
     return Outcome::Success;
   }
 
-  [[nodiscard]] bool isMlir() const { return request.path.ends_with(".mlir"); }
+  [[nodiscard]] bool isMlir() const { return request.isText || request.path.ends_with(".mlir"); }
 
   /// The file is let go on return: the module owns a copy of the weights.
   OwningOpRef<ModuleOp> load() {
     ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
+    if (isMlir() && !request.shapes.empty())
+      return reject("--shape does not apply to an MLIR module, whose types give the shapes");
+    if (request.isText)
+      return parseSourceString<ModuleOp>(request.bytes, &context, request.label);
     if (request.path.empty())
-      return importOnnx(context, request.onnx, options);
+      return importOnnx(context, request.bytes, options);
 
     auto file = llvm::MemoryBuffer::getFile(request.path);
     if (!file)
       return reject(file.getError().message());
-    if (isMlir()) {
-      if (!request.shapes.empty())
-        return reject("--shape does not apply to an MLIR module, whose types give the shapes");
+    if (isMlir())
       return parseSourceString<ModuleOp>((*file)->getBuffer(), &context, mlirFileName());
-    }
     StringRef folder = llvm::sys::path::parent_path(request.path);
     options.folder = folder.empty() ? "." : folder;
     return importOnnx(context, (*file)->getBuffer(), options);
@@ -196,15 +190,36 @@ private:
   MLIRContext context;
 };
 
+/// A compilation that crashed is abandoned, since its IR may be in any state.
+std::optional<std::string> crashIn(std::unique_ptr<Compilation> compilation, std::string &lastStep,
+                                   function_ref<void(Compilation &)> work) {
+  std::optional<std::string> crash = crashOf([&] { work(*compilation); });
+  lastStep = compilation->lastStep();
+  if (crash)
+    std::ignore = compilation.release();
+  return crash;
+}
+
 } // namespace
 
 CompileResult compile(const CompileRequest &request) {
-  Compilation compilation(request);
-  CompileResult result = compilation.run();
-  if (result.outcome == Outcome::CompilerBug)
-    if (std::string advice = Compilation(request).reproduce(compilation.lastStep());
-        !advice.empty())
-      result.errors.push_back(std::move(advice));
+  CompileResult result;
+  std::string step, ignored;
+  if (std::optional<std::string> crash =
+          crashIn(std::make_unique<Compilation>(request), step,
+                  [&](Compilation &compilation) { result = compilation.run(); }))
+    result = {Outcome::CompilerBug,
+              {request.label + ": the compiler crashed in the step '" + step + "': " + *crash}};
+  if (result.outcome != Outcome::CompilerBug || step == "import")
+    return result;
+
+  ReproducerWriter writer(step);
+  crashIn(std::make_unique<Compilation>(request), ignored,
+          [&](Compilation &compilation) { compilation.replay(writer); });
+  if (!writer.path.empty())
+    result.errors.push_back((step == "emit" ? "The IR that could not be printed is in "
+                                            : "To reproduce it: ferrule-opt --run-reproducer ") +
+                            writer.path);
   return result;
 }
 

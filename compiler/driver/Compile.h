@@ -8,9 +8,9 @@
 namespace ferrule {
 
 struct CompileRequest {
-  /// An ONNX model, or an MLIR module if it ends in `.mlir`. If it is empty, `onnx` is the model.
+  /// An ONNX model, or an MLIR module if it ends in `.mlir`. If it is empty, `bytes` is the model.
   std::string path;
-  llvm::StringRef onnx;
+  llvm::StringRef bytes;
   /// What messages call the model.
   std::string label;
   std::string target = "c_static";
@@ -22,6 +22,8 @@ struct CompileRequest {
   /// An existing folder to write the files in. A failure may leave some of them there.
   std::string destination;
   InspectionOptions inspection;
+  /// Whether `bytes` are MLIR's text, and not ONNX.
+  bool isText = false;
 };
 
 struct CompileResult {

@@ -1,5 +1,6 @@
 #include "driver/History.h"
 
+#include "dialect/Constants.h"
 #include "dialect/Loop.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -178,12 +179,13 @@ std::vector<const Mutation *> History::addStep(StringRef name, ModuleOp module,
 void History::addListing(StringRef title, ModuleOp module) {
   auto dump = provenance::Dump::of(module, OpPrintingFlags().assumeVerified());
   std::vector<int64_t> lines(llvm::count(dump.text, '\n'), -1);
-  // The operations of a body keep their own locations, but belong to the layer around them.
+  // The operations of a body keep their own locations, but belong to the layer around them. A scope
+  // may hold several layers' work.
   if (func::FuncOp entry = findEntry(module))
     for (Operation &layer : entry.getOps())
       layer.walk([&](Operation *op) {
         if (unsigned line = dump.lines.lookup(op); line > 0 && line <= lines.size())
-          lines[line - 1] = numberOf(layer.getLoc());
+          lines[line - 1] = numberOf((isa<loop::ScopeOp>(layer) ? op : &layer)->getLoc());
       });
   listings.push_back(json::Object{
       {"title", title.str()}, {"text", text(dump.text)}, {"lines", json::Array(lines)}});
@@ -222,6 +224,32 @@ void History::addLayerGraph(ModuleOp module) {
   }
 }
 
+void History::addFastBuffers(ModuleOp module) {
+  func::FuncOp entry = findEntry(module);
+  if (!entry || entry.getOps<loop::FastMemoryOp>().empty())
+    return;
+  llvm::MapVector<memref::ViewOp, std::pair<int64_t, int64_t>> lives;
+  int64_t layer = 0;
+  for (auto scope : entry.getOps<loop::ScopeOp>()) {
+    if (!scope.getLayer())
+      continue;
+    scope.walk([&](Operation *op) {
+      for (Value operand : op->getOperands())
+        if (auto view = loop::underlyingBuffer(operand).getDefiningOp<memref::ViewOp>();
+            view && view.getSource().getDefiningOp<loop::FastMemoryOp>())
+          lives.try_emplace(view, layer, layer).first->second.second = layer;
+    });
+    ++layer;
+  }
+  for (auto [view, life] : lives)
+    fastBuffers.push_back(json::Object{
+        {"location", numberOf(view.getLoc())},
+        {"offset", getConstantIntValue(view.getByteShift()).value_or(0)},
+        {"bytes", view.getType().getNumElements() * elementBytes(view.getType().getElementType())},
+        {"first", life.first},
+        {"last", life.second}});
+}
+
 std::string History::finish(const Program &program) {
   json::Array layers, buffers, sourceList, locationList;
   for (const Layer &layer : program.layers)
@@ -250,7 +278,8 @@ std::string History::finish(const Program &program) {
                                   {"listings", std::move(listings)},
                                   {"layers", std::move(layers)},
                                   {"edges", std::move(edges)},
-                                  {"buffers", std::move(buffers)}})
+                                  {"buffers", std::move(buffers)},
+                                  {"l2_buffers", std::move(fastBuffers)}})
       << "\n";
   return result;
 }

@@ -32,6 +32,9 @@ public:
   /// Notes which layer reads the result of which. The layers must still be scopes.
   void addLayerGraph(mlir::ModuleOp module);
 
+  /// Notes which layers use which part of the fast memory. They too must still be scopes.
+  void addFastBuffers(mlir::ModuleOp module);
+
   [[nodiscard]] bool isNamed(provenance::OpId id) const { return entryOf.contains(id); }
 
   /// Gives the file's text, and leaves nothing behind.
@@ -52,7 +55,7 @@ private:
   std::vector<bool> isAlive;
   /// The latest entry of `ops` for each named operation.
   llvm::DenseMap<provenance::OpId, int64_t> entryOf;
-  llvm::json::Array ops, steps, listings, edges;
+  llvm::json::Array ops, steps, listings, edges, fastBuffers;
 };
 
 } // namespace ferrule

@@ -46,8 +46,12 @@ void Inspector::beforeStep(StringRef name, const Pass &pass, ModuleOp module) {
   Clock::time_point start = Clock::now();
   if (name == "bufferize")
     history.addListing("optimised graph", module);
-  if (name == "outline-scopes")
+  if (name == "lower-elementwise")
+    history.addListing("loops and tiles", module);
+  if (name == "outline-scopes") {
     history.addLayerGraph(module);
+    history.addFastBuffers(module);
+  }
   manager.reset(module, name);
   passStart = Clock::now();
   times.push_back({name.str(), {}, passStart - start});

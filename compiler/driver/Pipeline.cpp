@@ -163,11 +163,51 @@ Steps extended(Steps steps) {
   return all;
 }
 
+struct UserPass : PassWrapper<UserPass, OperationPass<ModuleOp>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(UserPass)
+
+  explicit UserPass(const UserStep &step) : step(step) {}
+  [[nodiscard]] StringRef getArgument() const override { return step.name; }
+  void runOnOperation() override {
+    if (failed(step.run(getOperation())))
+      signalPassFailure();
+  }
+
+  const UserStep &step;
+};
+
+Steps withUserSteps(Steps steps, ArrayRef<UserStep> userSteps) {
+  Steps all;
+  auto addBeside = [&](StringRef anchor, bool isBefore) {
+    for (const UserStep &step : userSteps)
+      if (step.anchor == anchor && step.isBefore == isBefore)
+        all.push_back({std::make_unique<UserPass>(step), PipelineResult::UserError});
+  };
+  addBeside("import", /*isBefore=*/false);
+  for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
+    addBeside(name, /*isBefore=*/true);
+    all.push_back(std::move(step));
+    addBeside(name, /*isBefore=*/false);
+  }
+  return all;
+}
+
+LogicalResult configure(MLIRContext *context, Pass &pass, StringRef step,
+                        const PipelineOptions &options) {
+  for (const auto &[name, text] : options.passOptions) {
+    if (namesStep(name, step) &&
+        failed(pass.initializeOptions(text, [](auto &) { return failure(); })))
+      return emitError(UnknownLoc::get(context))
+             << "the step '" << step << "' does not take the options '" << text << "'";
+  }
+  return success();
+}
+
 Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
   Steps steps;
   addGraphSteps(steps, target, options);
   addLoopSteps(steps, target);
-  return extended(std::move(steps));
+  return withUserSteps(extended(std::move(steps)), options.userSteps);
 }
 
 /// What the reference lowering runs is what no compile can do without.
@@ -241,6 +281,10 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
   for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
     if (namesStep(options.disabledSteps, name))
       continue;
+    if (options.admitsStep && !options.admitsStep(name, module))
+      continue;
+    if (failed(configure(module.getContext(), *step.pass, name, options)))
+      return PipelineResult::UserError;
     if (options.onStep)
       options.onStep(name);
     if (options.observer)
@@ -252,6 +296,8 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
       disableKernels(module, options.disabledKernels);
     if (options.observer)
       options.observer->afterStep(name, module);
+    if (options.onStepDone)
+      options.onStepDone(name, module);
   }
   return PipelineResult::Success;
 }

@@ -6,6 +6,8 @@
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/Pass/Pass.h"
 
+#include <map>
+
 namespace ferrule {
 
 class StepObserver {
@@ -14,6 +16,16 @@ public:
   virtual void beforeStep(llvm::StringRef name, const mlir::Pass &pass, mlir::ModuleOp module) = 0;
   /// Only for a step that succeeded.
   virtual void afterStep(llvm::StringRef name, mlir::ModuleOp module) = 0;
+};
+
+/// A step of the user's own. It fails by returning failure, with or without a diagnostic.
+struct UserStep {
+  /// No other step has it.
+  std::string name;
+  /// `import`, or the step that it stands beside.
+  std::string anchor;
+  bool isBefore = false;
+  std::function<mlir::LogicalResult(mlir::ModuleOp)> run;
 };
 
 struct PipelineOptions {
@@ -35,9 +47,20 @@ struct PipelineOptions {
   std::vector<std::string> disabledSteps;
   /// Microkernels, such as `fr_tile_matmul_f32`, whose tiles run as plain loops instead.
   std::vector<std::string> disabledKernels;
+  std::vector<UserStep> userSteps;
+  /// By the name of a pass or a step, options as `ferrule-opt` takes them: `a=1 b=2`.
+  std::map<std::string, std::string> passOptions;
+  /// Asked before each step whether to run it, and told after it. Neither may change the IR.
+  std::function<bool(llvm::StringRef, mlir::ModuleOp)> admitsStep;
+  std::function<void(llvm::StringRef, mlir::ModuleOp)> onStepDone;
   StepObserver *observer = nullptr;
   /// Called with the name of each step before it runs.
   std::function<void(llvm::StringRef)> onStep;
+
+  /// Whether a pass may meet IR that the usual pipeline would never give it.
+  [[nodiscard]] bool isAltered() const {
+    return !disabledSteps.empty() || !userSteps.empty() || !passOptions.empty() || admitsStep;
+  }
 };
 
 enum class PipelineResult : uint8_t { Success, UserError, CompilerBug };

@@ -57,6 +57,18 @@ void eraseUnusedOperations(func::FuncOp entry) {
   });
 }
 
+/// A front end may say where an input is first read, or an output computed.
+Source sourceOf(const onnx::ValueInfoProto &value, StringRef role) {
+  Source source{value.name(), role.str()};
+  for (const onnx::StringStringEntryProto &entry : value.metadata_props()) {
+    if (entry.key() == "ferrule.file")
+      source.file = entry.value();
+    else if (entry.key() == "ferrule.line" && !llvm::to_integer(entry.value(), source.line, 10))
+      source.line = 0;
+  }
+  return source;
+}
+
 class EntryImporter {
 public:
   EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
@@ -105,7 +117,7 @@ private:
   }
 
   void addInput(const onnx::ValueInfoProto &input) {
-    Location loc = Source{input.name(), "input"}.toLocation(entry.getContext());
+    Location loc = sourceOf(input, "input").toLocation(entry.getContext());
     std::optional<Tensor> tensor;
     graph.attempt(loc, [&] {
       DType type = declaredType(input);
@@ -118,7 +130,7 @@ private:
   }
 
   void addOutput(const onnx::ValueInfoProto &output, SmallVector<Value> &results) {
-    Builder builder(function, Source{output.name(), "output"}.toLocation(entry.getContext()));
+    Builder builder(function, sourceOf(output, "output").toLocation(entry.getContext()));
     graph.attempt(builder.loc(), [&] {
       std::optional<Tensor> tensor = graph.output(builder, output.name());
       if (!tensor)

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "dialect/LibraryCall.h"
 #include "loop/Passes.h"
 #include "loop/Transfers.h"
@@ -33,6 +34,8 @@ void align(nn::AccumulatingOpInterface op, int64_t alignment) {
       View image = (isOutput ? outputs : inputs).slice(0, at[0], b.constant(1));
       Value operand = image.materialize(b);
       if (!isUsable(image, alignment)) {
+        noteDecision(op.getLoc(), llvm::formatv("copies its {0} through a dense, aligned buffer",
+                                                isOutput ? "output" : "input"));
         Value aligned = allocateForLayer(b, "aligned", image.elementType(),
                                          cast<MemRefType>(operand.getType()).getShape());
         if (isOutput)

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "loop/Passes.h"
 #include "loop/Transfers.h"
 
@@ -33,6 +34,8 @@ void doubleBuffer(scf::ForOp tiles, int64_t lineBytes) {
     Index turn = b.index(tiles.getInductionVar()) % 2;
     view.getOffsetMutable().assign(b.value(b.index(view.getOffset()) + turn * slot));
   }
+  noteDecision(tiles.getLoc(), llvm::formatv("alternates between two L2 buffers of {0} bytes",
+                                             slot * elementBytes(element)));
   tiles->setAttr(kDoubleBufferedAttr, UnitAttr::get(tiles.getContext()));
 }
 

@@ -1,3 +1,4 @@
+#include "dialect/Decisions.h"
 #include "loop/Passes.h"
 #include "loop/Transfers.h"
 
@@ -24,6 +25,9 @@ void pipeline(scf::ForOp tiles) {
   if (!llvm::all_of(transfer, [&](Operation &op) { return &op == start || isPure(&op); }))
     return;
 
+  noteDecision(tiles.getLoc(),
+               llvm::formatv("overlaps {0} of its {1} DMA transfers with the tile before",
+                             *count - 1, *count));
   LoopBuilder b(tiles);
   auto repeat = [&](auto ops, Index tile, Operation *except = nullptr) {
     IRMapping mapping;

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "dialect/LibraryCall.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
@@ -115,6 +116,10 @@ struct PlanFastMemory : impl::PlanFastMemoryPassBase<PlanFastMemory> {
         auto isLower = [](const Resident *a, const Resident *b) { return a->offset < b->offset; };
         placed.insert(llvm::upper_bound(placed, &buffer, isLower), &buffer);
         used = std::max(used, buffer.offset + buffer.bytes);
+        noteDecision(buffer.alloc.getLoc(),
+                     llvm::formatv("keeps {0} of {1} bytes at L2 offset {2}, of {3} bytes in all",
+                                   buffer.isStaging() ? "a staging buffer" : "an activation",
+                                   buffer.bytes, buffer.offset, memory.bytes));
         continue;
       }
       if (buffer.isStaging()) {

@@ -1,3 +1,5 @@
+#include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "loop/Passes.h"
 #include "loop/Transfers.h"
 
@@ -26,6 +28,8 @@ LogicalResult stage(Operation *op, int64_t number) {
       View{source.root, source.offset, {b.constant(*span)}, {b.constant(1)}}.materialize(b);
   loop::DmaStartOp::create(b, from, View::dense(b, buffer, b.constant(*span)).materialize(b));
   loop::DmaWaitOp::create(b);
+  noteDecision(op->getLoc(), llvm::formatv("fetches {0} bytes into L2 with each DMA transfer",
+                                           *span * elementBytes(source.elementType())));
   op->setOperand(number, View{buffer, b.constant(0), source.sizes, source.strides}.materialize(b));
   return success();
 }

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Decisions.h"
 #include "dialect/LibraryCall.h"
 #include "dialect/Sources.h"
 #include "loop/Epilogue.h"
@@ -51,6 +52,7 @@ public:
     if (!size)
       return decline("its weights", noTileFits());
 
+    note("weights", channels / *size, *size, "output channels");
     forEachTile(channels / *size, [&](Index tile) {
       SmallVector<Value> operands(op->getOperands());
       for (Value &operand : llvm::drop_begin(operands))
@@ -86,6 +88,7 @@ public:
     if (!size)
       return decline("its input", candidates.empty() ? "its size is symbolic" : noTileFits());
 
+    note("input", rows / *size, *size, "output rows");
     auto images = llvm::map_to_vector(ArrayRef(output.sizes).take_front(axis),
                                       [](Index count) { return LoopRange{"image", count}; });
     b.nest(images, [&](ArrayRef<Index> image) {
@@ -141,6 +144,12 @@ private:
 
   [[nodiscard]] std::string noTileFits() const {
     return "no tile fits in " + std::to_string(budget) + " bytes of L2 as one transfer";
+  }
+
+  void note(StringRef operand, int64_t tiles, int64_t size, StringRef unit) {
+    noteDecision(op.getLoc(),
+                 llvm::formatv("streams its {0} through L2 in {1} x {2} {3}, within {4} bytes",
+                               operand, tiles, size, unit, budget));
   }
 
   void decline(StringRef what, StringRef reason) {

@@ -3,11 +3,16 @@
 #include "Errors.h"
 
 #include "driver/Compile.h"
+#include "driver/CrashGuard.h"
+#include "editing/EditableModule.h"
 #include "emit/WeightsFile.h"
 
+#include "llvm/ADT/ScopeExit.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
 namespace nb = nanobind;
@@ -33,16 +38,47 @@ Target parseTarget(const std::string &text) {
              message);
 }
 
+/// Calls `function(step, ir)`. Whatever it keeps of the IR is stale afterwards.
+bool lend(const nb::handle &function, llvm::StringRef step, mlir::ModuleOp module) {
+  const UnguardedScope unguarded;
+  const nb::gil_scoped_acquire gil;
+  nb::object ir = nb::cast(std::make_unique<EditableModule>(module));
+  llvm::scope_exit takeBack([&] { nb::cast<EditableModule &>(ir).release(); });
+  return !function(step.str(), ir).is(nb::bool_(false));
+}
+
+/// An exception from a user's pass waits in `raised`, since it must not unwind MLIR's pass manager.
+void addHooks(PipelineOptions &pipeline, const nb::dict &hooks, std::exception_ptr &raised) {
+  for (UserStep &step : pipeline.userSteps)
+    step.run = [&raised, run = nb::handle(hooks["run"]), name = step.name](mlir::ModuleOp module) {
+      try {
+        return mlir::success(lend(run, name, module));
+      } catch (...) {
+        raised = std::current_exception();
+        return mlir::failure();
+      }
+    };
+  if (hooks.contains("admits"))
+    pipeline.admitsStep = std::bind_front(lend, nb::handle(hooks["admits"]));
+  if (hooks.contains("done"))
+    pipeline.onStepDone = std::bind_front(lend, nb::handle(hooks["done"]));
+}
+
 /// Paths and the label are bytes, since a file's name need not be UTF-8. Returns the warnings.
-nb::list compileModel(const nb::bytes &path, const nb::bytes &onnx, const nb::bytes &label,
+nb::list compileModel(const nb::bytes &path, const nb::bytes &model, const nb::bytes &label,
                       const Target &target, const std::vector<std::string> &shapes,
                       const PipelineOptions &pipeline, const FolderOptions &folder,
                       const nb::bytes &destination, const nb::callable &onStep,
-                      const InspectionOptions &inspection) {
-  CompileRequest request{view(path).str(), view(onnx), view(label).str(),       target.text, shapes,
-                         pipeline,         folder,     view(destination).str(), inspection};
+                      const InspectionOptions &inspection, bool isText, const nb::dict &hooks) {
+  CompileRequest request{
+      view(path).str(), view(model), view(label).str(),       target.text, shapes,
+      pipeline,         folder,      view(destination).str(), inspection};
+  request.isText = isText;
+  std::exception_ptr raised;
+  addHooks(request.pipeline, hooks, raised);
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
   request.pipeline.onStep = [&](llvm::StringRef step) {
+    const UnguardedScope unguarded;
     const nb::gil_scoped_acquire gil;
     onStep(step.str());
   };
@@ -51,6 +87,8 @@ nb::list compileModel(const nb::bytes &path, const nb::bytes &onnx, const nb::by
     const nb::gil_scoped_release released;
     result = compile(request);
   }
+  if (raised)
+    std::rethrow_exception(raised);
   if (result.outcome != CompileResult::Outcome::Success)
     raiseFailure(result);
   nb::list warnings;
@@ -92,6 +130,10 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)
       .def_rw("reference_after", &PipelineOptions::referenceAfter)
+      .def_rw("pass_options", &PipelineOptions::passOptions)
+      .def("add_user_step",
+           [](PipelineOptions &self, const std::string &name, const std::string &anchor,
+              bool isBefore) { self.userSteps.push_back({name, anchor, isBefore}); })
       .def_rw("disabled_steps", &PipelineOptions::disabledSteps)
       .def_rw("disabled_kernels", &PipelineOptions::disabledKernels);
 

@@ -13,11 +13,15 @@ inline nanobind::object toText(const std::string &message) {
       .attr("decode")("utf-8", "backslashreplace");
 }
 
+inline void setError(const char *type, const std::string &message) {
+  PyErr_SetObject(nanobind::module_::import_("ferrule.errors").attr(type).ptr(),
+                  toText(message).ptr());
+}
+
 /// Raises `ferrule.errors.<type>`. The caller need not hold the GIL.
 [[noreturn]] inline void raiseError(const char *type, const std::string &message) {
   const nanobind::gil_scoped_acquire gil;
-  PyErr_SetObject(nanobind::module_::import_("ferrule.errors").attr(type).ptr(),
-                  toText(message).ptr());
+  setError(type, message);
   throw nanobind::python_error();
 }
 

@@ -1,4 +1,5 @@
 #include "Compiler.h"
+#include "Ir.h"
 #include "Session.h"
 
 NB_MODULE(_native, module) {
@@ -6,5 +7,6 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = FERRULE_VERSION;
   ferrule::bindCompiler(module);
+  ferrule::bindIr(module);
   ferrule::bindSession(module);
 }

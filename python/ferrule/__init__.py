@@ -3,6 +3,7 @@
 import importlib
 from types import ModuleType
 
+from . import ir, transform
 from ._native import __version__
 from .artifact import Artifact
 from .compiler import compile, pipeline_steps
@@ -14,8 +15,10 @@ from .errors import (
     FolderError,
     InputError,
     InternalError,
+    IRError,
     LoadError,
     RunError,
+    StaleHandleError,
     ToolchainError,
 )
 from .quantization import quantize
@@ -27,16 +30,20 @@ __all__ = [
     "CompileError",
     "Error",
     "FolderError",
+    "IRError",
     "InputError",
     "InternalError",
     "LoadError",
     "RunError",
+    "StaleHandleError",
     "ToolchainError",
     "VirtualMachine",
     "__version__",
     "compile",
+    "ir",
     "pipeline_steps",
     "quantize",
+    "transform",
 ]
 
 # These import large packages, so they load on first use.

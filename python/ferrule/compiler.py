@@ -16,6 +16,7 @@ from .shapes import Shapes, shape_arguments
 from .source import Source, open_source
 from .staging import staged
 from .toolchain import Toolchain, find_toolchain, target_architecture
+from .transform.pipeline import Hooks, Passes, join
 
 DEFAULT_TARGET = "c_static -mcpu=native"
 INPUT_TYPES = {"uint8": "u8", "int8": "i8", "uint16": "u16", "int16": "i16", "float32": "f32"}
@@ -46,6 +47,7 @@ def compile(
     reference_after: str | None = None,
     disable_passes: str | Sequence[str] = (),
     disable_kernels: str | Sequence[str] = (),
+    passes: Passes = (),
     dump_ir: bool | str | Sequence[str] = False,
     dump_dir: str | os.PathLike[str] | None = None,
     time_passes: bool = False,
@@ -54,7 +56,8 @@ def compile(
     """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
 
     Args:
-        model: A path (.onnx, .pt2 or .mlir), an onnx.ModelProto or a torch.export.ExportedProgram.
+        model: A path (.onnx, .pt2 or .mlir), an onnx.ModelProto, a torch.export.ExportedProgram
+            or a ferrule.ir.Module.
         target: Such as "c_static -mcpu=x86-64-v3".
         output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
             was. The default is a temporary folder that lasts until the process exits.
@@ -77,6 +80,8 @@ def compile(
             plain reference lowering.
         disable_passes: Steps to leave out. The name of a pass stands for all its runs.
         disable_kernels: Microkernels, such as "fr_tile_matmul_f32", to replace with plain loops.
+        passes: Passes to add, each as `a_pass.before(step)` or `a_pass.after(step)`; or the path of
+            a Python file that defines such a list as `passes`.
         dump_ir: Write the IR after these steps, or with True after each, into `dump_dir`.
         dump_dir: The default is `output_dir` with ".ir" appended.
         time_passes: Print the time of each step on standard error.
@@ -108,6 +113,8 @@ def compile(
     if toolchain is None and max_flash is not None:
         raise ToolchainError(f"--max-flash needs {parsed.cross_compiler} to measure the code")
 
+    hooks = join(passes, parsed, pipeline)
+
     announce("Reading the model")
     source = open_source(model)
     steps = ["import", *_native.pipeline_steps(parsed, pipeline)]
@@ -116,7 +123,7 @@ def compile(
     try:
         with staged(destination) as staging:
             manifest = _emit(
-                source, parsed, shape_texts, pipeline, folder, inspection, staging, announce
+                source, parsed, shape_texts, pipeline, folder, inspection, hooks, staging, announce
             )
             budget.check_arena(manifest, max_arena, source.label)
             budget.check_flash(manifest, max_flash, source.label)
@@ -193,6 +200,7 @@ def _emit(
     pipeline: _native.PipelineOptions,
     folder: _native.FolderOptions,
     inspection: _native.InspectionOptions,
+    hooks: Hooks,
     staging: Path,
     announce: Callable[[str], None],
 ) -> Manifest:
@@ -206,7 +214,7 @@ def _emit(
     try:
         warnings = _native.compile(
             bytes(source.path) if source.path else b"",
-            onnx,
+            source.text or onnx,
             os.fsencode(source.label),
             target,
             shapes,
@@ -215,6 +223,8 @@ def _emit(
             bytes(staging),
             lambda step: announce(_STEP_DESCRIPTIONS.get(step, f"Optimising: {step}")),
             inspection,
+            source.text is not None,
+            hooks,
         )
     except FolderError as error:
         # `staged` reports it against the folder that the user named.

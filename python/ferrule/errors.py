@@ -33,5 +33,13 @@ class RunError(Error):
     """A model failed while it ran."""
 
 
+class IRError(Error, ValueError):
+    """IR is invalid or unlike what was expected, or an edit or a pass cannot be applied to it."""
+
+
+class StaleHandleError(IRError):
+    """An operation, block, value or module was used after it had gone."""
+
+
 class InternalError(Error):
     """A bug in Ferrule: no model or option should cause this."""

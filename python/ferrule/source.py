@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .errors import CompileError, Error
+from .ir import Module
 
 if TYPE_CHECKING:
     import onnx
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
-    """Exactly one of `path` (an .onnx or .mlir file) and `proto` is set."""
+    """Exactly one of `path` (an .onnx or .mlir file), `proto` and `text` is set."""
 
     label: str
     """What messages call the model."""
@@ -23,10 +24,12 @@ class Source:
     proto: "onnx.ModelProto | None" = None
     exported: Any = None
     """The torch.export.ExportedProgram that `proto` came from, if any."""
+    text: bytes | None = None
+    """An MLIR module."""
 
     @property
     def is_mlir(self) -> bool:
-        return self.path is not None and self.path.suffix == ".mlir"
+        return self.text is not None or (self.path is not None and self.path.suffix == ".mlir")
 
 
 def open_source(model: object) -> Source:
@@ -38,6 +41,9 @@ def open_source(model: object) -> Source:
         if path.suffix == ".pt2":
             return _from_exported(_pytorch_front_end(str(path)).load_program(path), str(path))
         return Source(str(path), path=path)
+    if isinstance(model, Module):
+        model.verify()
+        return Source("<module>", text=model.text(locations=True).encode())
     if _is_instance(model, "onnx", "ModelProto"):
         proto: Any = model
         return Source("<model>", proto=proto)
@@ -45,8 +51,8 @@ def open_source(model: object) -> Source:
         return _from_exported(model, "<exported program>")
     hint = "; pass it through torch.export.export" * _is_instance(model, "torch.nn", "Module")
     raise CompileError(
-        f"cannot compile a {type(model).__name__}: expected a path, an onnx.ModelProto or a "
-        f"torch.export.ExportedProgram{hint}"
+        f"cannot compile a {type(model).__name__}: expected a path, an onnx.ModelProto, a "
+        f"torch.export.ExportedProgram or a ferrule.ir.Module{hint}"
     )
 
 

@@ -19,6 +19,10 @@ def _locate(model):
     for line, node in enumerate(model.graph.node, 10):
         position = {"ferrule.file": "/models/net.py", "ferrule.line": str(line)}
         onnx.helper.set_metadata_props(node, position)
+    for value, line in ((model.graph.input[0], "9"), (model.graph.output[0], "99")):
+        onnx.helper.set_metadata_props(
+            value, {"ferrule.file": "/models/net.py", "ferrule.line": line}
+        )
     return model
 
 
@@ -50,6 +54,15 @@ def quantised_model(tmp_path_factory):
     file = tmp_path_factory.mktemp("quantised") / "model_int8.onnx"
     onnx.save(g.model(x), file)
     return file
+
+
+@pytest.fixture(scope="session")
+def streamed_model():
+    """With 64 KiB of L2, the weights of its convolution take several tiles."""
+    g = Graph()
+    x = g.qdq(g.input("x", (1, 16, 8, 8)), 0.03)
+    x = g.Conv(x, g.quantised_weights(256, 16, 3, 3), g.weights(256), pads=[1] * 4, name="wide")
+    return _locate(g.model(g.qdq(x, 0.03)))
 
 
 @pytest.fixture(scope="session")

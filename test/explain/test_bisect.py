@@ -1,10 +1,14 @@
 """`ferrule bisect` against planted miscompiles. It is told nothing but the model."""
 
+import os
 import re
 import shlex
 
 import onnx
 import pytest
+
+import ferrule
+from build_tree import ROOT
 
 slow = pytest.mark.slow
 
@@ -69,3 +73,53 @@ def test_refuses_a_folder_that_is_not_a_reproducer(command, float_model, tmp_pat
     result = command("bisect", float_model, "-o", tmp_path)
     assert "is not an earlier reproducer" in result.stderr
     assert (tmp_path / "model.onnx").read_text() == "mine"
+
+
+@pytest.fixture(scope="module")
+def resnet18(tmp_path_factory):
+    """The float model, and the quantised one."""
+    pytest.importorskip("torchvision")
+    import torch
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(ROOT)
+        from bench import architectures
+
+    image = architectures.images(1, 224, seed=0)
+    program = torch.export.export(architectures.build("resnet18", 224), (image,))
+    model = ferrule.torch.from_exported_program(program)
+    folder = tmp_path_factory.mktemp("resnet18")
+    onnx.save(model, folder / "f32.onnx")
+    onnx.save(ferrule.quantize(model, [image.numpy()]), folder / "int8.onnx")
+    return folder
+
+
+@slow
+@pytest.mark.parametrize(
+    ("fault", "node", "guilty"),
+    [
+        ("drop-bias", "layer2.0.conv1", "pass: drop-bias"),
+        ("subtract-for-add", "layer3.1.add", "pass: subtract-for-add"),
+        ("reverse-weights", "layer1.1.conv2", "pass: reverse-weights"),
+        ("shift-zero-point", "layer2.1.conv1", "pass: shift-zero-point"),
+        ("shift-padding", "layer4.0.conv1", "pass: shift-padding"),
+        ("drop-epilogue", "layer3.0.conv2", "pass: drop-epilogue"),
+        ("sum-for-max", "maxpool", "pass: sum-for-max"),
+        ("fill-with-ones", "conv1", "pass: fill-with-ones"),
+        ("drop-tile-bias", "layer4.0.downsample.0", "pass: drop-tile-bias"),
+        ("skip-first-channel", "avgpool", "pass: skip-first-channel"),
+        ("drop-vector-store", "layer2.0.downsample.0", "pass: drop-vector-store"),
+        ("SUM_CRASHES", "avgpool", "kernel: fr_tile_sum_f32"),
+        ("MAX_MISSES_A_TAP", "maxpool", "kernel: fr_tile_max_f32"),
+        ("MATMUL_FORGETS_BIAS", "", "kernel: fr_tile_matmul_f32"),
+    ],
+)
+def test_resnet18_within_two_minutes(command, resnet18, fault, node, guilty):
+    model = resnet18 / ("int8.onnx" if fault == "shift-zero-point" else "f32.onnx")
+    start = sum(os.times()[2:4])
+    result = command("bisect", model, fault=fault if fault.isupper() else f"{fault}:{node}")
+    seconds = sum(os.times()[2:4]) - start
+    print(f"{fault}: {seconds:.1f} s of CPU")
+    assert f"Guilty {guilty}\n" in result.stdout, result.stdout + result.stderr
+    assert re.search(rf"^Source: .*'{node}", result.stdout, re.MULTILINE)
+    assert seconds < 120

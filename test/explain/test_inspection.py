@@ -81,3 +81,13 @@ def test_a_compiler_bug_leaves_a_reproducer(command, float_model, tmp_path):
     replayed = subprocess.run(replay, capture_output=True, text=True, check=True).stdout
     assert "epilogue {" in replayed
     assert '"0x' in replayed
+
+
+@pytest.mark.parametrize("fault", ["crash", "overflow-stack"])
+def test_a_crash_leaves_a_reproducer(command, float_model, tmp_path, fault):
+    result = command("compile", float_model, "-o", "out", fault=f"{fault}:body")
+    assert result.returncode == 70
+    assert f"crashed in the step '{fault}': Segmentation fault" in result.stderr
+    file = tmp_path / re.search(r"ferrule-opt --run-reproducer (\S+)", result.stderr)[1]
+    assert f'pipeline: "builtin.module({fault},verify-sources)"' in file.read_text()
+    assert not (tmp_path / "out").exists()

@@ -70,6 +70,22 @@ def test_a_click_in_one_pane_lights_the_others(page):
     assert "Conv __proto__" not in lit
 
 
+def test_the_ir_pane_has_the_loops_too(page):
+    view = show(page, "Code")
+    view.locator("select").select_option(label="loops and tiles")
+    view.locator(".source .line", has_text="__proto__").click()
+    assert any("loop.tile" in line for line in view.locator(".ir .lit").all_text_contents())
+
+
+def test_the_c7x_has_its_l2(page, streamed_model, tmp_path):
+    artifact = ferrule.compile(streamed_model, "c_static -mcpu=c7x -mmalib=1")
+    assert main(["report", str(artifact.path), "-o", str(tmp_path / "c7x.html")]) == 0
+    other = page.context.browser.new_page()
+    other.goto((tmp_path / "c7x.html").as_uri())
+    assert other.locator("#view-Graph h3", has_text="L2").count() == 1
+    assert show(other, "Arena").locator(".pane", has_text="L2 offset").locator("g.buffer").count()
+
+
 def test_a_pass_shows_its_diff(page):
     view = show(page, "Passes")
     view.locator(".step", has_text="tile-layers").click()

@@ -8,6 +8,8 @@ import pytest
 import ferrule
 from ferrule.explain.why import Explainer
 
+MMALIB = "c_static -mcpu=c7x -mmalib=1"
+
 
 def why(artifact, what, **options):
     return "\n".join(Explainer(artifact).explain(what, **options))
@@ -66,16 +68,15 @@ def assert_everything_is_linked(artifact):
                 sources = listing.sources.get(number)
                 assert sources, f"{number}: {line}"
                 assert set(sources) <= owners, f"{number}: {line}"
-                # The copy of an input or an output stands for no node, and so for no line.
-                named = [history.sources[source] for source in sources]
-                assert any(s.file.endswith(".py") or s.op in ("input", "output") for s in named)
+                files = [history.sources[source].file for source in sources]
+                assert any(file.endswith(".py") for file in files), f"{number}: {line}"
         if len(layers) > 1:
             shared += 1
             answer = explainer.explain(f"lib0.c:{lines[-2]}")
             assert sum(line.startswith("  layer ") for line in answer) == len(layers)
     for layer, sources in zip(artifact.manifest["layers"], history.layers, strict=True):
-        call = f"  {layer['function']}("
-        number = next(n for n, line in enumerate(listing.lines, 1) if line.startswith(call))
+        call = re.compile(rf" +(FR_LAYER\(.*, )?{layer['function']}\(")
+        number = next(n for n, line in enumerate(listing.lines, 1) if call.match(line))
         assert listing.sources[number] == sources
     for index, source in enumerate(history.sources):
         if source.op not in ("", "input", "output"):
@@ -87,10 +88,34 @@ def test_c_and_sources_lead_to_each_other(compiled):
     assert_everything_is_linked(compiled)
 
 
+def test_the_c7x_logs_and_tells_its_l2_and_dma(streamed_model, monkeypatch, capfd):
+    monkeypatch.setenv("FERRULE_LOG", "decisions")
+    artifact = ferrule.compile(streamed_model, f"{MMALIB} -l2-sram-size=65536")
+    log = capfd.readouterr().err
+    for step, said in (
+        ("offload-mma", "calls mmalib_"),
+        ("tile-for-fast-memory", r"streams its weights through L2 in \d+ x \d+ output channels"),
+        ("stage-transfers", r"fetches \d+ bytes"),
+        ("double-buffer", "alternates between two L2 buffers"),
+        ("pipeline-transfers", "overlaps"),
+        ("plan-fast-memory", r"keeps a staging buffer of \d+ bytes at L2 offset"),
+    ):
+        assert re.search(rf"\[{step}\] Conv 'wide'.*: {said}", log), step
+    explainer = Explainer(artifact)
+    ends = [buffer.offset + buffer.bytes for buffer in explainer.history.l2_buffers]
+    assert max(ends) == artifact.manifest["memory"]["l2_bytes"]
+    assert re.search(r"It uses .* at L2 offset \d+ as scratch", why(artifact, "wide"))
+    assert_everything_is_linked(artifact)
+
+
 @pytest.mark.slow
+@pytest.mark.parametrize("target", ["c_static", MMALIB])
 @pytest.mark.parametrize("name", ["resnet18", "mobilenet_v2"])
-def test_c_and_python_lead_to_each_other(name):
+def test_c_and_python_lead_to_each_other(name, target):
     torch, torchvision = pytest.importorskip("torch"), pytest.importorskip("torchvision")
-    model = torchvision.models.get_model(name).eval()
-    exported = torch.export.export(model, (torch.randn(1, 3, 224, 224),))
-    assert assert_everything_is_linked(ferrule.compile(exported)) > 0
+    model, image = torchvision.models.get_model(name).eval(), torch.randn(1, 3, 224, 224)
+    if target == MMALIB:
+        exported = ferrule.quantize(model, [image])
+    else:
+        exported = torch.export.export(model, (image,))
+    assert assert_everything_is_linked(ferrule.compile(exported, target)) > 0

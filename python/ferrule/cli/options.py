@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ _MODEL_OPTIONS = (
     "reference_after",
     "disable_passes",
     "disable_kernels",
+    "passes",
     "require_integer",
     "integer_io",
     "input_type",
@@ -132,6 +134,13 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
         metavar="NAME[,NAME...]",
         action="append",
         help="use plain loops instead of these microkernels, such as fr_tile_matmul_f32",
+    )
+    code.add_argument(
+        "--passes",
+        metavar="FILE.py",
+        type=os.path.abspath,
+        action="append",
+        help="run this Python file, and add the passes of its list `passes` to the pipeline",
     )
 
     quantised = parser.add_argument_group("quantised models", note)

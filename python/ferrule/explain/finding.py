@@ -98,7 +98,9 @@ def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / README).write_text(text, encoding="utf-8")
-        if subject.source.path and subject.source.is_mlir:
+        if subject.source.text is not None:
+            (folder / model).write_bytes(subject.source.text)
+        elif subject.source.path and subject.source.is_mlir:
             (folder / model).write_bytes(subject.source.path.read_bytes())
         else:
             onnx.save(reference.load_onnx(subject.source), folder / model)

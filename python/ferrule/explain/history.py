@@ -97,14 +97,14 @@ class History:
             self._ops = [Op(name, self._locations[at], text) for _, name, at, text in data["ops"]]
             self.steps = [self._step(step) for step in data["steps"]]
             self.layers = [self._locations[at] for at in data["layers"]]
-            self.buffers = [
-                Buffer(
-                    self._locations[b["location"]], b["offset"], b["bytes"], b["first"], b["last"]
-                )
-                for b in data["buffers"]
-            ]
+            self.buffers = [self._buffer(buffer) for buffer in data["buffers"]]
+            self.l2_buffers = [self._buffer(b) for b in data.setdefault("l2_buffers", [])]
         except (LookupError, TypeError, ValueError) as error:
             raise LoadError(f"{artifact.path / HISTORY}: is damaged: {error!r}") from None
+
+    def _buffer(self, b: dict[str, int]) -> Buffer:
+        sources = self._locations[b["location"]]
+        return Buffer(sources, b["offset"], b["bytes"], b["first"], b["last"])
 
     def _step(self, step: dict[str, Any]) -> Step:
         mutations = [

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from ..artifact import Artifact
 from ..errors import Error
 from ..units import format_bytes, format_count, plural
-from .history import History, Sources
+from .history import Buffer, History, Sources
 from .listing import FILE, Listing
 from .sentences import join, tell
 
@@ -141,12 +141,16 @@ class Explainer:
         )
         for reason in layer["declined"]:
             yield f"  Declined: {reason}."
+        yield from self._describe_buffers(index, "arena", self.history.buffers)
+        yield from self._describe_buffers(index, "L2", self.history.l2_buffers)
+
+    def _describe_buffers(self, index: int, memory: str, buffers: list[Buffer]) -> Iterator[str]:
         own = set(self.history.layers[index])
-        for buffer in self.history.buffers:
+        for buffer in buffers:
             writes = buffer.first == index or not own.isdisjoint(buffer.sources)
             if not buffer.first <= index <= buffer.last or not (writes or buffer.last == index):
                 continue
-            where = f"{format_bytes(buffer.bytes)} at arena offset {buffer.offset}"
+            where = f"{format_bytes(buffer.bytes)} at {memory} offset {buffer.offset}"
             if buffer.first == buffer.last:
                 yield f"  It uses {where} as scratch."
             elif buffer.last == index:

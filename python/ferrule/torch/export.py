@@ -63,6 +63,7 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
         locations.annotate(model)
         _fold_scalar_arithmetic(model)
         locations.annotate(model)
+        locations.annotate_boundary(model)
         locations.name_nodes(model)
     proto: onnx.ModelProto = ir.to_proto(model)
     return proto

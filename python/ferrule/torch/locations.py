@@ -32,6 +32,14 @@ def annotate(model: ir.Model) -> None:
         _inherit(node, iter(node.successors()))
 
 
+def annotate_boundary(model: ir.Model) -> None:
+    """The copy of an input belongs to the first line that reads it, and of an output to its own."""
+    readers = [(value, value.consumers()) for value in model.graph.inputs]
+    for value, nodes in (*readers, *((v, [v.producer()]) for v in model.graph.outputs)):
+        if node := next((n for n in nodes if n is not None and FILE in n.metadata_props), None):
+            value.metadata_props.update({key: node.metadata_props[key] for key in (FILE, LINE)})
+
+
 def name_nodes(model: ir.Model) -> None:
     """Names nodes after their modules (`layer1.0.conv1`, `layer1.0.add`), and tidies metadata."""
     taken: set[str] = set()

@@ -9,6 +9,8 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 
+#include <csignal>
+
 using namespace mlir;
 
 namespace ferrule {
@@ -121,6 +123,14 @@ bool loseSource(Operation *op) {
   return !op->hasTrait<OpTrait::ConstantLike>();
 }
 
+bool crash(Operation *) { return raise(SIGSEGV) == 0; }
+
+/// The volatile keeps the frames from being folded into a loop.
+bool overflowStack(Operation *op) {
+  Operation *volatile kept = op;
+  return kept == nullptr || (overflowStack(kept) && kept != nullptr);
+}
+
 struct Fault {
   StringRef name, after;
   bool (*damage)(Operation *);
@@ -139,6 +149,8 @@ constexpr Fault kFaults[] = {
     {"skip-first-channel", "tile-dispatch", skipFirstChannel},
     {"drop-vector-store", "vectorize-loop", dropVectorStore},
     {"lose-source", "convert-layout", loseSource},
+    {"crash", "convert-layout", crash},
+    {"overflow-stack", "convert-layout", overflowStack},
 };
 
 struct FaultyPass : PassWrapper<FaultyPass, OperationPass<ModuleOp>> {

@@ -49,6 +49,7 @@ const shorten = (text, most) => (text.length > most ? `…${text.slice(1 - most)
 const layers = data.manifest.layers.map((layer, index) => ({
   ...layer, index, own: data.locations[data.layers[index]], seconds: data.seconds?.[index],
   buffers: data.buffers.filter((buffer) => buffer.first === index || buffer.last === index),
+  l2: data.l2_buffers.filter((buffer) => buffer.first === index || buffer.last === index),
 }));
 const workOf = (layer) => (data.seconds ? layer.seconds : layer.macs);
 const showWork = data.seconds ? time : macs;
@@ -88,6 +89,8 @@ function layerDetails(layer) {
   const own = new Set(layer.own);
   const mine = (sources) => sources.some((source) => own.has(source));
   const section = (title, items) => (items.length ? [html("h3", {}, title), ...items] : []);
+  const placeOf = (buffer) => html("p", {}, `${bytes(buffer.bytes)} at offset ${buffer.offset}`,
+    note(` layers ${buffer.first} to ${buffer.last}`));
   const story = data.steps.flatMap((step, index) => {
     const said = step.mutations.flatMap(([kind, from, to], at) =>
       index > 0 && ["fused", "transformed", "unfused"].includes(kind) &&
@@ -109,9 +112,8 @@ function layerDetails(layer) {
       const { file, line } = data.sources[index];
       return html("p", {}, label(index), note(file ? ` ${baseName(file)}:${line}` : ""));
     })),
-    ...section("Arena", layer.buffers.map((buffer) => html("p", {},
-      `${bytes(buffer.bytes)} at offset ${buffer.offset}`,
-      note(` layers ${buffer.first} to ${buffer.last}`)))),
+    ...section("Arena", layer.buffers.map(placeOf)),
+    ...section("L2", layer.l2.map(placeOf)),
     ...section("History", story),
   ];
 }
@@ -287,7 +289,8 @@ function sourceRows() {
 }
 
 function codeView(view) {
-  const listings = [...data.listings].reverse();
+  const isShownFirst = ({ title }) => title === "optimised graph";
+  const listings = [...data.listings].reverse().sort((a, b) => isShownFirst(b) - isShownFirst(a));
   const irRows = ({ text, lines }) => text.split("\n").map((line, at) =>
     ({ number: at + 1, text: line, sources: data.locations[lines[at]] }));
   const source = showRows(scroller("source"), sourceRows());
@@ -303,19 +306,19 @@ function codeView(view) {
 
 // ---- Arena
 
-function arenaView(view) {
+function memoryPane(name, buffers, capacity) {
   const [width, height, left, top] = [1200, 560, 80, 12];
-  const total = data.manifest.memory.arena_bytes || 1;
+  const total = capacity || 1;
   const x = (layer) => left + width * layer / (layers.length || 1);
   const y = (offset) => top + height * (1 - offset / total);
   const live = layers.map(({ index }) =>
-    sum(data.buffers.filter((b) => b.first <= index && index <= b.last).map((b) => b.bytes)));
+    sum(buffers.filter((b) => b.first <= index && index <= b.last).map((b) => b.bytes)));
   const axes = [0, 0.25, 0.5, 0.75, 1].flatMap((share) => [
     svg("line", { class: "grid", x1: left, x2: left + width, y1: y(share * total), y2: y(share * total) }),
     svg("text", { x: left - 8, y: y(share * total) + 4, "text-anchor": "end" }, bytes(share * total))]);
   const ticks = layers.filter(({ index }) => index % Math.ceil(layers.length / 40) === 0).map(({ index }) =>
     svg("text", { x: x(index + 0.5), y: y(0) + 16, "text-anchor": "middle" }, String(index)));
-  const blocks = data.buffers.map(({ location, offset, bytes: size, first, last }) =>
+  const blocks = buffers.map(({ location, offset, bytes: size, first, last }) =>
     linked(svg("g", { class: "buffer" },
       svg("title", {}, `${layers[first].name}: ${bytes(size)} at offset ${offset}, layers ${first} to ${last}`),
       svg("rect", {
@@ -323,10 +326,16 @@ function arenaView(view) {
         fill: first === last ? "#e2e6eb" : `hsl(${195 + first % 4 * 12} 70% 80%)`,
       })), data.locations[location]));
   const outline = live.map((size, at) => `${at ? "L" : "M"}${x(at)},${y(size)}H${x(at + 1)}`).join("");
-  view.append(pane("", ["Arena offset by layer",
+  return pane("", [`${name} offset by layer`,
     note(`blue is a result, grey is scratch; the line is the bytes in use, at most ${bytes(largest(live))}`)],
   scroller("padded", svg("svg", { viewBox: `0 0 ${left + width + 12} ${y(0) + 24}`, height: "100%", width: "100%" },
-    axes, ticks, blocks, svg("path", { class: "live", d: outline })))));
+    axes, ticks, blocks, svg("path", { class: "live", d: outline }))));
+}
+
+function arenaView(view) {
+  const { arena_bytes: arena, l2_bytes: l2 } = data.manifest.memory;
+  view.append(memoryPane("Arena", data.buffers, arena));
+  if (data.l2_buffers.length) view.append(memoryPane("L2", data.l2_buffers, l2));
 }
 
 // ---- Costs

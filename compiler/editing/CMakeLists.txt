@@ -1,0 +1,2 @@
+ferrule_stage(FerruleEditing FerruleDriver MLIRAsmParser MLIRBytecodeWriter
+  MLIRBufferizationTransforms)
