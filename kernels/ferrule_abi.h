@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* The arena and the weights must start at a multiple of this many bytes. */
+/* The arena, the weights and the state must start at a multiple of this many bytes. */
 #define FERRULE_ALIGNMENT 64
 
 /* Runs iterations [begin, end) of one parallel loop. */
@@ -29,6 +29,8 @@ typedef struct ferrule_context {
   ferrule_parallel_for parallel_for; /* NULL runs everything on the calling thread */
   void *pool;                        /* passed to parallel_for */
   uint64_t *layer_ticks; /* with -profile-layers=1: NULL, or one counter per layer to add to */
+  void *state;           /* with --state: the block that each run reads and updates */
+  size_t state_bytes;
 } ferrule_context;
 
 /* What every entry point returns, as an int. */
@@ -107,13 +109,14 @@ typedef struct ferrule_tensor_info {
   int32_t rank;
   int64_t min_shape[FERRULE_MAX_RANK];
   int64_t max_shape[FERRULE_MAX_RANK];
-  size_t max_bytes;
-  float scale; /* real value = (stored value - zero_point) * scale; 0 if it is not quantised */
+  size_t max_bytes; /* 0 if a dimension with no bound leaves it open */
+  float scale;      /* real value = (stored value - zero_point) * scale; 0 if it is not quantised */
   int32_t zero_point;
 } ferrule_tensor_info;
 
-/* Changes whenever a structure in this file changes its layout. */
-#define FERRULE_ABI_VERSION 1
+/* Changes whenever a structure in this file changes its layout. Version 1 lacks the fields of
+ * ferrule_model from `arena_bytes_for` on. */
+#define FERRULE_ABI_VERSION 2
 
 /* A model described at run time, for callers that are not written for one model.
  * `ferrule_model <prefix>_model(void)` in lib0.h returns it. Its pointers stay valid as long as the
@@ -141,7 +144,8 @@ typedef struct ferrule_model {
   int (*check_weights)(const void *weights, size_t bytes);
 
   /* Checks the inputs' types and shapes, and sets each output's `dtype`, `rank` and `shape`, and
-   * its `bytes` to what it needs. It uses no `data`. */
+   * its `bytes` to what it needs. It uses no `data`. An extent that the data decides gets its
+   * bound here, and its value from `call`. */
   int (*infer_shapes)(const ferrule_tensor *inputs, int32_t num_inputs, ferrule_tensor *outputs,
                       int32_t num_outputs);
 
@@ -149,6 +153,17 @@ typedef struct ferrule_model {
    * Outputs must not overlap each other, the inputs or the arena. */
   int (*call)(const ferrule_context *context, const ferrule_tensor *inputs, int32_t num_inputs,
               ferrule_tensor *outputs, int32_t num_outputs);
+
+  /* NULL unless a dimension has no bound. Then `arena_bytes` is 0, and this gives the arena's size
+   * for inputs that `infer_shapes` has accepted. */
+  size_t (*arena_bytes_for)(const ferrule_tensor *inputs);
+
+  /* The tensors of the state block, in order, each at the next multiple of FERRULE_ALIGNMENT. */
+  int32_t num_states;
+  const ferrule_tensor_info *states;
+  size_t state_bytes;
+  /* Call it before the first run on a block. NULL if the model has no state. */
+  int (*reset_state)(void *state, size_t bytes);
 } ferrule_model;
 
 /* lib0.out exports a function of this type and name, which returns its model with

@@ -90,6 +90,14 @@ static inline int fr_check_arena(const ferrule_context *context, size_t bytes) {
   return FERRULE_OK;
 }
 
+static inline int fr_check_state(const void *state, size_t bytes, size_t needed) {
+  if (!state)
+    return FERRULE_ERROR_NULL;
+  if (bytes < needed)
+    return FERRULE_ERROR_BUFFER_SIZE;
+  return fr_is_aligned(state, FERRULE_ALIGNMENT) ? FERRULE_OK : FERRULE_ERROR_ALIGNMENT;
+}
+
 static inline size_t fr_element_bytes(int32_t dtype) {
   return (size_t)FERRULE_DTYPE_BITS(dtype) / 8;
 }
@@ -153,6 +161,8 @@ static inline void fr_set_bytes(ferrule_tensor *tensors, int32_t count) {
   for (int32_t i = 0; i < count; ++i)
     tensors[i].bytes = fr_tensor_bytes(&tensors[i]);
 }
+
+static inline ptrdiff_t fr_shape_max(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 
 /* Division by a positive number as shape expressions define it; C's own rounds toward zero. */
 static inline ptrdiff_t fr_shape_mod(ptrdiff_t a, ptrdiff_t b) { return (a % b + b) % b; }

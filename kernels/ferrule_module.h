@@ -64,9 +64,11 @@ typedef struct fr_module_storage {
   ferrule_tensor *outputs;
   fr_tensor_object *results;
   fr_tuple_object *tuple;
-  /* The arena, then room for each output and each input, at aligned addresses. */
+  /* The arena and the state, then room for each output and each input, at aligned addresses. */
   unsigned char *memory;
   uint64_t *layer_ticks;
+  /* Whether the next call starts from the initial state. */
+  int *needs_reset;
 } fr_module_storage;
 
 #define FR_ALIGN_UP(bytes)                                                                         \
@@ -160,10 +162,18 @@ static inline int fr_module_call(const ferrule_model *model, const fr_module_sto
     return FERRULE_ERROR_NULL;
   if (model->num_outputs > FR_TUPLE_CAPACITY)
     return FERRULE_ERROR_COUNT;
+  if (model->arena_bytes_for)
+    return FERRULE_ERROR_ARENA_SIZE;
 
   memset(&context, 0, sizeof context);
   context.arena = fr_take(&cursor, model->arena_bytes);
   context.arena_bytes = model->arena_bytes;
+  context.state = fr_take(&cursor, model->state_bytes);
+  context.state_bytes = model->state_bytes;
+  if (model->reset_state && *storage->needs_reset) {
+    FR_RETURN_IF_ERROR(model->reset_state(context.state, context.state_bytes));
+    *storage->needs_reset = 0;
+  }
   context.weights = model->embedded_weights;
   context.weights_bytes = model->weights_bytes;
   context.layer_ticks = storage->layer_ticks;

@@ -19,7 +19,15 @@ std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
   auto max = fields.getAs<IntegerAttr>("max");
   if (!name || !min || !max || min.getInt() < 0 || min.getInt() > max.getInt())
     return std::nullopt;
-  return SymbolicDim{name.str(), min.getInt(), max.getInt()};
+  return SymbolicDim{name.str(), min.getInt(), max.getInt(), fields.contains("unbounded")};
+}
+
+std::optional<DataSize> parseDataSize(DictionaryAttr fields) {
+  std::optional<SymbolicDim> range = parseDim(fields);
+  auto bound = fields.getAs<AffineMapAttr>("bound");
+  if (!range || !bound || bound.getValue().getNumResults() != 1)
+    return std::nullopt;
+  return DataSize{range->name, range->min, range->max, bound.getValue().getResult(0)};
 }
 
 std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
@@ -33,6 +41,9 @@ std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
   auto zeroPoint = fields.getAs<IntegerAttr>("zero_point");
   if (scale && zeroPoint)
     tensor.quantization = {static_cast<float>(scale.getValueAsDouble()), zeroPoint.getInt()};
+  if (auto state = fields.getAs<StringAttr>("state"))
+    tensor.state = state.str();
+  tensor.holdsDataSizes = fields.contains("data_sizes");
   return tensor;
 }
 
@@ -76,13 +87,30 @@ Attribute toAttribute(Builder &builder, const TensorInfo &tensor) {
     fields.set("scale", builder.getF32FloatAttr(tensor.quantization->scale));
     fields.set("zero_point", builder.getI64IntegerAttr(tensor.quantization->zeroPoint));
   }
+  if (!tensor.state.empty())
+    fields.set("state", builder.getStringAttr(tensor.state));
+  if (tensor.holdsDataSizes)
+    fields.set("data_sizes", builder.getUnitAttr());
   return builder.getDictionaryAttr(fields);
 }
 
 Attribute toAttribute(Builder &builder, const SymbolicDim &dim) {
-  return builder.getDictionaryAttr({{"name", builder.getStringAttr(dim.name)},
-                                    {"min", builder.getI64IntegerAttr(dim.min)},
-                                    {"max", builder.getI64IntegerAttr(dim.max)}});
+  NamedAttrList fields;
+  fields.set("name", builder.getStringAttr(dim.name));
+  fields.set("min", builder.getI64IntegerAttr(dim.min));
+  fields.set("max", builder.getI64IntegerAttr(dim.max));
+  if (dim.isUnbounded)
+    fields.set("unbounded", builder.getUnitAttr());
+  return builder.getDictionaryAttr(fields);
+}
+
+Attribute toAttribute(Builder &builder, const DataSize &size) {
+  NamedAttrList fields(
+      cast<DictionaryAttr>(toAttribute(builder, SymbolicDim{size.name, size.min, size.max})));
+  SmallVector<SmallVector<AffineExpr, 4>> results{{size.bound}};
+  fields.set("bound",
+             AffineMapAttr::get(AffineMap::inferFromExprList(results, builder.getContext())[0]));
+  return builder.getDictionaryAttr(fields);
 }
 
 } // namespace
@@ -102,6 +130,7 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
     return signature;
   }
   if (!parseList(fields.get("dims"), parseDim, signature.dims) ||
+      !parseList(fields.get("data_sizes"), parseDataSize, signature.dataSizes) ||
       !parseList(fields.get("inputs"), parseTensor, signature.inputs) ||
       !parseList(fields.get("outputs"), parseTensor, signature.outputs))
     return entry.emitError() << kSignatureAttr << " is malformed";
@@ -113,7 +142,8 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
   for (unsigned i = 0; matches && i < count; ++i) {
     const TensorInfo *tensor = signature.tensorOfArgument(i);
     matches = tensor ? isa<ShapedType>(types[i]) && tensor->shape.getNumDims() == 0 &&
-                           tensor->shape.getNumSymbols() <= signature.dims.size()
+                           tensor->shape.getNumSymbols() <=
+                               signature.dims.size() + signature.dataSizes.size()
                      : types[i].isIndex();
   }
   if (!matches)
@@ -129,9 +159,22 @@ void Signature::write(func::FuncOp entry) const {
     return builder.getArrayAttr(
         llvm::map_to_vector(items, [&](const auto &item) { return toAttribute(builder, item); }));
   };
-  entry->setAttr(kSignatureAttr,
-                 builder.getDictionaryAttr(
-                     {{"dims", list(dims)}, {"inputs", list(inputs)}, {"outputs", list(outputs)}}));
+  NamedAttrList fields;
+  fields.set("dims", list(dims));
+  fields.set("inputs", list(inputs));
+  fields.set("outputs", list(outputs));
+  if (!dataSizes.empty())
+    fields.set("data_sizes", list(dataSizes));
+  entry->setAttr(kSignatureAttr, builder.getDictionaryAttr(fields));
+}
+
+bool Signature::hasUnboundedDims() const {
+  return llvm::any_of(dims, [](const SymbolicDim &dim) { return dim.isUnbounded; });
+}
+
+bool Signature::dependsOnData(const TensorInfo &tensor) const {
+  return llvm::any_of(llvm::seq(dataSizes.size()),
+                      [&](size_t i) { return tensor.shape.isFunctionOfSymbol(dims.size() + i); });
 }
 
 const TensorInfo *Signature::tensorOfArgument(unsigned number) const {

@@ -1,7 +1,8 @@
 // A model's interface, kept as the `ferrule.signature` attribute of its entry function `@main`.
 //
 // The function takes one index per symbolic dimension, then the inputs. On tensors it returns the
-// outputs; once bufferized it takes them next, and once storage is planned the arena last.
+// outputs; once bufferized it takes them next, and once storage is planned the arena last. The new
+// value of a state is an output on tensors, and is written to its input once bufferized.
 #pragma once
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -14,6 +15,16 @@ namespace ferrule {
 struct SymbolicDim {
   std::string name;
   int64_t min, max;
+  /// The user gave no bound, so memory is not sized for `max`, which only keeps sizes in 64 bits.
+  bool isUnbounded = false;
+};
+
+/// A size that the data decides on each run, such as the number of boxes that are kept.
+struct DataSize {
+  std::string name;
+  int64_t min, max;
+  /// Its greatest value, as a function of the symbolic dimensions.
+  mlir::AffineExpr bound;
 };
 
 /// What an integer input or output stands for: `(x - zeroPoint) * scale`.
@@ -27,14 +38,19 @@ struct TensorInfo {
   /// f32, f64, f16, bf16, bool, i8, u8, i16, u16, i32, u32, i64 or u64. Types in the IR are
   /// signless, and a bool is stored as an i8 that is 0 or 1.
   std::string dtype;
-  /// One result per dimension; symbol `i` is `Signature::dims[i]`.
+  /// One result per dimension. The symbols are `Signature::dims`, then `Signature::dataSizes`.
   mlir::AffineMap shape;
   std::optional<Quantization> quantization;
+  /// For the input and the output that are one state: the name of the other.
+  std::string state;
+  /// For the output, which callers never see, that holds the value of each of the data sizes.
+  bool holdsDataSizes = false;
 };
 
 struct Signature {
   llvm::SmallVector<SymbolicDim> dims;
   llvm::SmallVector<TensorInfo> inputs, outputs;
+  llvm::SmallVector<DataSize> dataSizes;
 
   /// Reads the attribute. Without one, as in hand-written IR, it is derived from the function's
   /// type, which must then be static. A failure is reported at the function.
@@ -44,6 +60,9 @@ struct Signature {
 
   /// The input or output that is argument `number` of the entry function, or null.
   [[nodiscard]] const TensorInfo *tensorOfArgument(unsigned number) const;
+
+  [[nodiscard]] bool hasUnboundedDims() const;
+  [[nodiscard]] bool dependsOnData(const TensorInfo &tensor) const;
 };
 
 /// `@main`, or the only public function; null if there is neither.

@@ -5,6 +5,7 @@
 #include "dialect/Signature.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
+#include "mlir/Dialect/Bufferization/IR/Bufferization.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -34,6 +35,11 @@ OpFoldResult apply(OpBuilder &builder, Location loc, AffineExpr expr, ArrayRef<O
 }
 
 Sizes argumentSizes(OpBuilder &builder, Location loc, BlockArgument argument) {
+  Operation *owner = argument.getOwner()->getParentOp();
+  if (auto loop = dyn_cast<scf::ForOp>(owner))
+    return sizesOf(builder, loc, loop.getTiedLoopInit(argument)->get());
+  if (auto loop = dyn_cast<scf::WhileOp>(owner))
+    return sizesOf(builder, loc, loop.getInits()[argument.getArgNumber()]);
   std::optional<Signature> signature = signatureAround(argument);
   const TensorInfo *tensor =
       signature ? signature->tensorOfArgument(argument.getArgNumber()) : nullptr;
@@ -95,6 +101,16 @@ Sizes resultSizes(OpBuilder &builder, Location loc, OpResult result) {
       .Case([&](nn::CompositeOp op) {
         return sizesOf(builder, loc, op.getBody()->getTerminator()->getOperand(0));
       })
+      .Case([&](bufferization::ToTensorOp op) { return sizesOf(builder, loc, op.getBuffer()); })
+      .Case<scf::ForOp, scf::WhileOp>([&](LoopLikeOpInterface op) {
+        return sizesOf(builder, loc, op.getInits()[result.getResultNumber()]);
+      })
+      .Case([&](scf::IfOp op) {
+        // Composing leaves only values from outside, of which both branches give the same function.
+        return llvm::map_to_vector(
+            sizesOf(builder, loc, op.thenYield().getOperand(result.getResultNumber())),
+            [&](OpFoldResult size) { return apply(builder, loc, s0, size); });
+      })
       .Case([&](DestinationStyleOpInterface op) {
         return sizesOf(builder, loc, op.getTiedOpOperand(result)->get());
       })
@@ -127,18 +143,23 @@ Bounds combine(AffineExprKind kind, Bounds a, Bounds b) {
   return result;
 }
 
-template <typename Op> Bounds extremeBounds(Op op) {
+/// An index that is read from data has bounds only once it is clamped from both sides.
+template <typename Op> Interval extremeBounds(Op op) {
   auto pick = [](int64_t a, int64_t b) {
     return std::is_same_v<Op, affine::AffineMinOp> ? std::min(a, b) : std::max(a, b);
   };
   Bounds result;
   for (AffineExpr expr : op.getMap().getResults()) {
-    Bounds next = boundsOf(expr, op.getMap().getNumDims(), op.getOperands());
-    if (!next)
-      return std::nullopt;
-    result = result ? Interval{pick(result->min, next->min), pick(result->max, next->max)} : *next;
+    auto symbol = dyn_cast<AffineSymbolExpr>(expr);
+    auto inner = symbol ? op.getSymbolOperands()[symbol.getPosition()]
+                              .template getDefiningOp<affine::AffineMaxOp>()
+                        : affine::AffineMaxOp();
+    Interval next = inner ? extremeBounds(inner)
+                          : boundsOf(expr, op.getMap().getNumDims(), op.getOperands())
+                                .value_or(Interval{INT64_MIN, INT64_MAX});
+    result = result ? Interval{pick(result->min, next.min), pick(result->max, next.max)} : next;
   }
-  return result;
+  return result.value_or(Interval{INT64_MIN, INT64_MAX});
 }
 
 Bounds loopBounds(OpFoldResult lower, OpFoldResult upper, OpFoldResult step) {
@@ -223,11 +244,36 @@ Bounds boundsOf(OpFoldResult index) {
       .Case([](affine::AffineApplyOp op) {
         return boundsOf(op.getMap().getResult(0), op.getMap().getNumDims(), op.getOperands());
       })
-      .Case<affine::AffineMinOp, affine::AffineMaxOp>([](auto op) { return extremeBounds(op); })
+      .Case<affine::AffineMinOp, affine::AffineMaxOp>([](auto op) {
+        Interval bounds = extremeBounds(op);
+        return bounds.min == INT64_MIN || bounds.max == INT64_MAX ? Bounds() : Bounds(bounds);
+      })
       .Case([&](arith::AddIOp op) { return binary(AffineExprKind::Add, op); })
       .Case([&](arith::MulIOp op) { return binary(AffineExprKind::Mul, op); })
       .Case([&](arith::FloorDivSIOp op) { return binary(AffineExprKind::FloorDiv, op); })
       .Default(Bounds());
+}
+
+AffineExpr extremeOf(AffineExpr expr, bool greatest,
+                     function_ref<AffineExpr(unsigned, bool)> ofSymbol) {
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
+    return ofSymbol(symbol.getPosition(), greatest);
+  auto binary = dyn_cast<AffineBinaryOpExpr>(expr);
+  if (!binary)
+    return expr;
+  auto left = [&](bool side) { return extremeOf(binary.getLHS(), side, ofSymbol); };
+  auto right = [&](bool side) { return extremeOf(binary.getRHS(), side, ofSymbol); };
+  if (expr.getKind() == AffineExprKind::Mod) {
+    bool isExact = left(true) == left(false) && right(true) == right(false);
+    if (isExact)
+      return left(true) % right(true);
+    return greatest ? right(true) - 1 : getAffineConstantExpr(0, expr.getContext());
+  }
+  auto factor = dyn_cast<AffineConstantExpr>(binary.getRHS());
+  bool negates = expr.getKind() == AffineExprKind::Mul && factor && factor.getValue() < 0;
+  bool divides = expr.getKind() != AffineExprKind::Add && expr.getKind() != AffineExprKind::Mul;
+  return getAffineBinaryOpExpr(expr.getKind(), left(greatest != negates),
+                               right(greatest != divides));
 }
 
 void setArgumentBounds(BlockArgument argument, Interval bounds) {

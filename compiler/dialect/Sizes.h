@@ -25,6 +25,11 @@ std::optional<Interval> boundsOf(mlir::OpFoldResult index);
 std::optional<Interval> boundsOf(mlir::AffineExpr expr, unsigned numDims,
                                  mlir::ValueRange operands);
 
+/// An expression that is never below `expr`, or with `greatest` false never above it. `ofSymbol`
+/// gives the same for each symbol. The factors of a product of symbols must not be negative.
+mlir::AffineExpr extremeOf(mlir::AffineExpr expr, bool greatest,
+                           llvm::function_ref<mlir::AffineExpr(unsigned, bool)> ofSymbol);
+
 /// Records bounds on an index argument of a function, for `boundsOf` to find.
 void setArgumentBounds(mlir::BlockArgument argument, Interval bounds);
 

@@ -109,6 +109,10 @@ private:
   /// The file is let go on return: the module owns a copy of the weights.
   OwningOpRef<ModuleOp> load() {
     ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
+    options.outputs = request.pipeline.outputs;
+    options.state = request.pipeline.state;
+    if (isMlir() && (!options.outputs.empty() || !options.state.empty()))
+      return reject("--outputs and --state do not apply to an MLIR module");
     if (isMlir() && !request.shapes.empty())
       return reject("--shape does not apply to an MLIR module, whose types give the shapes");
     if (request.isText)

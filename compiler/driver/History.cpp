@@ -1,6 +1,7 @@
 #include "driver/History.h"
 
 #include "dialect/Constants.h"
+#include "dialect/ControlFlow.h"
 #include "dialect/Loop.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -182,10 +183,10 @@ void History::addListing(StringRef title, ModuleOp module) {
   // The operations of a body keep their own locations, but belong to the layer around them. A scope
   // may hold several layers' work.
   if (func::FuncOp entry = findEntry(module))
-    for (Operation &layer : entry.getOps())
-      layer.walk([&](Operation *op) {
+    for (Operation *layer : stepsOf(entry))
+      layer->walk([&](Operation *op) {
         if (unsigned line = dump.lines.lookup(op); line > 0 && line <= lines.size())
-          lines[line - 1] = numberOf((isa<loop::ScopeOp>(layer) ? op : &layer)->getLoc());
+          lines[line - 1] = numberOf((isa<loop::ScopeOp>(layer) ? op : layer)->getLoc());
       });
   listings.push_back(json::Object{
       {"title", title.str()}, {"text", text(dump.text)}, {"lines", json::Array(lines)}});
@@ -197,7 +198,7 @@ void History::addLayerGraph(ModuleOp module) {
     return;
   DenseMap<Value, llvm::SmallSetVector<int64_t, 2>> writers;
   int64_t layer = 0;
-  for (auto scope : entry.getOps<loop::ScopeOp>()) {
+  for (auto scope : stepsOf<loop::ScopeOp>(entry)) {
     if (!scope.getLayer())
       continue;
     // A buffer's first user writes it, even through an operation that declares no effects. A later

@@ -34,6 +34,8 @@ struct PipelineOptions {
   /// change nothing.
   std::string inputType, inputLayout;
   std::vector<double> mean, std;
+  /// As in `ImportOptions`.
+  std::vector<std::string> outputs, state;
   /// Drop the quantize at each input and the dequantize at each output.
   bool integerIo = false;
   /// Make a float layer an error.

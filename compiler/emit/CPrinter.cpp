@@ -1,5 +1,6 @@
 #include "emit/CPrinter.h"
 
+#include "dialect/ControlFlow.h"
 #include "dialect/Loop.h"
 #include "dialect/Sources.h"
 #include "emit/CExpressions.h"
@@ -50,7 +51,7 @@ private:
   void nameFunctions(func::FuncOp entry) {
     context.functions[entry] = (prefix + "_forward").str();
     size_t layer = 0;
-    for (auto call : entry.getOps<func::CallOp>()) {
+    for (auto call : stepsOf<func::CallOp>(entry)) {
       auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
       if (!callee->hasAttr(loop::kLayerAttr))
         continue;
@@ -217,16 +218,18 @@ private:
       size_t number = argument.getArgNumber();
       const TensorInfo *tensor = signature.tensorOfArgument(number);
       bool isOutput = number >= signature.dims.size() + signature.inputs.size();
+      bool isState = tensor && !tensor->state.empty();
+      const char *role = isState ? "state_" : (isOutput ? "output_" : "input_");
+      const char *qualifier = isOutput || isState ? "" : "const ";
       std::string name =
-          body.bind(argument, tensor ? (isOutput ? "output_" : "input_") + tensor->name
-                                     : "dim_" + signature.dims[number].name);
+          body.bind(argument, tensor ? role + tensor->name : "dim_" + signature.dims[number].name);
       // The IR's integers are signless, so the caller's pointers are taken as they are and cast.
       if (tensor)
-        parameters.push_back(formatv("{0}void *{1}", isOutput ? "" : "const ", name));
+        parameters.push_back(formatv("{0}void *{1}", qualifier, name));
       else
         parameters.push_back("ptrdiff_t " + name);
       if (tensor)
-        body.rebind(argument, formatv("(({0}{1} *){2})", isOutput ? "" : "const ",
+        body.rebind(argument, formatv("(({0}{1} *){2})", qualifier,
                                       cType(getElementTypeOrSelf(argument)), name));
       if (argument.use_empty())
         unused.push_back(name);
@@ -234,6 +237,8 @@ private:
     out.openCall(headOf(entry), parameters);
     if (BlockArgument arena = entry.getArguments().back(); !arena.use_empty())
       out.line(formatv("char *const {0} = (char *)context->arena;", body.bind(arena, "arena")));
+    if (context.profiles && !program.layers.empty())
+      out.line("uint64_t started;");
     for (const std::string &name : unused)
       out.line("(void)" + name + ";");
   }

@@ -115,15 +115,20 @@ LogicalResult CStatementPrinter::print(Operation *op) {
     return success();
   };
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, func::CallOp,
-            memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp, memref::StoreOp,
-            loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp, nn::LookupOp,
-            loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp, nn::ConvOp, nn::PoolOp>(
-          [&](auto typed) { return print(typed); })
+      .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, scf::WhileOp,
+            func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
+            memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
+            nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp, nn::ConvOp,
+            nn::PoolOp>([&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
       .Case<loop::ViewOp, loop::PointerOp>(
           [&](auto view) { return alias(pointer(view.getRoot(), view.getOffset())); })
+      .Case([&](scf::ExecuteRegionOp region) {
+        return region.getRegion().hasOneBlock() && op->getNumResults() == 0
+                   ? print(region.getRegion().front())
+                   : op->emitOpError("cannot be printed as C");
+      })
       .Case([&](memref::CastOp cast) { return alias(operand(cast.getSource())); })
       .Case([&](memref::CopyOp copy) {
         return printRun(op, "memcpy", copy.getTarget(), copy.getSource());
@@ -233,6 +238,30 @@ LogicalResult CStatementPrinter::print(scf::IfOp op) {
   return success();
 }
 
+LogicalResult CStatementPrinter::print(scf::WhileOp op) {
+  // The results hold what the condition forwards, and `carried` what the body yields.
+  declareResults(op);
+  Block::BlockArgListType carried = op.getBeforeArguments();
+  for (auto [variable, initial] : llvm::zip(carried, op.getInits()))
+    out.line(formatv("{0} {1} = {2};", cType(variable.getType()), bind(variable, "carried"),
+                     argument(initial)),
+             op.getLoc());
+  out.open("for (;;) {", op.getLoc());
+  if (failed(print(*op.getBeforeBody())))
+    return failure();
+  scf::ConditionOp test = op.getConditionOp();
+  for (auto [result, forwarded, inBody] :
+       llvm::zip(op.getResults(), test.getArgs(), op.getAfterArguments())) {
+    out.line(formatv("{0} = {1};", operand(result), argument(forwarded)), op.getLoc());
+    rebind(inBody, operand(result));
+  }
+  out.line(formatv("if (!{0})", operand(test.getCondition())), op.getLoc());
+  out.line("  break;", op.getLoc());
+  LogicalResult printed = printAssigning(*op.getAfterBody(), carried);
+  out.close("}");
+  return printed;
+}
+
 LogicalResult CStatementPrinter::print(func::CallOp op) {
   auto callee = context.symbols.lookup<func::FuncOp>(op.getCallee());
   SmallVector<std::string> arguments;
@@ -243,7 +272,7 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
   auto layer = context.layerNumbers.find(callee);
   bool isTimed = context.profiles && layer != context.layerNumbers.end();
   if (isTimed)
-    out.line(formatv("{0}started = fr_ticks();", layer->second == 0 ? "uint64_t " : ""));
+    out.line("started = fr_ticks();");
   if (context.isFirmware && layer != context.layerNumbers.end())
     printLayerCall(op, context.functions[callee], layer->second, arguments);
   else

@@ -62,6 +62,7 @@ private:
   mlir::LogicalResult printExtreme(mlir::Operation *op, mlir::AffineMap map, llvm::StringRef name);
   mlir::LogicalResult print(mlir::scf::ForOp op);
   mlir::LogicalResult print(mlir::scf::IfOp op);
+  mlir::LogicalResult print(mlir::scf::WhileOp op);
   mlir::LogicalResult print(mlir::func::CallOp op);
   mlir::LogicalResult print(mlir::memref::AllocaOp op);
   mlir::LogicalResult print(mlir::memref::GetGlobalOp op);

@@ -89,7 +89,7 @@ LogicalResult checkFirmwareLimits(const Program &program, const Interface &inter
 
   int64_t inputs = totalBytes(interface.inputs);
   int64_t outputs = totalBytes(interface.outputs);
-  int64_t writable = program.arenaBytes + inputs + outputs + kReserveBytes;
+  int64_t writable = program.arenaBytes + interface.stateBytes + inputs + outputs + kReserveBytes;
   int64_t rank = 0;
   for (const auto &tensor :
        llvm::concat<const InterfaceTensor>(interface.inputs, interface.outputs))

@@ -99,20 +99,32 @@ FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
 }
 
 std::optional<InterfaceDim> locate(const Signature &signature, size_t position) {
-  for (auto [input, info] : llvm::enumerate(signature.inputs))
+  size_t input = 0;
+  for (const TensorInfo &info : signature.inputs) {
+    if (!info.state.empty())
+      continue;
     for (auto [axis, extent] : llvm::enumerate(info.shape.getResults()))
       if (extent == getAffineSymbolExpr(position, extent.getContext()))
         return InterfaceDim{signature.dims[position], "", input, axis};
+    ++input;
+  }
   return std::nullopt;
 }
 
-std::string print(AffineExpr expr, ArrayRef<InterfaceDim> dims, bool asC) {
+std::string print(AffineExpr expr, const Interface &interface, bool asC) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
     return std::to_string(constant.getValue());
-  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
-    return asC ? dims[symbol.getPosition()].cName : dims[symbol.getPosition()].dim.name;
+  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr)) {
+    size_t position = symbol.getPosition();
+    if (position < interface.dims.size())
+      return asC ? interface.dims[position].cName : interface.dims[position].dim.name;
+    position -= interface.dims.size();
+    return asC ? "(ptrdiff_t)sizes[" + std::to_string(position) + "]"
+               : interface.dataSizes[position].name;
+  }
   auto binary = cast<AffineBinaryOpExpr>(expr);
-  std::string left = print(binary.getLHS(), dims, asC), right = print(binary.getRHS(), dims, asC);
+  std::string left = print(binary.getLHS(), interface, asC),
+              right = print(binary.getRHS(), interface, asC);
   if (expr.getKind() == AffineExprKind::Add)
     return isa<AffineConstantExpr>(binary.getRHS()) && right.starts_with('-')
                ? left + " - " + right.substr(1)
@@ -140,36 +152,76 @@ std::string print(AffineExpr expr, ArrayRef<InterfaceDim> dims, bool asC) {
 } // namespace
 
 FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix, Location loc) {
-  if (signature.outputs.empty())
-    return emitError(loc) << "the model has no outputs";
-  Interface interface;
+  Interface interface{.dataSizes = signature.dataSizes};
   ParameterNames names(prefix);
   for (auto [position, dim] : llvm::enumerate(signature.dims)) {
     std::optional<InterfaceDim> located = locate(signature, position);
     if (!located)
       return emitError(loc) << "the dimension '" << dim.name << "' is not an extent of any input";
     located->cName = names.claim("dim", dim.name);
+    interface.arguments.push_back(located->cName);
     interface.dims.push_back(std::move(*located));
   }
-  auto addAll = [&](ArrayRef<TensorInfo> infos, StringRef role, auto &tensors) {
-    return llvm::all_of(infos, [&](const TensorInfo &info) {
-      FailureOr<InterfaceTensor> tensor =
-          describe(info, names.claim(role, info.name), signature.dims, loc);
-      if (succeeded(tensor))
-        tensors.push_back(std::move(*tensor));
-      return succeeded(tensor);
-    });
+  SmallVector<SymbolicDim> symbols = signature.dims;
+  for (const DataSize &size : signature.dataSizes)
+    symbols.push_back({size.name, size.min, size.max});
+  auto add = [&](const TensorInfo &info, StringRef role, auto &tensors) -> InterfaceTensor * {
+    FailureOr<InterfaceTensor> tensor = describe(info, names.claim(role, info.name), symbols, loc);
+    if (failed(tensor))
+      return nullptr;
+    for (AffineExpr extent : info.shape.getResults())
+      for (auto [position, dim] : llvm::enumerate(signature.dims))
+        tensor->isUnbounded |=
+            dim.isUnbounded && interface.capacityOf(extent).isFunctionOfSymbol(position);
+    return &tensors.emplace_back(std::move(*tensor));
   };
-  if (!addAll(signature.inputs, "in", interface.inputs) ||
-      !addAll(signature.outputs, "out", interface.outputs))
-    return failure();
+  for (const TensorInfo &info : signature.inputs) {
+    bool isState = !info.state.empty();
+    InterfaceTensor *tensor =
+        isState ? add(info, "state", interface.states) : add(info, "in", interface.inputs);
+    if (!tensor)
+      return failure();
+    if (!isState) {
+      interface.arguments.push_back("(const void *)" + tensor->cName);
+      continue;
+    }
+    tensor->offset = interface.stateBytes;
+    interface.stateBytes += static_cast<int64_t>(
+        llvm::alignTo(tensor->maxElements * tensor->type->bytes, FERRULE_ALIGNMENT));
+    interface.arguments.push_back("(char *)context->state + " + std::to_string(tensor->offset));
+  }
+  for (const TensorInfo &info : signature.outputs) {
+    if (info.holdsDataSizes)
+      interface.arguments.emplace_back("sizes");
+    if (info.holdsDataSizes || !info.state.empty())
+      continue;
+    InterfaceTensor *tensor = add(info, "out", interface.outputs);
+    if (!tensor)
+      return failure();
+    interface.arguments.push_back("(void *)" + tensor->cName);
+  }
+  if (interface.outputs.empty())
+    return emitError(loc)
+           << "the model has no outputs"
+           << (interface.states.empty()
+                   ? ""
+                   : " besides its state; name what it should return with --outputs");
   return interface;
 }
 
-std::string Interface::toC(AffineExpr extent) const { return print(extent, dims, /*asC=*/true); }
+std::string Interface::toC(AffineExpr extent) const { return print(extent, *this, /*asC=*/true); }
 
 std::string Interface::toText(AffineExpr extent) const {
-  return print(extent, dims, /*asC=*/false);
+  return print(extent, *this, /*asC=*/false);
+}
+
+AffineExpr Interface::capacityOf(AffineExpr extent) const {
+  return extremeOf(extent, /*greatest=*/true, [&](unsigned position, bool greatest) {
+    if (position < dims.size())
+      return getAffineSymbolExpr(position, extent.getContext());
+    const DataSize &size = dataSizes[position - dims.size()];
+    return greatest ? size.bound : getAffineConstantExpr(size.min, extent.getContext());
+  });
 }
 
 } // namespace ferrule

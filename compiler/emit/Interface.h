@@ -29,6 +29,10 @@ struct InterfaceTensor {
   /// Of each extent.
   llvm::SmallVector<Interval> bounds;
   int64_t maxElements;
+  /// Whether a dimension that has no bound leaves its size open.
+  bool isUnbounded = false;
+  /// For a state: where it lies in the state block.
+  int64_t offset = 0;
 };
 
 /// Its C names are distinct, are no keywords, and differ in more than case.
@@ -42,8 +46,15 @@ struct Interface {
   /// An extent for people, over the dimensions' own names. `//` rounds down.
   [[nodiscard]] std::string toText(mlir::AffineExpr extent) const;
 
+  /// The greatest that an extent can be whatever the data, over the dimensions alone.
+  [[nodiscard]] mlir::AffineExpr capacityOf(mlir::AffineExpr extent) const;
+
   llvm::SmallVector<InterfaceDim> dims;
-  llvm::SmallVector<InterfaceTensor, 2> inputs, outputs;
+  llvm::SmallVector<DataSize> dataSizes;
+  llvm::SmallVector<InterfaceTensor, 2> inputs, outputs, states;
+  int64_t stateBytes = 0;
+  /// What the run passes to the program after its context, as C.
+  std::vector<std::string> arguments;
 };
 
 } // namespace ferrule

@@ -61,6 +61,10 @@ void printTensor(json::OStream &out, const Interface &interface, const Interface
     out.attribute("min_shape", std::move(least));
     out.attribute("max_shape", std::move(greatest));
   }
+  if (!tensor.info.state.empty()) {
+    out.attribute("output", text(tensor.info.state));
+    out.attribute("offset", tensor.offset);
+  }
   if (const std::optional<Quantization> &quantization = tensor.info.quantization) {
     out.attribute("scale", quantization->scale);
     out.attribute("zero_point", quantization->zeroPoint);
@@ -149,10 +153,22 @@ void printManifest(raw_ostream &stream, const CompiledModel &model, ArrayRef<std
       out.attribute("name", text(item.dim.name));
       out.attribute("min", item.dim.min);
       out.attribute("max", item.dim.max);
+      if (item.dim.isUnbounded)
+        out.attribute("unbounded", true);
+    });
+    printObjects(out, "data_sizes", interface.dataSizes, [&](const DataSize &item) {
+      out.attribute("name", text(item.name));
+      out.attribute("min", item.min);
+      out.attribute("max", item.max);
     });
     printObjects(out, "inputs", interface.inputs, tensor);
     printObjects(out, "outputs", interface.outputs, tensor);
-    out.attributeObject("memory", [&] { printMemory(out, model.program); });
+    printObjects(out, "states", interface.states, tensor);
+    out.attributeObject("memory", [&] {
+      if (!interface.states.empty())
+        out.attribute("state_bytes", interface.stateBytes);
+      printMemory(out, model.program);
+    });
     printObjects(out, "layers", model.program.layers,
                  [&](const Layer &layer) { printLayer(out, layer); });
   });

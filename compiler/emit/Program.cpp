@@ -1,5 +1,6 @@
 #include "emit/Program.h"
 
+#include "dialect/ControlFlow.h"
 #include "dialect/Loop.h"
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
@@ -44,7 +45,7 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
     declines.emplace_back(sourcesOf(decline.loc), decline.reason);
   llvm::StringSet<> taken;
   llvm::MapVector<Value, ArenaBuffer> buffers;
-  for (auto call : findEntry(module).getOps<func::CallOp>()) {
+  for (auto call : stepsOf<func::CallOp>(findEntry(module))) {
     Operation *callee = symbols.lookup(call.getCallee());
     auto attribute = callee->getAttrOfType<DictionaryAttr>(loop::kLayerAttr);
     if (!attribute)

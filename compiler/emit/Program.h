@@ -70,7 +70,10 @@ struct Program {
   /// The functions of the firmware that layers call.
   std::set<std::string> imports;
 
+  /// With unbounded dimensions, when they are at their least.
   int64_t arenaBytes;
+  /// With unbounded dimensions: the arena's size is the sum, over these, of the greatest result.
+  llvm::SmallVector<mlir::AffineMap> arenaSlots;
   int64_t fastMemoryBytes = 0;
   std::vector<ArenaBuffer> buffers;
   /// In run order, which is also the order of `ferrule_context::layer_ticks`.

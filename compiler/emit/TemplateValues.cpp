@@ -87,12 +87,13 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
   for (auto [axis, extent, bounds] : enumerate(tensor.info.shape.getResults(), tensor.bounds)) {
     axes.push_back(json::Object{{"axis", number(axis)},
                                 {"extent", interface.toC(extent)},
+                                {"capacity", interface.toC(interface.capacityOf(extent))},
                                 {"varies", !isa<mlir::AffineConstantExpr>(extent)}});
     texts.push_back(interface.toText(extent));
     least.push_back(number(bounds.min));
     greatest.push_back(number(bounds.max));
     if (bounds.min == 0)
-      ifNotEmpty += " && " + interface.toC(extent) + " != 0";
+      ifNotEmpty += " && " + interface.toC(interface.capacityOf(extent)) + " != 0";
   }
   json::Object values{{"role", role.str()},
                       {"index", number(index)},
@@ -106,13 +107,16 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
                       {"rank", number(texts.size())},
                       {"shape_capacity", number(std::max<size_t>(texts.size(), 1))},
                       {"shape_text", commentText(join(texts, ", "))},
-                      {"dynamic", least != greatest},
+                      {"dynamic", least != greatest && !tensor.isUnbounded},
+                      {"has_size", !tensor.isUnbounded},
                       {"min_shape", initialiser(least)},
                       {"max_shape", initialiser(greatest)},
                       {"axes", std::move(axes)},
                       {"if_not_empty", ifNotEmpty},
                       {"elements", number(tensor.maxElements)},
                       {"bytes", number(tensor.maxElements * tensor.type->bytes)}};
+  if (!tensor.info.state.empty())
+    values["in_state"] = json::Object{{"offset", number(tensor.offset)}};
   if (const std::optional<Quantization> &quantization = tensor.info.quantization)
     values["quantised"] = json::Object{{"scale", floatLiteral(quantization->scale)},
                                        {"zero_point", number(quantization->zeroPoint)}};
@@ -126,6 +130,7 @@ json::Value dimValues(const InterfaceDim &dim) {
       {"comment", commentText(dim.dim.name)},
       {"min", number(dim.dim.min)},
       {"max", number(dim.dim.max)},
+      {"is_open", dim.dim.isUnbounded},
       {"from_inputs", formatv("(ptrdiff_t)inputs[{0}].shape[{1}]", dim.input, dim.axis).str()}};
 }
 
@@ -137,9 +142,25 @@ std::string runDeclaration(const Interface &interface, const std::string &prefix
     parameters.push_back(("const " + input.type->cType + " *" + input.cName).str());
   for (const InterfaceTensor &output : interface.outputs)
     parameters.push_back((output.type->cType + " *" + output.cName).str());
-  if (!interface.dims.empty())
+  if (!interface.dims.empty() || !interface.dataSizes.empty())
     parameters.push_back(prefix + "_shapes *shapes");
   return wrapList("int " + prefix + "_run(", parameters) + ")";
+}
+
+std::string dimList(const Interface &interface, StringRef type) {
+  return join(
+      map_range(interface.dims, [&](const InterfaceDim &dim) { return (type + dim.cName).str(); }),
+      ", ");
+}
+
+json::Array arenaSlots(const CompiledModel &model) {
+  json::Array slots;
+  for (mlir::AffineMap slot : model.program.arenaSlots)
+    slots.push_back(json::Object{
+        {"candidates", json::Array(map_range(slot.getResults(), [&](mlir::AffineExpr bytes) {
+           return model.interface.toC(bytes);
+         }))}});
+  return slots;
 }
 
 void addInterface(json::Object &values, const CompiledModel &model, NameTable &names) {
@@ -151,6 +172,21 @@ void addInterface(json::Object &values, const CompiledModel &model, NameTable &n
     outputs.push_back(tensorValues(interface, output, "Output", index, names));
   append_range(tensors, inputs);
   append_range(tensors, outputs);
+  json::Array described = tensors;
+  for (auto [index, state] : enumerate(interface.states))
+    described.push_back(tensorValues(interface, state, "State", index, names));
+  values["described"] = std::move(described);
+  if (!interface.states.empty())
+    values["stateful"] = json::Object{{"num_states", number(interface.states.size())},
+                                      {"state_bytes", number(interface.stateBytes)}};
+  if (!interface.dataSizes.empty())
+    values["data_sized"] = json::Object{{"num_sizes", number(interface.dataSizes.size())}};
+  if (model.program.signature.hasUnboundedDims())
+    values["unbounded"] = json::Object{{"slots", arenaSlots(model)}};
+  values["has_shapes"] = !interface.dims.empty() || !interface.dataSizes.empty();
+  values["dim_parameters"] = dimList(interface, "ptrdiff_t ");
+  values["dim_arguments"] = dimList(interface, "");
+  values["arguments"] = json::Array(interface.arguments);
   values["num_inputs"] = number(inputs.size());
   values["num_outputs"] = number(outputs.size());
   values["inputs"] = std::move(inputs);

@@ -65,11 +65,11 @@ struct DropBoundaryQdq : impl::DropBoundaryQdqPassBase<DropBoundaryQdq> {
     };
     for (auto [argument, input] :
          llvm::zip(entry.getArguments().drop_front(signature->dims.size()), signature->inputs))
-      if (isFloat(argument) && !argument.use_empty())
+      if (isFloat(argument) && !argument.use_empty() && input.state.empty())
         report("input", input, makeInputInteger(argument, input));
     Operation *terminator = entry.front().getTerminator();
     for (auto [returned, output] : llvm::zip(terminator->getOpOperands(), signature->outputs))
-      if (isFloat(returned.get()))
+      if (isFloat(returned.get()) && output.state.empty())
         report("output", output, makeOutputInteger(returned, output));
     entry.setType(FunctionType::get(&getContext(), entry.front().getArgumentTypes(),
                                     terminator->getOperandTypes()));

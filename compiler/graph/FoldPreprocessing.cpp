@@ -33,7 +33,7 @@ constexpr InputType kIntegerTypes[] = {
 /// The one f32 input, or among several the one image.
 std::optional<size_t> findImage(const Signature &signature) {
   auto candidates = llvm::filter_to_vector(llvm::seq(signature.inputs.size()), [&](size_t i) {
-    return signature.inputs[i].dtype == "f32";
+    return signature.inputs[i].dtype == "f32" && signature.inputs[i].state.empty();
   });
   if (candidates.size() > 1)
     llvm::erase_if(candidates,

@@ -2,6 +2,7 @@
 #include "import/Builder.h"
 
 #include "dialect/Constants.h"
+#include "dialect/Sources.h"
 #include "import/Evaluator.h"
 #include "import/Limits.h"
 
@@ -55,6 +56,35 @@ Value Builder::sizeValue(const Dim &size) {
   SmallVector<Value> operands(function.symbols);
   affine::canonicalizeMapAndOperands(&map, &operands);
   return function.builder.createOrFold<affine::AffineApplyOp>(location, map, operands);
+}
+
+Dim Builder::sizeFromData(const Scalar &value, const Dim &most) {
+  if (most.constant() == 0)
+    return 0;
+  // In 64 bits first, since an index may have only 32.
+  Value index = clamp(value.to(DType::I64), 0, most).to(DType::Index).stored();
+  // Later stages find the size's bounds in these.
+  OpBuilder &outer = function.builder;
+  AffineExpr first = outer.getAffineSymbolExpr(0);
+  index = affine::AffineMaxOp::create(
+      outer, location, AffineMap::get(0, 1, {first, outer.getAffineConstantExpr(0)}, context()),
+      index);
+  Value limit = sizeValue(most);
+  index = affine::AffineMinOp::create(
+      outer, location, AffineMap::get(0, 2, {first, outer.getAffineSymbolExpr(1)}, context()),
+      ValueRange{index, limit});
+  return sizeOfIndex(index, most);
+}
+
+Dim Builder::sizeOfIndex(Value index, const Dim &most) {
+  std::string name = sourcesOf(location).front().name + "_size";
+  while (llvm::any_of(function.dataSizes, [&](const Dim &other) { return other.str() == name; }))
+    name += "_";
+  Dim size = Dim::dataSize(function.symbols.size(), name, most);
+  function.symbols.push_back(index);
+  function.dataSizes.push_back(size);
+  function.evaluator.bindSymbol(index, size);
+  return size;
 }
 
 SmallVector<OpFoldResult> Builder::mixedSizes(const Shape &sizes) {
@@ -281,8 +311,9 @@ Scalar Builder::load(const Tensor &tensor, Scalars subscripts) {
   // No subscript is in bounds, so the element is never chosen.
   if (tensor.isEmpty())
     return scalar(tensor.type, 0);
+  // A buffer has room for the most that the data can ask for.
   for (const Dim &size : tensor.shape)
-    require(size.bounds().min > 0,
+    require(size.capacity().bounds().min > 0,
             "cannot index shape {0}, which may be empty; raise the lower "
             "bound in --shape",
             tensor.shape);

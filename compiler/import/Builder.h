@@ -15,11 +15,13 @@ class Evaluator;
 struct Function {
   /// Inserts where the next node goes.
   mlir::OpBuilder builder;
-  /// The index argument of each symbolic dimension.
-  mlir::ValueRange symbols;
+  /// The index argument of each symbolic dimension, then the value of each data size.
+  llvm::SmallVector<mlir::Value> symbols;
   Evaluator &evaluator;
   /// Every blob made so far, so that those which end up unused can be freed.
   llvm::SmallVector<mlir::DenseResourceElementsAttr> blobs;
+  /// The sizes that the data decides, in the order of `symbols`.
+  llvm::SmallVector<Dim> dataSizes;
 };
 
 /// A tensor, and the loop that runs along each of its dimensions. A size of 1 is broadcast.
@@ -53,6 +55,11 @@ public:
   mlir::Value valueOf(const Tensor &tensor);
   mlir::Value sizeValue(const Dim &size);
   mlir::Value empty(DType type, const Shape &shape);
+
+  /// An integer that is computed outside any body, as a size. It is clamped to `[0, most]`.
+  Dim sizeFromData(const Scalar &value, const Dim &most);
+  /// The same for an index that is known to lie in that range.
+  Dim sizeOfIndex(mlir::Value index, const Dim &most);
 
   // Constants.
 
@@ -102,6 +109,9 @@ public:
   Tensor slice(const Tensor &x, const Shape &starts, const Shape &sizes,
                llvm::ArrayRef<int64_t> steps);
   Tensor sliceAxis(const Tensor &x, int64_t axis, const Dim &start, const Dim &size);
+  /// `whole` with `part` in place of the elements from `starts` on, which the caller keeps in
+  /// bounds. If `whole` is not read again, nothing else is written.
+  Tensor insert(const Tensor &whole, const Tensor &part, const Shape &starts);
   Tensor concat(llvm::ArrayRef<Tensor> parts, int64_t axis);
   /// A negative amount crops.
   Tensor pad(const Tensor &x, const Shape &before, const Shape &after, const Scalar &value);

@@ -116,6 +116,22 @@ Tensor Builder::sliceAxis(const Tensor &x, int64_t axis, const Dim &start, const
   return slice(x, starts, sizes, Integers(x.rank(), 1));
 }
 
+Tensor Builder::insert(const Tensor &whole, const Tensor &part, const Shape &starts) {
+  require(part.type == whole.type, "operands have different types, {0} and {1}", whole.type,
+          part.type);
+  if (part.isEmpty())
+    return whole;
+  if (part.shape == whole.shape)
+    return part;
+  Value source = valueOf(part);
+  Value destination = valueOf(whole);
+  SmallVector<OpFoldResult> offsets = mixedSizes(starts);
+  return {whole.type, whole.shape,
+          tensor::InsertSliceOp::create(
+              function.builder, location, source, destination, offsets, mixedSizes(part.shape),
+              getAsIndexOpFoldResult(context(), Integers(whole.rank(), 1)))};
+}
+
 Tensor Builder::concat(ArrayRef<Tensor> parts, int64_t axis) {
   const Tensor &first = parts.front();
   Shape shape = first.shape;

@@ -45,6 +45,9 @@ struct Dim::Variable {
   std::string name;
   Dim dividend;
   int64_t divisor = 0;
+  bool isUnbounded = false;
+  /// For a data size.
+  std::optional<Dim> most;
 };
 
 bool Dim::ProductOrder::operator()(const Product &a, const Product &b) const {
@@ -60,10 +63,57 @@ Dim::Dim(Product product, int64_t coefficient) {
   add(product, coefficient);
 }
 
-Dim Dim::symbol(unsigned position, StringRef name, Interval bounds) {
-  return {{std::make_shared<Variable>(
-              Variable{"s" + std::to_string(position), bounds, position, name.str()})},
-          1};
+Dim Dim::symbol(unsigned position, StringRef name, Interval bounds, bool isUnbounded) {
+  Variable variable{"s" + std::to_string(position), bounds, position, name.str()};
+  variable.isUnbounded = isUnbounded;
+  return {{std::make_shared<Variable>(variable)}, 1};
+}
+
+Dim Dim::dataSize(unsigned position, StringRef name, const Dim &most) {
+  Variable variable{"s" + std::to_string(position), {0, most.bounds().max}, position, name.str()};
+  variable.isUnbounded = most.isUnbounded();
+  variable.most = most;
+  return {{std::make_shared<Variable>(variable)}, 1};
+}
+
+bool Dim::isUnbounded() const {
+  return llvm::any_of(llvm::make_first_range(terms), [](const Product &product) {
+    return llvm::any_of(product, [](const auto &variable) {
+      return variable->isUnbounded || variable->dividend.isUnbounded();
+    });
+  });
+}
+
+std::optional<unsigned> Dim::lastDataSize() const {
+  std::optional<unsigned> last;
+  for (const Product &product : llvm::make_first_range(terms))
+    for (const auto &variable : product)
+      last = std::max(last, variable->most ? std::optional(variable->position)
+                                           : variable->dividend.lastDataSize());
+  return last;
+}
+
+Dim Dim::withExtreme(unsigned position, bool greatest) const {
+  Dim sum;
+  for (auto &[product, coefficient] : terms) {
+    bool rises = greatest == (coefficient > 0);
+    Dim term = coefficient;
+    for (const auto &variable : product) {
+      if (variable->most && variable->position == position)
+        term = term * (rises ? *variable->most : Dim(0));
+      else if (variable->dividend.lastDataSize())
+        term = term * variable->dividend.withExtreme(position, rises).floorDiv(variable->divisor);
+      else
+        term = term * Dim({variable}, 1);
+    }
+    sum = sum + term;
+  }
+  return sum;
+}
+
+Dim Dim::capacity(unsigned first) const {
+  std::optional<unsigned> last = lastDataSize();
+  return last && *last >= first ? withExtreme(*last, /*greatest=*/true).capacity(first) : *this;
 }
 
 void Dim::add(const Product &product, int64_t coefficient) {
@@ -309,7 +359,11 @@ std::string Dim::str() const { return spell(true); }
 bool alwaysAtMost(const Dim &a, const Dim &b) {
   Interval x = a.bounds();
   Interval y = b.bounds();
-  return x.max <= y.min || (x.min <= y.max && (b - a).bounds().min >= 0);
+  if (x.max <= y.min || x.min > y.max)
+    return x.max <= y.min;
+  Dim gap = b - a;
+  std::optional<unsigned> last = gap.lastDataSize();
+  return gap.bounds().min >= 0 || (last && alwaysAtMost(0, gap.withExtreme(*last, false)));
 }
 
 Dim smaller(const Dim &a, const Dim &b) {

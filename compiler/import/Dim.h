@@ -16,7 +16,19 @@ namespace ferrule::importer {
 class Dim {
 public:
   Dim(int64_t value = 0);
-  static Dim symbol(unsigned position, llvm::StringRef name, Interval bounds);
+  static Dim symbol(unsigned position, llvm::StringRef name, Interval bounds,
+                    bool isUnbounded = false);
+  /// A symbol that the data decides, from 0 to `most`. Its position is above all that `most` uses.
+  static Dim dataSize(unsigned position, llvm::StringRef name, const Dim &most);
+
+  /// Whether it depends on a dimension for which the user gave no bound.
+  [[nodiscard]] bool isUnbounded() const;
+  /// The position of the last data size that it depends on, if any.
+  [[nodiscard]] std::optional<unsigned> lastDataSize() const;
+  /// With the data size at `position` set so that the result is at its greatest, or its least.
+  [[nodiscard]] Dim withExtreme(unsigned position, bool greatest) const;
+  /// The greatest that it can be whatever the data, which depends on no data size from `first` on.
+  [[nodiscard]] Dim capacity(unsigned first = 0) const;
 
   [[nodiscard]] std::optional<int64_t> constant() const;
   /// Bounds that hold for every value of the symbols. They may not be reached.

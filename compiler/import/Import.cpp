@@ -4,6 +4,7 @@
 #include "dialect/Constants.h"
 #include "dialect/NN.h"
 #include "import/Evaluator.h"
+#include "import/GraphCut.h"
 #include "import/GraphImporter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -72,8 +73,8 @@ Source sourceOf(const onnx::ValueInfoProto &value, StringRef role) {
 class EntryImporter {
 public:
   EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
-      : model(model), entry(entry), inputs(runtimeInputs(model.graph())),
-        shapes(inputs, options.shapes),
+      : model(model), entry(entry), states(cutGraph(*model.mutable_graph(), options)),
+        inputs(runtimeInputs(model.graph())), shapes(inputs, options.shapes),
         function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, evaluator},
         graph(model, function, shapes, options.folder) {}
 
@@ -87,6 +88,10 @@ public:
     SmallVector<Value> results;
     for (const onnx::ValueInfoProto &output : model.graph().output())
       addOutput(output, results);
+    if (!graph.hasFailed()) {
+      pairStates();
+      addDataSizes(results);
+    }
 
     OpBuilder &builder = function.builder;
     func::ReturnOp::create(builder, entry.getLoc(), results);
@@ -103,17 +108,18 @@ private:
     signature.dims.assign(shapes.dims());
     for (auto [position, dim] : llvm::enumerate(signature.dims)) {
       Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
-      evaluator.bindSymbol(argument, Dim::symbol(position, dim.name, {dim.min, dim.max}));
-      symbols.push_back(argument);
+      evaluator.bindSymbol(argument,
+                           Dim::symbol(position, dim.name, {dim.min, dim.max}, dim.isUnbounded));
+      function.symbols.push_back(argument);
     }
-    function.symbols = symbols;
   }
 
   TensorInfo describe(const std::string &name, const Tensor &tensor) {
     MLIRContext *context = entry.getContext();
     SmallVector<AffineExpr> sizes =
         llvm::map_to_vector(tensor.shape, [&](const Dim &size) { return size.toExpr(context); });
-    return {name, nameOf(tensor.type).str(), AffineMap::get(0, symbols.size(), sizes, context)};
+    return {name, nameOf(tensor.type).str(),
+            AffineMap::get(0, function.symbols.size(), sizes, context)};
   }
 
   void addInput(const onnx::ValueInfoProto &input) {
@@ -141,17 +147,68 @@ private:
                 declaredType(output), tensor->type);
       results.push_back(builder.valueOf(*tensor));
       signature.outputs.push_back(describe(output.name(), *tensor));
+      outputShapes.push_back(tensor->shape);
     });
+  }
+
+  void pairStates() {
+    size_t number = signature.outputs.size() - states.size();
+    for (const StatePair &state : states) {
+      auto *input = llvm::find_if(signature.inputs,
+                                  [&](const TensorInfo &info) { return info.name == state.input; });
+      TensorInfo &output = signature.outputs[number];
+      Shape shape = shapes.shapeOf(*inputs[input - signature.inputs.begin()]);
+      require(allFixed(shape),
+              "--state {0}={1}: a state needs a fixed shape, but '{0}' has {2}; give it one with "
+              "--shape",
+              state.input, state.output, shape);
+      require(output.dtype == input->dtype && outputShapes[number] == shape,
+              "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input, state.output,
+              input->dtype, shape, output.dtype, outputShapes[number]);
+      input->state = state.output;
+      output.state = state.input;
+      ++number;
+    }
+  }
+
+  /// Keeps in the signature the data sizes that an output's shape needs, and returns their values.
+  void addDataSizes(SmallVector<Value> &results) {
+    MLIRContext *context = entry.getContext();
+    size_t dims = signature.dims.size();
+    SmallVector<AffineExpr> renumbered = llvm::map_to_vector(
+        llvm::seq<unsigned>(dims), [&](unsigned i) { return getAffineSymbolExpr(i, context); });
+    Shape reported;
+    for (auto [i, size] : llvm::enumerate(function.dataSizes)) {
+      renumbered.push_back(getAffineSymbolExpr(dims + reported.size(), context));
+      if (llvm::none_of(signature.outputs, [&](const TensorInfo &output) {
+            return output.shape.isFunctionOfSymbol(dims + i);
+          }))
+        continue;
+      reported.push_back(size);
+      signature.dataSizes.push_back(
+          {size.str(), 0, size.bounds().max, size.capacity().toExpr(context)});
+    }
+    for (TensorInfo &output : signature.outputs)
+      output.shape = output.shape.replaceDimsAndSymbols({}, renumbered, 0, dims + reported.size());
+    if (reported.empty())
+      return;
+    Builder builder(function, Source{"sizes", "output"}.toLocation(context));
+    Tensor sizes = builder.integerTensor({std::ssize(reported)}, reported);
+    results.push_back(builder.valueOf(sizes));
+    TensorInfo &info = signature.outputs.emplace_back(describe("sizes", sizes));
+    info.shape = AffineMap::get(0, 0, info.shape.getResults(), context);
+    info.holdsDataSizes = true;
   }
 
   onnx::ModelProto &model;
   func::FuncOp entry;
+  SmallVector<StatePair> states;
   SmallVector<const onnx::ValueInfoProto *> inputs;
   InputShapes shapes;
   Evaluator evaluator;
   Function function;
   GraphImporter graph;
-  SmallVector<Value> symbols;
+  SmallVector<Shape> outputShapes;
   Signature signature;
 };
 

@@ -14,6 +14,11 @@ struct ImportOptions {
   std::string folder;
   /// What to call the model in locations that belong to no node.
   std::string name;
+  /// The tensors to return instead of the model's outputs. What they do not need is not imported.
+  std::vector<std::string> outputs;
+  /// Each is `IN=OUT`: the input `IN` is a state, and the tensor `OUT` is its value in the next
+  /// run.
+  std::vector<std::string> state;
 };
 
 /// Imports a serialised `ModelProto`. On failure it returns null, having reported every problem

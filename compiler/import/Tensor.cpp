@@ -14,7 +14,7 @@ RankedTensorType tensorType(DType type, const Shape &shape, MLIRContext *context
   int64_t room = kMaxElements;
   for (const Dim &size : shape) {
     Interval bounds = size.bounds();
-    require(bounds.min >= 0, "shape {0} has a negative size", shape);
+    require(bounds.min >= 0 || alwaysAtMost(0, size), "shape {0} has a negative size", shape);
     room /= std::max<int64_t>(bounds.max, 1);
     require(room > 0, "shape {0} is above the limit of {1} elements", shape, kMaxElements);
     extents.push_back(size.constant().value_or(ShapedType::kDynamic));

@@ -1,6 +1,7 @@
 #include "dialect/Signature.h"
-#include "loop/LoopBuilder.h"
 #include "loop/Passes.h"
+#include "loop/Variables.h"
+#include "loop/View.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
@@ -90,28 +91,53 @@ void allocatePerUse(tensor::EmptyOp empty) {
   empty.erase();
 }
 
-/// Inputs are read-only buffers, and each result is copied to an argument.
-void bufferizeBoundary(func::FuncOp entry) {
+/// The argument for a result whose shape the data decides is flat, and as long as it can get.
+Value addFlatOutput(Block &body, Value result, Location loc) {
+  LoopBuilder b(body.getTerminator());
+  b.setLoc(loc);
+  Indices sizes = b.indices(sizesOf(b, loc, result));
+  int64_t capacity = b.bounds(b.product(sizes)).value_or(Interval{}).max;
+  Value flat = body.addArgument(MemRefType::get({capacity}, getElementTypeOrSelf(result)), loc);
+  return View::dense(b, flat, sizes).materialize(b);
+}
+
+/// Inputs are read-only buffers, and each result is copied to an argument. A state is a variable.
+void bufferizeBoundary(func::FuncOp entry, Signature &signature, Variables &variables) {
   Block &body = entry.front();
   Operation *terminator = body.getTerminator();
   OpBuilder builder = OpBuilder::atBlockBegin(&body);
+  llvm::StringMap<Value> stateNamed;
   for (BlockArgument input : body.getArguments()) {
     Type type = input.getType();
     if (!isa<TensorType>(type))
       continue;
     input.setType(bufferTypeOf(type));
+    const TensorInfo *info = signature.tensorOfArgument(input.getArgNumber());
+    bool isState = info && !info->state.empty();
+    if (isState)
+      stateNamed[info->name] = input;
     auto tensor = bufferization::ToTensorOp::create(builder, entry.getLoc(), type, input,
-                                                    /*restrict=*/true, /*writable=*/false);
+                                                    /*restrict=*/true, /*writable=*/isState);
     input.replaceAllUsesExcept(tensor, tensor);
   }
   builder.setInsertionPoint(terminator);
-  for (Value result : terminator->getOperands()) {
-    MemRefType type = bufferTypeOf(result.getType());
+  SmallVector<Value> states, newStates;
+  for (auto [result, info] : llvm::zip(terminator->getOperands(), signature.outputs)) {
+    if (Value state = stateNamed.lookup(info.state); state && !info.state.empty()) {
+      states.push_back(state);
+      newStates.push_back(result);
+      continue;
+    }
     Location loc = isa<UnknownLoc>(result.getLoc()) ? terminator->getLoc() : result.getLoc();
-    bufferization::MaterializeInDestinationOp::create(
-        builder, loc, TypeRange(), result, body.addArgument(type, loc), /*restrict=*/true,
-        /*writable=*/true);
+    Value output = signature.dependsOnData(info)
+                       ? addFlatOutput(body, result, loc)
+                       : body.addArgument(bufferTypeOf(result.getType()), loc);
+    bufferization::MaterializeInDestinationOp::create(builder, loc, TypeRange(), result, output,
+                                                      /*restrict=*/true, /*writable=*/true);
   }
+  variables.assignAtEnd(body, newStates, states);
+  llvm::erase_if(signature.outputs, [](const TensorInfo &info) { return !info.state.empty(); });
+  signature.write(entry);
   terminator->setOperands({});
   entry.removeArgAttrsAttr();
   entry.removeResAttrsAttr();
@@ -153,13 +179,16 @@ struct Bufferize : impl::BufferizePassBase<Bufferize> {
     entry.walk(decomposePad);
     entry.walk(decomposeConcat);
     eraseDeadCode(entry);
+    Variables variables;
+    variables.lowerControlFlow(entry);
     entry.walk(allocatePerUse);
-    bufferizeBoundary(entry);
+    bufferizeBoundary(entry, *signature, variables);
 
     bufferization::OneShotBufferizationOptions options;
     bufferization::BufferizationState state;
     if (failed(bufferization::runOneShotBufferize(entry, options, state)))
       return signalPassFailure();
+    variables.finish();
     removeRedundantOps(entry);
     eraseDeadCode(getOperation());
   }

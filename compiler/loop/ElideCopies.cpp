@@ -1,3 +1,4 @@
+#include "dialect/ControlFlow.h"
 #include "dialect/Signature.h"
 #include "loop/Passes.h"
 #include "loop/View.h"
@@ -26,13 +27,14 @@ bool writes(OpOperand &use) {
          hasEffect<MemoryEffects::Write>(use.getOwner(), use.get());
 }
 
+/// Works on the copies and allocations of one block.
 class CopyElider {
 public:
-  explicit CopyElider(func::FuncOp entry) : entry(entry), b(&entry.front().front()) {}
+  explicit CopyElider(Block &block) : block(block), b(&block.front()) {}
 
   void run() {
     // Last first, so that a destination has found its place before its parts are put in it.
-    auto copies = llvm::to_vector(entry.getOps<memref::CopyOp>());
+    auto copies = llvm::to_vector(block.getOps<memref::CopyOp>());
     for (memref::CopyOp copy : llvm::reverse(copies))
       if (place(copy))
         elided.push_back(copy);
@@ -42,9 +44,11 @@ public:
   }
 
 private:
-  /// Whether `index` can be computed at the start of the function.
+  /// Whether `index` can be computed at the start of the block.
   bool isAvailable(Index index) {
-    return llvm::all_of(b.operandsOf(index), llvm::IsaPred<BlockArgument>);
+    return llvm::all_of(b.operandsOf(index), [&](Value value) {
+      return isa<BlockArgument>(value) || value.getParentBlock() != &block;
+    });
   }
 
   bool isAvailable(const View &view) {
@@ -84,13 +88,32 @@ private:
     return {};
   }
 
+  /// The operation of the block in which `use` lies, if any.
+  Operation *stepOf(OpOperand &use) { return block.findAncestorOpInBlock(*use.getOwner()); }
+
+  /// Whether `copy` overwrites something in `root`, such as a state, that is still read when
+  /// `source` is first written.
+  bool isStillRead(Value root, Value source, memref::CopyOp copy) {
+    Operation *first = copy;
+    allAccesses(source, [&](OpOperand &use) {
+      first = stepOf(use)->isBeforeInBlock(first) ? stepOf(use) : first;
+      return true;
+    });
+    return !allAccesses(root, [&](OpOperand &use) {
+      Operation *step = stepOf(use);
+      return !step || writes(use) || step->isBeforeInBlock(first) || copy->isBeforeInBlock(step);
+    });
+  }
+
   bool place(memref::CopyOp copy) {
     b.setInsertionPoint(copy);
     View where = View::of(b, copy.getTarget(), placements);
     memref::AllocOp source = traceToAllocation(copy.getSource(), where);
     Value destination = loop::underlyingBuffer(copy.getTarget());
     if (!source || placements.contains(source) || source.getResult() == destination ||
-        !isAvailable(where) || !isAvailable(View::of(b, where.root)))
+        source->getBlock() != &block || destination.getParentBlock() != &block ||
+        !isAvailable(where) || isStillRead(where.root, source, copy) ||
+        !isAvailable(View::of(b, where.root)))
       return false;
 
     bool isSoleWriter = allAccesses(destination, [&](OpOperand &use) {
@@ -98,8 +121,7 @@ private:
     });
     placements[source] = where;
     bool isMovable = isSoleWriter && allAccesses(source, [&](OpOperand &use) {
-                       Operation *user = entry.front().findAncestorOpInBlock(*use.getOwner());
-                       return (!writes(use) || user->isBeforeInBlock(copy)) &&
+                       return (!writes(use) || stepOf(use)->isBeforeInBlock(copy)) &&
                               View::of(b, use.get(), placements);
                      });
     if (!isMovable)
@@ -110,7 +132,7 @@ private:
   void rewriteAccesses() {
     SetVector<Value> destinations;
     SmallVector<std::pair<OpOperand *, View>> accesses;
-    for (auto alloc : entry.getOps<memref::AllocOp>()) {
+    for (auto alloc : block.getOps<memref::AllocOp>()) {
       if (!placements.contains(alloc))
         continue;
       b.setInsertionPoint(alloc);
@@ -130,7 +152,7 @@ private:
       auto alloc = destination.getDefiningOp<memref::AllocOp>();
       if (!alloc)
         continue;
-      alloc->moveBefore(&entry.front(), entry.front().begin());
+      alloc->moveBefore(&block, block.begin());
       b.setInsertionPoint(alloc);
       b.setLoc(alloc.getLoc());
       for (OpOperand &size : alloc.getDynamicSizesMutable())
@@ -138,7 +160,7 @@ private:
     }
   }
 
-  func::FuncOp entry;
+  Block &block;
   LoopBuilder b;
   View::Placements placements;
   SmallVector<memref::CopyOp> elided;
@@ -147,7 +169,8 @@ private:
 struct ElideCopies : impl::ElideCopiesPassBase<ElideCopies> {
   void runOnOperation() override {
     if (func::FuncOp entry = findEntry(getOperation()))
-      CopyElider(entry).run();
+      for (Block *block : layerBlocks(entry))
+        CopyElider(*block).run();
     eraseDeadCode(getOperation());
   }
 };

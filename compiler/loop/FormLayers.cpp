@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/ControlFlow.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
 #include "loop/Passes.h"
@@ -135,17 +136,19 @@ struct FormLayers : impl::FormLayersPassBase<FormLayers> {
       if (!layer.empty())
         formLayer(std::exchange(layer, {}));
     };
-    for (Operation &op : llvm::make_early_inc_range(entry.front())) {
-      if (!computes(op) && !isa<loop::ScopeOp, func::CallOp>(op))
-        continue;
-      // A scope has no results, so an operation that has some stays between the layers.
-      bool isMember = computes(op) && op.getNumResults() == 0;
-      if (!layer.empty() && (!isMember || !joins(layer.back(), &op)))
-        finish();
-      if (isMember)
-        layer.push_back(&op);
+    for (Block *block : layerBlocks(entry)) {
+      for (Operation &op : llvm::make_early_inc_range(*block)) {
+        if (!computes(op) && !isa<loop::ScopeOp, func::CallOp>(op))
+          continue;
+        // A scope has no results, so an operation that has some stays between the layers.
+        bool isMember = computes(op) && op.getNumResults() == 0 && !isControlFlow(&op);
+        if (!layer.empty() && (!isMember || !joins(layer.back(), &op)))
+          finish();
+        if (isMember)
+          layer.push_back(&op);
+      }
+      finish();
     }
-    finish();
     eraseDeadCode(getOperation());
   }
 };

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/ControlFlow.h"
 #include "dialect/Decisions.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
@@ -315,7 +316,11 @@ struct FuseBands : impl::FuseBandsPassBase<FuseBands> {
     int64_t l2 = target.memory.l2Bytes;
     SmallVector<SmallVector<Stage>> chains(1);
     int64_t weights = 0;
-    for (Operation &op : entry.front()) {
+    SmallVector<Operation *> steps = stepsOf(entry);
+    Block *block = nullptr;
+    for (Operation &op : llvm::make_pointee_range(steps)) {
+      if (std::exchange(block, op.getBlock()) != op.getBlock())
+        chains.emplace_back();
       if (isMemoryEffectFree(&op) || isa<memref::AllocOp>(op))
         continue;
       auto scope = dyn_cast<loop::ScopeOp>(op);

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/ControlFlow.h"
 #include "dialect/Decisions.h"
 #include "dialect/LibraryCall.h"
 #include "dialect/Signature.h"
@@ -20,7 +21,7 @@ namespace {
 struct Resident {
   memref::AllocOp alloc;
   int64_t bytes;
-  /// The first and last top-level operation that use it.
+  /// The first and last step that use it.
   int64_t first = INT64_MAX, last = -1;
   /// The library calls that take it as their input or output.
   SmallVector<std::pair<Operation *, StringRef>> calls;
@@ -33,16 +34,16 @@ struct Resident {
 /// Staging buffers, then the activations of library calls, the most worked on first.
 SmallVector<Resident> findCandidates(func::FuncOp entry, int64_t lineBytes) {
   llvm::MapVector<Value, Resident> buffers;
-  for (auto alloc : entry.getOps<memref::AllocOp>()) {
+  for (auto alloc : stepsOf<memref::AllocOp>(entry)) {
     MemRefType type = alloc.getType();
     if (!type.hasStaticShape())
       continue;
     int64_t bytes = type.getNumElements() * elementBytes(type.getElementType());
     buffers[alloc] = {alloc, static_cast<int64_t>(llvm::alignTo(bytes, lineBytes))};
   }
-  for (auto [step, top] : llvm::enumerate(entry.front())) {
-    auto now = static_cast<int64_t>(step);
-    top.walk([&](Operation *op) {
+  Timeline timeline(entry);
+  for (Operation *step : timeline.steps()) {
+    step->walk([&](Operation *op) {
       std::optional<LibraryCall> call = LibraryCall::of(op);
       for (auto [number, operand] : llvm::enumerate(op->getOperands())) {
         auto *found = buffers.find(loop::underlyingBuffer(operand));
@@ -53,8 +54,9 @@ SmallVector<Resident> findCandidates(func::FuncOp entry, int64_t lineBytes) {
         if (found == buffers.end() || isa<ViewLikeOpInterface>(op))
           continue;
         Resident &buffer = found->second;
-        buffer.first = std::min(buffer.first, now);
-        buffer.last = now;
+        auto [first, last] = timeline.span(step, buffer.alloc);
+        buffer.first = std::min(buffer.first, first);
+        buffer.last = std::max(buffer.last, last);
         if (call && isActivation)
           buffer.calls.emplace_back(op, number == 0 ? "input" : "output");
         if (call && number == 0)
@@ -66,9 +68,10 @@ SmallVector<Resident> findCandidates(func::FuncOp entry, int64_t lineBytes) {
   for (Resident &buffer : llvm::make_second_range(buffers))
     if (buffer.isStaging() || !buffer.calls.empty())
       candidates.push_back(buffer);
-  llvm::sort(candidates, [](const Resident &a, const Resident &b) {
+  llvm::sort(candidates, [&](const Resident &a, const Resident &b) {
     std::pair first(a.isStaging(), a.macsReading), second(b.isStaging(), b.macsReading);
-    return first != second ? first > second : a.alloc->isBeforeInBlock(b.alloc);
+    return first != second ? first > second
+                           : timeline.span(a.alloc, a.alloc) < timeline.span(b.alloc, b.alloc);
   });
   return candidates;
 }

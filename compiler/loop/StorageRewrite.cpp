@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/ControlFlow.h"
 #include "dialect/Signature.h"
 #include "loop/LoopBuilder.h"
 #include "loop/Passes.h"
@@ -24,7 +25,7 @@ constexpr int kRefinements = 32;
 struct Buffer {
   memref::AllocOp alloc;
   int64_t bytes;
-  /// The first and last top-level operation that use it.
+  /// The first and last step that use it.
   int64_t first = INT64_MAX, last = -1;
   int64_t offset = 0;
 
@@ -45,17 +46,19 @@ std::optional<int64_t> largestSize(memref::AllocOp alloc) {
 }
 
 void findLifetimes(func::FuncOp entry, llvm::MapVector<Value, Buffer> &buffers) {
-  for (auto [step, top] : llvm::enumerate(entry.front())) {
-    auto now = static_cast<int64_t>(step);
-    top.walk([&](Operation *op) {
+  Timeline timeline(entry);
+  for (Operation *step : timeline.steps()) {
+    step->walk([&](Operation *op) {
       if (isa<ViewLikeOpInterface>(op))
         return;
       for (Value operand : op->getOperands()) {
         auto *found = buffers.find(loop::underlyingBuffer(operand));
         if (found == buffers.end())
           continue;
-        found->second.first = std::min(found->second.first, now);
-        found->second.last = now;
+        Buffer &buffer = found->second;
+        auto [first, last] = timeline.span(step, buffer.alloc);
+        buffer.first = std::min(buffer.first, first);
+        buffer.last = std::max(buffer.last, last);
       }
     });
   }

@@ -1,8 +1,10 @@
+#include "dialect/ControlFlow.h"
 #include "dialect/Signature.h"
 #include "loop/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
@@ -17,8 +19,19 @@ namespace {
 constexpr double kMostShapes = 4096;
 constexpr int64_t kRequiredAlignment = 64;
 
-/// Runs the index arithmetic behind `value` with the symbolic dimensions set to `dims`.
-Attribute evaluate(Value value, ArrayRef<int64_t> dims) {
+/// What an index that is read from data is taken to be: far out of range, on either side.
+constexpr int64_t kWildestData[] = {int64_t{1} << 60, -(int64_t{1} << 60)};
+
+/// Runs the index arithmetic behind `value` with the symbolic dimensions set to `dims`, and with
+/// `data` for each index that is read. A loop is in its last iteration, or its first if `data` is
+/// negative.
+Attribute evaluate(Value value, ArrayRef<int64_t> dims, int64_t data) {
+  if (value.getDefiningOp<arith::IndexCastOp>())
+    return IntegerAttr::get(value.getType(), data);
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value); loop && isControlFlow(loop)) {
+    auto end = dyn_cast_or_null<IntegerAttr>(evaluate(loop.getUpperBound(), dims, data));
+    return end ? IntegerAttr::get(value.getType(), data < 0 ? 0 : end.getInt() - 1) : Attribute();
+  }
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     bool isDim = isa<func::FuncOp>(argument.getOwner()->getParentOp()) &&
                  argument.getArgNumber() < dims.size();
@@ -27,7 +40,7 @@ Attribute evaluate(Value value, ArrayRef<int64_t> dims) {
   Operation *op = value.getDefiningOp();
   SmallVector<Attribute> operands;
   for (Value operand : op->getOperands())
-    if (!operands.emplace_back(evaluate(operand, dims)))
+    if (!operands.emplace_back(evaluate(operand, dims, data)))
       return {};
   // Folding may rewrite an operation in place, so it gets a copy.
   Operation *copy = op->clone();
@@ -36,7 +49,7 @@ Attribute evaluate(Value value, ArrayRef<int64_t> dims) {
   copy->erase();
   if (!folded)
     return {};
-  return isa<Value>(results[0]) ? evaluate(cast<Value>(results[0]), dims)
+  return isa<Value>(results[0]) ? evaluate(cast<Value>(results[0]), dims, data)
                                 : cast<Attribute>(results[0]);
 }
 
@@ -73,14 +86,16 @@ FailureOr<Extent> measure(memref::ViewOp view, ArrayRef<SmallVector<int64_t>> sh
     fixed *= ShapedType::isDynamic(size) ? 1 : size;
   Extent extent{*begin, *begin};
   for (ArrayRef<int64_t> dims : type.hasStaticShape() ? shapes.take_front() : shapes) {
-    int64_t bytes = fixed;
-    for (Value size : view.getSizes()) {
-      auto known = dyn_cast_or_null<IntegerAttr>(evaluate(size, dims));
-      if (!known)
-        return view.emitError("buffer's size is not a function of the model's dimensions");
-      bytes *= known.getInt();
+    for (int64_t data : kWildestData) {
+      int64_t bytes = fixed;
+      for (Value size : view.getSizes()) {
+        auto known = dyn_cast_or_null<IntegerAttr>(evaluate(size, dims, data));
+        if (!known)
+          return view.emitError("buffer's size is not a function of the model's dimensions");
+        bytes *= known.getInt();
+      }
+      extent.end = std::max(extent.end, *begin + bytes);
     }
-    extent.end = std::max(extent.end, *begin + bytes);
   }
   int64_t arena = view.getSource().getType().getNumElements();
   if (extent.end > arena)
@@ -88,28 +103,56 @@ FailureOr<Extent> measure(memref::ViewOp view, ArrayRef<SmallVector<int64_t>> sh
   return extent;
 }
 
-void collectUsers(Value buffer, Block &body, SetVector<Operation *> &users) {
+/// The layer, or other operation of the function's body or of its control flow, that holds `op`.
+Operation *stepOf(Operation *op) {
+  while (!isa<func::FuncOp>(op->getParentOp()) && !isControlFlow(op->getParentOp()))
+    op = op->getParentOp();
+  return op;
+}
+
+void collectUsers(Value buffer, SetVector<Operation *> &users) {
   for (Operation *user : buffer.getUsers()) {
     if (isa<ViewLikeOpInterface>(user))
-      collectUsers(user->getResult(0), body, users);
+      collectUsers(user->getResult(0), users);
     else
-      users.insert(body.findAncestorOpInBlock(*user));
+      users.insert(stepOf(user));
+  }
+}
+
+/// The steps of one run that takes both sides of each branch, and each loop twice. A loop that
+/// holds others is repeated without repeating those again.
+void trace(Block &block, SmallVector<Operation *> &steps, bool repeats = true) {
+  for (Operation &op : block) {
+    steps.push_back(&op);
+    if (!isControlFlow(&op))
+      continue;
+    int passes = repeats && !isa<scf::IfOp>(op) ? 2 : 1;
+    for (int pass = 0; pass < passes; ++pass)
+      for (Region &region : op.getRegions())
+        for (Block &nested : region)
+          trace(nested, steps, repeats && pass == 0);
   }
 }
 
 /// Runs through the program. A step takes over the bytes of every buffer that it uses, and a buffer
-/// that has lost bytes to another must never be used again.
+/// that has lost bytes to another must not be used again until it is declared again.
 LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &buffers) {
   DenseMap<Operation *, SmallVector<Operation *>> usedBy;
+  DenseMap<Operation *, SmallVector<Operation *>> declaredBy;
   for (Operation *buffer : llvm::make_first_range(buffers)) {
+    declaredBy[stepOf(buffer)].push_back(buffer);
     SetVector<Operation *> users;
-    collectUsers(buffer->getResult(0), body, users);
+    collectUsers(buffer->getResult(0), users);
     for (Operation *user : users)
       usedBy[user].push_back(buffer);
   }
   SetVector<Operation *> intact;
   DenseMap<Operation *, Operation *> overwrittenBy;
-  for (Operation &step : body) {
+  SmallVector<Operation *> steps;
+  trace(body, steps);
+  for (Operation &step : llvm::make_pointee_range(steps)) {
+    for (Operation *buffer : declaredBy.lookup(&step))
+      overwrittenBy.erase(buffer);
     for (Operation *buffer : usedBy.lookup(&step)) {
       Extent mine = buffers.lookup(buffer);
       intact.remove_if([&](Operation *other) {

@@ -126,6 +126,8 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("input_layout", &PipelineOptions::inputLayout)
       .def_rw("mean", &PipelineOptions::mean)
       .def_rw("std", &PipelineOptions::std)
+      .def_rw("outputs", &PipelineOptions::outputs)
+      .def_rw("state", &PipelineOptions::state)
       .def_rw("integer_io", &PipelineOptions::integerIo)
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)

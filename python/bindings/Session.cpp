@@ -10,6 +10,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <chrono>
 #include <dlfcn.h>
 #include <memory>
@@ -76,7 +77,7 @@ public:
         reinterpret_cast<ferrule_module_function>(dlsym(library.get(), FERRULE_MODULE_SYMBOL));
     if (!describeModule)
       raiseError("LoadError", "it was not built by Ferrule");
-    const ferrule_model compiled = describeModule();
+    const ferrule_model compiled = upgraded(describeModule());
     if (compiled.abi_version != FERRULE_ABI_VERSION)
       raiseError("LoadError", describe(Status::AbiVersion));
 
@@ -112,6 +113,9 @@ public:
       const std::scoped_lock lock(mutex);
       prepare(inputs, call);
       execute(call);
+      for (size_t i = 0; i < call.shapes.size(); ++i)
+        std::copy_n(model.output(static_cast<int>(i))->shape, call.shapes[i].size(),
+                    call.shapes[i].begin());
     }
     std::vector<Output> outputs;
     outputs.reserve(call.outputs.size());
@@ -140,6 +144,15 @@ public:
     return {seconds, ticks};
   }
 
+  void resetState() {
+    const nb::gil_scoped_release released;
+    const std::scoped_lock lock(mutex);
+    require(model.resetState());
+  }
+
+  /// The state block itself.
+  nb::ndarray<nb::numpy, uint8_t> state() { return {model.state(), {model.info().state_bytes}}; }
+
 private:
   static void require(Status status) {
     if (status != Status::Ok)
@@ -157,6 +170,11 @@ private:
       call.inputs.push_back(tensor);
     }
     require(model.inferShapes(call.inputs.data(), info.num_inputs));
+    if (info.arena_bytes_for && model.arenaBytes() > grownArenaBytes) {
+      grownArena = allocateArena(model.arenaBytes());
+      grownArenaBytes = model.arenaBytes();
+      model.setArena(grownArena.get(), grownArenaBytes);
+    }
 
     call.shapes.reserve(info.num_outputs);
     for (int i = 0; i < info.num_outputs; ++i) {
@@ -185,6 +203,9 @@ private:
 
   std::unique_ptr<void, CloseLibrary> library;
   Buffer memory;
+  /// For a model with an unbounded dimension: as large as any run so far has needed.
+  Buffer grownArena;
+  size_t grownArenaBytes = 0;
   Model model;
   std::vector<uint64_t> ticks;
   std::mutex mutex;
@@ -198,6 +219,8 @@ void bindSession(nb::module_ &module) {
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes &, int>())
       .def("check_weights", &Session::checkWeights)
+      .def("reset_state", &Session::resetState)
+      .def("state", &Session::state, nb::rv_policy::reference_internal)
       .def("run", &Session::run)
       .def("measure", &Session::measure);
 }

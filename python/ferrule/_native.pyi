@@ -28,6 +28,8 @@ class PipelineOptions:
     input_layout: str
     mean: Sequence[float]
     std: Sequence[float]
+    outputs: Sequence[str]
+    state: Sequence[str]
     integer_io: bool
     require_integer: bool
     expose_layers: bool
@@ -130,6 +132,8 @@ class Ir:
 class Session:
     def __init__(self, library: bytes, threads: int, /) -> None: ...
     def check_weights(self, weights: NDArray[Any], /) -> None: ...
+    def reset_state(self) -> None: ...
+    def state(self) -> NDArray[Any]: ...
     def run(self, inputs: Sequence[NDArray[Any]], /) -> list[NDArray[Any]]: ...
     def measure(
         self, inputs: Sequence[NDArray[Any]], runs: int, /

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from . import _native, budget
@@ -32,6 +32,8 @@ def compile(
     shapes: Shapes | None = None,
     *,
     name: str = "model",
+    outputs: str | Sequence[str] = (),
+    state: Mapping[str, str] | str | Sequence[str] = (),
     embed_weights: bool = False,
     weights_section: str | None = None,
     max_flash: int | None = None,
@@ -63,6 +65,10 @@ def compile(
             was. The default is a temporary folder that lasts until the process exits.
         shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
         name: The prefix of every C symbol.
+        outputs: The tensors to return instead of the model's outputs. What they do not need is not
+            imported, so it may be unsupported.
+        state: Inputs that are kept from run to run, each with the tensor that is its next value:
+            `{"h": "h_next"}`. Neither is then an input or an output.
         embed_weights: Also write the weights as constant data, in lib1.c.
         weights_section: The linker section for that data. It implies `embed_weights`.
         max_flash: Fail if the code and the weights need more bytes than this.
@@ -94,6 +100,8 @@ def compile(
             progress(description)
 
     pipeline = _preprocessing(input_type, input_layout, mean, std)
+    pipeline.outputs = _texts("outputs", outputs)
+    pipeline.state = state_arguments(state)
     pipeline.require_integer = bool(require_integer)
     pipeline.integer_io = bool(integer_io)
     pipeline.expose_layers = bool(expose_layers)
@@ -157,6 +165,19 @@ def _text(option: str, value: object) -> str:
     if not isinstance(value, str):
         raise CompileError(f"{option} must be a string, not {type(value).__name__}")
     return value.encode(errors="backslashreplace").decode()
+
+
+def _texts(option: str, values: object) -> list[str]:
+    if values is None:
+        return []
+    return [_text(option, v) for v in (values if isinstance(values, list | tuple) else [values])]
+
+
+def state_arguments(state: object) -> list[str]:
+    """The forms that `compile` takes `state` in, as arguments of --state."""
+    if isinstance(state, Mapping):
+        return [f"{_text('state', old)}={_text('state', new)}" for old, new in state.items()]
+    return _texts("state", state)
 
 
 def _preprocessing(

@@ -1,10 +1,12 @@
 """Runs a compiled model as a separate program: under QEMU, where the target is not this machine."""
 
+import io
+import math
 import os
 import shutil
 import struct
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 
 _MAX_RANK = 8
 _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
+_COUNT = struct.Struct("<q")
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 # The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
@@ -38,7 +41,7 @@ _CORTEX_M_BOARD = "-M mps2-an500 -display none -monitor none -serial none -semih
 
 
 class StandaloneMachine(Machine):
-    """Builds the folder's C with programs/harness.c, and starts that program for each run.
+    """Builds the folder's C with programs/harness.c, and starts that program for each run or stream.
 
     `flags` go to the C compiler, and `launcher` replaces the emulator's command line.
     """
@@ -65,6 +68,7 @@ class StandaloneMachine(Machine):
                 f"running a model for {target.cpu} needs the emulator {self._launcher[0]}, "
                 "which was not found"
             )
+        self._state = np.zeros(self.interface.state_bytes, np.uint8)
         self._folder = folder_until_exit()
         self._program = self._folder / "harness"
         toolchain.run(
@@ -93,17 +97,28 @@ class StandaloneMachine(Machine):
         return ("-static",), (f"qemu-{toolchain.architecture}", "-cpu", emulated)
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
+        return self.stream([inputs])[0]
+
+    def _state_block(self) -> Array:
+        return self._state
+
+    def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
         if not self._program.exists():
             raise Error(f"{self.artifact.path}: the machine is closed")
-        given = b"".join(map(_pack, self.interface.accept(inputs)))
+        packed = [b"".join(map(_pack, self.interface.accept(frame))) for frame in frames]
         with scratch_folder() as folder:
             (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())
-            (folder / "inputs.bin").write_bytes(given)
+            head = _COUNT.pack(len(packed)) + self._state.tobytes()
+            (folder / "inputs.bin").write_bytes(head + b"".join(packed))
             self._start(folder)
-            returned = (folder / "outputs.bin").read_bytes()
-        if not returned.startswith(given):
-            raise RunError(f"{self.artifact.path}: the model wrote to its inputs")
-        return _unpack(returned[len(given) :], self.interface.outputs)
+            returned = io.BytesIO((folder / "outputs.bin").read_bytes())
+        results = []
+        for given in packed:
+            if returned.read(len(given)) != given:
+                raise RunError(f"{self.artifact.path}: the model wrote to its inputs")
+            results.append([_unpack(returned, info) for info in self.interface.outputs])
+        self._state[:] = np.frombuffer(returned.read(), np.uint8)
+        return results
 
     def _start(self, folder: Path) -> None:
         command = [*self._launcher, str(self._program)]
@@ -134,11 +149,7 @@ def _pack(array: Array) -> bytes:
     return _RECORD.pack(dtype, array.ndim, array.nbytes, *shape) + array.tobytes()
 
 
-def _unpack(data: bytes, infos: Sequence[TensorInfo]) -> list[Array]:
-    arrays, offset = [], 0
-    for info in infos:
-        _, rank, size, *shape = _RECORD.unpack_from(data, offset)
-        offset += _RECORD.size + size
-        content = bytearray(data[offset - size : offset])
-        arrays.append(np.frombuffer(content, info.dtype).reshape(shape[:rank]))
-    return arrays
+def _unpack(stream: io.BytesIO, info: TensorInfo) -> Array:
+    _, rank, size, *shape = _RECORD.unpack(stream.read(_RECORD.size))
+    content = bytearray(stream.read(size))
+    return np.frombuffer(content, info.dtype, math.prod(shape[:rank])).reshape(shape[:rank])

@@ -28,6 +28,8 @@ class TensorInfo:
     max_shape: Shape
     scale: float | None
     zero_point: int
+    offset: int = 0
+    """For a state: where it lies in the state block."""
 
     @classmethod
     def parse(cls, entry: dict[str, Any]) -> Self:
@@ -40,6 +42,7 @@ class TensorInfo:
             tuple(entry.get("max_shape", shape)),
             entry.get("scale"),
             entry.get("zero_point", 0),
+            entry.get("offset", 0),
         )
 
     @property
@@ -62,6 +65,8 @@ class Interface:
     def __init__(self, manifest: Manifest) -> None:
         self.inputs = [TensorInfo.parse(entry) for entry in manifest["inputs"]]
         self.outputs = [TensorInfo.parse(entry) for entry in manifest["outputs"]]
+        self.states = [TensorInfo.parse(entry) for entry in manifest.get("states", [])]
+        self.state_bytes: int = manifest["memory"]["state_bytes"] if self.states else 0
         self.dims: dict[str, tuple[int, int]] = {
             dim["name"]: (dim["min"], dim["max"]) for dim in manifest.get("dims", [])
         }
@@ -78,6 +83,13 @@ class Interface:
         if self.dims:
             self._check_agreement(arrays)
         return arrays
+
+    def state_views(self, block: Array) -> dict[str, Array]:
+        """Each state, as a view of the bytes of a state block."""
+        return {
+            info.name: np.ndarray(info.max_shape, info.dtype, block.data, info.offset)
+            for info in self.states
+        }
 
     def _check_agreement(self, arrays: Sequence[Array]) -> None:
         seen: dict[int | str, tuple[int, str]] = {}

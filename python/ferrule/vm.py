@@ -7,7 +7,7 @@ import os
 import platform
 import struct
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -41,6 +41,23 @@ class Machine(abc.ABC):
     @abc.abstractmethod
     def close(self) -> None:
         """Unloads the model. Outputs stay valid, and closing again does nothing."""
+
+    def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
+        """Runs on each set of inputs in turn, and returns the outputs of each."""
+        return [self.run(frame) for frame in frames]
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """Each state by its input's name. The arrays are the state itself, and may be written."""
+        return self.interface.state_views(self._state_block()) if self.interface.states else {}
+
+    def reset_state(self) -> None:
+        """Gives the state the value that it had before the first run."""
+        for array in self.state.values():
+            array.fill(0)
+
+    def _state_block(self) -> Array:
+        raise Error(f"{self.artifact.path}: the state is on the device; load the model to reset it")
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
         if name != "main":
@@ -118,6 +135,12 @@ class VirtualMachine(Machine):
         """Times `runs` runs back to back, with no Python between them."""
         with self._naming_failed_layer():
             return Timing(*self._open_session().measure(self.interface.accept(inputs), runs))
+
+    def reset_state(self) -> None:
+        self._open_session().reset_state()
+
+    def _state_block(self) -> Array:
+        return self._open_session().state()
 
     def close(self) -> None:
         # A run in flight on another thread holds its own reference to the session.

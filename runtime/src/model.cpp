@@ -86,16 +86,26 @@ template <typename T> T *allocateZeroed(MemoryPool &pool, size_t count) {
 
 } // namespace
 
+ferrule_model upgraded(const ferrule_model &compiled) {
+  ferrule_model model{};
+  if (compiled.abi_version != 1)
+    return compiled;
+  memcpy(&model, &compiled, offsetof(ferrule_model, arena_bytes_for));
+  model.abi_version = FERRULE_ABI_VERSION;
+  return model;
+}
+
 size_t Model::poolBytes(const ferrule_model &compiled) {
   size_t outputBytes = 0;
   for (int index = 0; index < compiled.num_outputs; ++index)
     outputBytes += compiled.outputs[index].max_bytes;
-  return poolBytes(compiled.arena_bytes, compiled.num_inputs + compiled.num_outputs, outputBytes);
+  return poolBytes(compiled.arena_bytes, compiled.num_inputs + compiled.num_outputs, outputBytes,
+                   upgraded(compiled).state_bytes);
 }
 
 Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOptions &options) {
   // A copy, because `compiled` may be our own info().
-  const ferrule_model candidate = compiled;
+  const ferrule_model candidate = upgraded(compiled);
   model = {};
   tensors = nullptr;
   if (candidate.abi_version != FERRULE_ABI_VERSION)
@@ -110,7 +120,8 @@ Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOp
     return static_cast<Status>(status);
 
   model = candidate;
-  hasOutputBuffers = options.outputBuffers;
+  hasOutputBuffers = options.outputBuffers && !model.arena_bytes_for;
+  neededArenaBytes = model.arena_bytes;
   MemoryPool &arenaPool = options.arenaPool ? *options.arenaPool : pool;
   const size_t mark = pool.used(), arenaMark = arenaPool.used();
   if (allocate(pool, arenaPool))
@@ -128,6 +139,9 @@ bool Model::allocate(MemoryPool &pool, MemoryPool &arenaPool) {
   tensors = allocateZeroed<ferrule_tensor>(pool, model.num_inputs + model.num_outputs);
   outputViews = allocateZeroed<DLTensor>(pool, model.num_outputs);
   if (!context.arena || !tensors || !outputViews)
+    return false;
+  setState(model.reset_state ? pool.allocate(model.state_bytes) : nullptr, model.state_bytes);
+  if (resetState() != Status::Ok)
     return false;
 
   for (int index = 0; index < model.num_outputs; ++index) {
@@ -147,6 +161,14 @@ bool Model::allocate(MemoryPool &pool, MemoryPool &arenaPool) {
       return false;
   }
   return true;
+}
+
+Status Model::resetState() {
+  if (!isLoaded())
+    return Status::NotLoaded;
+  return model.reset_state
+             ? static_cast<Status>(model.reset_state(context.state, context.state_bytes))
+             : Status::Ok;
 }
 
 const char *Model::inputName(int index) const {
@@ -181,8 +203,11 @@ Status Model::inferShapes(const DLTensor *inputs, int inputCount) {
     if (status != Status::Ok)
       return status;
   }
-  return static_cast<Status>(
-      model.infer_shapes(tensors, model.num_inputs, outputTensors(), model.num_outputs));
+  const int status =
+      model.infer_shapes(tensors, model.num_inputs, outputTensors(), model.num_outputs);
+  if (status == FERRULE_OK && model.arena_bytes_for)
+    neededArenaBytes = model.arena_bytes_for(tensors);
+  return static_cast<Status>(status);
 }
 
 Status Model::run(const DLTensor *inputs, int inputCount) {
@@ -220,6 +245,9 @@ Status Model::run(const DLTensor *inputs, int inputCount, const DLTensor *output
 // Feeding output() back in as the next input is the natural mistake with a recurrent model, and it
 // would give wrong numbers with no other sign.
 bool Model::outputsOverlap() const {
+  for (int index = 0; index < model.num_inputs + model.num_outputs; ++index)
+    if (overlaps(tensors[index], context.state, model.state_bytes))
+      return true;
   for (const ferrule_tensor *result = outputTensors();
        result != outputTensors() + model.num_outputs; ++result) {
     if (overlaps(*result, context.arena, context.arena_bytes))

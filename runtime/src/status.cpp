@@ -17,7 +17,7 @@ const char *describe(Status status) {
   case Status::NotDense:
     return "a tensor is not dense and row-major";
   case Status::Overlap:
-    return "an output overlaps another tensor or the arena";
+    return "an output overlaps another tensor or the arena, or a tensor overlaps the state";
   default:
     return ferrule_status_text(static_cast<int>(status));
   }

@@ -5,6 +5,7 @@
 #include "import/Limits.h"
 #include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
+#include "import/operators/RowUpdates.h"
 
 using namespace mlir;
 
@@ -39,7 +40,8 @@ std::optional<Shape> checkIndices(Builder &b, const Tensor &indices, ArrayRef<Di
 Scalar subscript(X index, const Dim &size) {
   // In 64 bits, since a subscript may have only 32.
   Scalar wide = clamp(index.to(DType::I64), 0 - size, size - 1);
-  return select(wide < 0, wide + size, wide).to(DType::Index);
+  wide = select(wide < 0, wide + size, wide);
+  return (size.bounds().min > 0 ? wide : maximum(wide, 0)).to(DType::Index);
 }
 
 Tensor importGather(Node &node) {
@@ -219,6 +221,9 @@ Tensor importScatterNd(Node &node) {
   bool replaces = !node.has("reduction") || node.text("reduction") == "none";
   if (updates.isEmpty())
     return x;
+  if (replaces && !node.knownReals(x))
+    if (std::optional<Tensor> updated = insertSlices(node, x, indices, updates))
+      return *updated;
   if (replaces && depth > 0 && known && allFixed(*known) && allFixed(indexed) &&
       *product(indexed).constant() <= kMaxTableElements)
     return scatterByTable(node, x, updates, *known, indexed);
@@ -315,6 +320,8 @@ Tensor importTensorScatter(Node &node) {
           cache.shape, axis);
   bool wraps = node.choice("mode", {"linear", "circular"}) == "circular";
   Tensor starts = node.hasInput(2) ? indexInput(node, 2) : node.integerTensor({1}, {0});
+  if (std::optional<Tensor> updated = insertRows(node, cache, update, starts, axis, wraps))
+    return *updated;
   return node.compute(cache.shape, {cache, {starts, {0}}}, [&](Scalars e) {
     SmallVector<Scalar> source = node.indices(0, cache.rank());
     Scalar offset = source[axis].to(DType::I64) - e[1].to(DType::I64);

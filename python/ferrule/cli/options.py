@@ -12,6 +12,8 @@ _MODEL_OPTIONS = (
     "target",
     "dsp_mode",
     "shapes",
+    "outputs",
+    "state",
     "reference_after",
     "disable_passes",
     "disable_kernels",
@@ -114,6 +116,20 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
         action="append",
         help="an input's shape, as x=1x3x224x224, or its bounds, as x=1..4x3x32..64x64; "
         "repeat it for each input",
+    )
+    code.add_argument(
+        "--outputs",
+        metavar="NAME",
+        nargs="+",
+        action="extend",
+        help="return these tensors instead of the model's outputs, and drop all that follows them",
+    )
+    code.add_argument(
+        "--state",
+        metavar="IN=OUT",
+        action="append",
+        help="keep the input IN from run to run in a state block, and update it in place to the "
+        "tensor OUT; repeat it for each state",
     )
     code.add_argument(
         "--reference-after",

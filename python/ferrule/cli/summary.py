@@ -50,7 +50,11 @@ def _tensors(interface: Interface) -> dict[str, list[str]]:
             + (f", scale {info.scale:.6g}, zero point {info.zero_point}" if info.scale else "")
             for info in infos
         ]
-        for heading, infos in (("inputs", interface.inputs), ("outputs", interface.outputs))
+        for heading, infos in (
+            ("inputs", interface.inputs),
+            ("outputs", interface.outputs),
+            ("state", interface.states),
+        )
     }
 
 

@@ -1,7 +1,9 @@
-/* Runs a compiled model once as a program of its own, for emulators and sanitizers.
+/* Runs a compiled model as a program of its own, for emulators and sanitizers.
  *
  * Build it with -DMODEL=<prefix>_model. It reads weights.bin and inputs.bin from the working
  * directory and writes outputs.bin. A tensor in those files is a `record`, then its data.
+ * inputs.bin holds the number of runs, the state block and the inputs of each run; outputs.bin
+ * holds the tensors of each run and the state block.
  *
  * Every buffer has its exact size and starts out poisoned, so that a model which strays, or reads
  * what it has not written, is found out. The exit status is the model's, or HARNESS_FAILURE. */
@@ -76,8 +78,7 @@ static void read_weights(const ferrule_model *model, ferrule_context *context) {
   }
 }
 
-static void read_inputs(ferrule_tensor *tensors, int32_t count) {
-  FILE *file = open_file("inputs.bin", "rb");
+static void read_inputs(FILE *file, ferrule_tensor *tensors, int32_t count) {
   for (ferrule_tensor *tensor = tensors; tensor != tensors + count; ++tensor) {
     record header;
     require(fread(&header, sizeof header, 1, file) == 1, "inputs.bin is short");
@@ -88,7 +89,6 @@ static void read_inputs(ferrule_tensor *tensors, int32_t count) {
     tensor->data = allocate_data(tensor);
     require(fread(tensor->data, 1, tensor->bytes, file) == tensor->bytes, "inputs.bin is short");
   }
-  fclose(file);
 }
 
 static void write_tensors(FILE *file, const ferrule_tensor *tensors, int32_t count) {
@@ -103,30 +103,46 @@ static void write_tensors(FILE *file, const ferrule_tensor *tensors, int32_t cou
   }
 }
 
+static void run(const ferrule_model *model, ferrule_context *context, FILE *from, FILE *to) {
+  const int32_t count = model->num_inputs + model->num_outputs;
+  ferrule_tensor *inputs = allocate((size_t)count * sizeof *inputs, 8);
+  ferrule_tensor *outputs = inputs + model->num_inputs;
+  read_inputs(from, inputs, model->num_inputs);
+  check(model->infer_shapes(inputs, model->num_inputs, outputs, model->num_outputs));
+  for (int32_t i = 0; i < model->num_outputs; ++i)
+    outputs[i].data = allocate_data(&outputs[i]);
+  if (model->arena_bytes_for) {
+    context->arena_bytes = model->arena_bytes_for(inputs);
+    context->arena = allocate(context->arena_bytes, FERRULE_ALIGNMENT);
+  }
+  memset(context->arena, POISON, context->arena_bytes);
+  check(model->call(context, inputs, model->num_inputs, outputs, model->num_outputs));
+  /* The inputs go back too, so that the caller can see that they were not written. */
+  write_tensors(to, inputs, count);
+}
+
 int main(void) {
   const ferrule_model model = MODEL();
   ferrule_context context;
-  ferrule_tensor *inputs, *outputs;
-  FILE *file;
+  int64_t runs;
+  FILE *from = open_file("inputs.bin", "rb"), *to = open_file("outputs.bin", "wb");
   check(model.check_cpu());
 
   memset(&context, 0, sizeof context);
   context.arena = allocate(model.arena_bytes, FERRULE_ALIGNMENT);
   context.arena_bytes = model.arena_bytes;
+  context.state = allocate(model.state_bytes, FERRULE_ALIGNMENT);
+  context.state_bytes = model.state_bytes;
   read_weights(&model, &context);
   check(model.check_weights(context.weights, context.weights_bytes));
 
-  inputs = allocate((size_t)(model.num_inputs + model.num_outputs) * sizeof *inputs, 8);
-  outputs = inputs + model.num_inputs;
-  read_inputs(inputs, model.num_inputs);
-  check(model.infer_shapes(inputs, model.num_inputs, outputs, model.num_outputs));
-  for (int32_t i = 0; i < model.num_outputs; ++i)
-    outputs[i].data = allocate_data(&outputs[i]);
-  check(model.call(&context, inputs, model.num_inputs, outputs, model.num_outputs));
-
-  /* The inputs go back too, so that the caller can see that they were not written. */
-  file = open_file("outputs.bin", "wb");
-  write_tensors(file, inputs, model.num_inputs + model.num_outputs);
-  require(!ferror(file) && fclose(file) == 0, "cannot write outputs.bin");
+  require(fread(&runs, sizeof runs, 1, from) == 1 &&
+              fread(context.state, 1, model.state_bytes, from) == model.state_bytes,
+          "inputs.bin is short");
+  while (runs-- > 0)
+    run(&model, &context, from, to);
+  fwrite(context.state, 1, model.state_bytes, to);
+  fclose(from);
+  require(!ferror(to) && fclose(to) == 0, "cannot write outputs.bin");
   return 0;
 }

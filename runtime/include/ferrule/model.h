@@ -24,6 +24,10 @@ struct LoadOptions {
   bool outputBuffers = true;
 };
 
+/// `compiled` with the fields that its version of the ABI lacks filled in. An unknown version
+/// stays.
+ferrule_model upgraded(const ferrule_model &compiled);
+
 /// One instance of a compiled model. All memory is taken in load(), and no tensor is ever copied.
 /// An instance serves one thread at a time; instances of one model may run at once.
 class Model {
@@ -34,8 +38,9 @@ public:
 
   /// The size of an aligned pool that is enough for load(), from the constants of lib0.h.
   /// `tensors` counts inputs and outputs, and `outputBytes` is the sum over all outputs.
-  static constexpr size_t poolBytes(size_t arenaBytes, size_t tensors, size_t outputBytes) {
-    return MemoryPool::footprint(arenaBytes) +
+  static constexpr size_t poolBytes(size_t arenaBytes, size_t tensors, size_t outputBytes,
+                                    size_t stateBytes = 0) {
+    return MemoryPool::footprint(arenaBytes) + MemoryPool::footprint(stateBytes) +
            MemoryPool::footprint(tensors * sizeof(ferrule_tensor)) +
            MemoryPool::footprint(tensors * sizeof(DLTensor)) + tensors * FERRULE_ALIGNMENT +
            outputBytes;
@@ -70,14 +75,36 @@ public:
   /// to. Null stops the counting.
   void setLayerTicks(uint64_t *ticks) { context.layer_ticks = ticks; }
 
+  /// The state block of a model compiled with --state: info().state_bytes bytes, which each run
+  /// updates. load() takes one from the pool and resets it.
+  void *state() const { return context.state; }
+  Status resetState();
+
+  /// Makes later runs use the caller's block as it stands, so that one instance can serve several
+  /// streams. It is aligned to FERRULE_ALIGNMENT. A new block needs resetState().
+  void setState(void *block, size_t bytes) {
+    context.state = block;
+    context.state_bytes = bytes;
+  }
+
+  /// The arena that the inputs of the last successful inferShapes() need. If a dimension has no
+  /// bound, load() takes neither an arena nor output buffers: give the arena to setArena().
+  size_t arenaBytes() const { return neededArenaBytes; }
+  void setArena(void *arena, size_t bytes) {
+    context.arena = arena;
+    context.arena_bytes = bytes;
+  }
+
   /// Sets the type and shape of each output() to what a run on inputs of these types and shapes
-  /// would give, without reading or computing any data.
+  /// would give, without reading or computing any data. An extent that the data decides gets its
+  /// bound.
   Status inferShapes(const DLTensor *inputs, int inputCount);
 
   /// Runs on dense CPU tensors in graph order, into the pool's output buffers.
   Status run(const DLTensor *inputs, int inputCount);
 
-  /// Runs into the caller's tensors, which must have the outputs' exact types and shapes.
+  /// Runs into the caller's tensors, which must have the exact types and shapes that inferShapes()
+  /// gives. Afterwards output() has the real shape, in which the elements are dense.
   Status run(const DLTensor *inputs, int inputCount, const DLTensor *outputs, int outputCount);
 
   /// A view of an output in the pool, valid until the next call that is not const. Null if there is
@@ -94,6 +121,7 @@ private:
   ferrule_context context{};
   ferrule_tensor *tensors = nullptr; ///< the inputs, then the outputs
   DLTensor *outputViews = nullptr;
+  size_t neededArenaBytes = 0;
   bool hasOutputBuffers = false;
 };
 
