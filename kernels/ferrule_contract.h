@@ -26,24 +26,32 @@ FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
   return ahead + (uintptr_t)bytes;
 }
 
-FR_INLINE void fr_tile_matmul_f32(fr_tile t, const float *input, const float *weights,
-                                  const float *bias, float *output) {
+/* A vector of weights that take `size` bytes each: floats, or signed bytes. */
+FR_INLINE fr_f32v fr_load_weights(const void *weights, size_t size, ptrdiff_t at, ptrdiff_t count) {
+  if (size == 1)
+    return fr_to_f32(fr_load_i8((const int8_t *)weights + at, count));
+  return fr_load_f32((const float *)weights + at, count);
+}
+
+FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weights, size_t size,
+                               const float *bias, float *output) {
   fr_f32v sums[FR_TILE_VECTORS];
-  uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * sizeof *weights;
+  uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * size;
   fr_start_f32(t, bias, sums);
   FR_NO_UNROLL
   for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
     FR_NO_UNROLL
     for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
       const float *x = input + i * t.input_strides[2] + j * t.input_strides[3];
-      const float *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+      const void *w = (const char *)weights +
+                      (i * t.weight_strides[0] + j * t.weight_strides[1]) * (ptrdiff_t)size;
       FR_NO_UNROLL
       for (ptrdiff_t k = 0; k < t.depth; ++k) {
         fr_f32v row[FR_TILE_VECTORS];
-        ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)sizeof *weights);
+        ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)size);
         FR_EACH(v, t.vectors) {
-          row[v] = fr_load_f32(w + k * t.weight_strides[2] + v * FR_LANES,
-                               fr_lanes_in(t, v, t.padded_weights));
+          row[v] = fr_load_weights(w, size, k * t.weight_strides[2] + v * FR_LANES,
+                                   fr_lanes_in(t, v, t.padded_weights));
         }
         FR_EACH(pixel, t.rows * t.columns) {
           const fr_f32v a = fr_splat_f32(x[fr_input_offset(t, pixel) + k * t.input_strides[4]]);
@@ -54,6 +62,16 @@ FR_INLINE void fr_tile_matmul_f32(fr_tile t, const float *input, const float *we
     }
   }
   fr_finish_f32(t, sums, output);
+}
+
+FR_INLINE void fr_tile_matmul_f32(fr_tile t, const float *input, const float *weights,
+                                  const float *bias, float *output) {
+  fr_contract_f32(t, input, weights, sizeof *weights, bias, output);
+}
+
+FR_INLINE void fr_tile_matmul_f32_i8(fr_tile t, const float *input, const int8_t *weights,
+                                     const float *bias, float *output) {
+  fr_contract_f32(t, input, weights, sizeof *weights, bias, output);
 }
 
 /* One group of the reduction, of which `count` inputs exist. */

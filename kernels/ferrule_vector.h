@@ -8,7 +8,8 @@
  *   fr_clamp(x, low, high)              NaN gives low
  *   fr_round_to_i32(x), fr_to_f32(x), fr_sqrt(x)
  *
- * It may also define fr_lookup, or a gather or scatter, as a macro for a faster function. */
+ * It may also define fr_lookup, fr_swap_lanes, or a gather or scatter, as a macro for a faster
+ * function. */
 #ifndef FERRULE_VECTOR_H
 #define FERRULE_VECTOR_H
 
@@ -71,6 +72,43 @@ FR_INLINE fr_f32v fr_max_f32(fr_f32v a, fr_f32v b) {
 #endif
 
 FR_INLINE fr_f32v fr_min_f32(fr_f32v a, fr_f32v b) { return -fr_max_f32(-a, -b); }
+
+/* A mask of the first `count` lanes. */
+FR_INLINE fr_i32v fr_lane_mask(ptrdiff_t count) {
+  fr_i32v numbers = fr_splat_i32(0);
+  FR_UNROLL
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    FR_LANE(numbers, lane) = lane;
+  return numbers < fr_splat_i32((int32_t)count);
+}
+
+/* Exchanges lanes that lie `distance` apart. */
+#ifndef fr_swap_lanes
+FR_INLINE fr_f32v fr_swap_lanes(fr_f32v x, int distance) {
+  fr_f32v swapped = x;
+  FR_UNROLL
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    FR_LANE(swapped, lane) = FR_LANE(x, lane ^ distance);
+  return swapped;
+}
+#endif
+
+/* Defines a function that combines all lanes, as a tree. `combined` is an expression in x and y. */
+#define FR_DEFINE_REDUCTION(name, combined)                                                        \
+  FR_INLINE float name(fr_f32v x) {                                                                \
+    FR_UNROLL                                                                                      \
+    for (int level = 0; level < 4; ++level) {                                                      \
+      if (FR_LANES >> level > 1) {                                                                 \
+        const fr_f32v y = fr_swap_lanes(x, 1 << level);                                            \
+        x = combined;                                                                              \
+      }                                                                                            \
+    }                                                                                              \
+    return FR_LANE(x, 0);                                                                          \
+  }
+FR_DEFINE_REDUCTION(fr_reduce_add, x + y)
+FR_DEFINE_REDUCTION(fr_reduce_mul, (x) * (y))
+FR_DEFINE_REDUCTION(fr_reduce_maximumf, fr_max_f32(x, y))
+FR_DEFINE_REDUCTION(fr_reduce_minimumf, fr_min_f32(x, y))
 
 FR_INLINE fr_f32v fr_roundeven(fr_f32v x) {
   const float integral = 8388608.0f; /* no float from here on has a fraction */

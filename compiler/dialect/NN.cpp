@@ -2,6 +2,7 @@
 #include "dialect/NN.h"
 
 #include "dialect/Constants.h"
+#include "dialect/Projection.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -60,6 +61,9 @@ template <typename Op> LogicalResult verifyProductTypes(Op op, int64_t channels)
   Type accumulator = op.getAccumulatorType();
   for (Value factor : {Value(op.getInput()), Value(op.getWeights())}) {
     Type type = getElementTypeOrSelf(factor);
+    // Floats may be multiplied by signed bytes.
+    if (accumulator.isF32() && type.isSignlessInteger(8) && factor != op.getInput())
+      continue;
     if (isa<FloatType>(accumulator) ? type != accumulator : !type.isSignlessInteger())
       return op.emitOpError() << "cannot accumulate " << type << " in " << accumulator;
   }
@@ -167,8 +171,7 @@ LogicalResult verifyEpilogue(Operation *operation) {
   for (auto [extra, map, element] :
        llvm::zip(op.getExtras(), maps, body.getArguments().drop_front())) {
     if (map.getNumDims() != shapeOf(op.getOutput()).getRank() ||
-        map.getNumResults() != shapeOf(extra).getRank() ||
-        !map.isProjectedPermutation(/*allowZeroInResults=*/true))
+        map.getNumResults() != shapeOf(extra).getRank() || !isProjection(map))
       return op.emitOpError("each extra map must project an output index onto its operand");
     if (element.getType() != getElementTypeOrSelf(extra))
       return op.emitOpError("epilogue argument does not match its operand's element type");

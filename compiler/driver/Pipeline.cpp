@@ -49,6 +49,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createLowerQdqPass()});
   steps.push_back(
       {createExplainFloatLayersPass({options.requireInteger}), PipelineResult::UserError});
+  steps.push_back({createKeepWeightsQuantizedPass()});
   // What is left of quantisation is plain arithmetic, and integer convolutions can take their pads.
   steps.push_back({createExpandQdqPass()});
   steps.push_back({createFoldConstantsPass()});
@@ -100,8 +101,10 @@ void addLoopSteps(Steps &steps, const Target &target) {
   steps.push_back({createBufferizePass()});
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
+  // Blocks of rows and bands are for a cache. A fast memory is filled by transfers instead.
+  if (!target.firmware)
+    steps.push_back({createFuseRowsPass()});
   steps.push_back({createFormLayersPass()});
-  // Bands are for a cache. A fast memory is filled by transfers instead.
   if (!target.firmware)
     steps.push_back({createFuseBandsPass()});
   if (target.mmalib)

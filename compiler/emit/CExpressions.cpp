@@ -84,9 +84,10 @@ constexpr Spelling kSpellings[] = {
     {"math.fma", "fma$f($0, $1, $2)"},
     {"math.atan2", "atan2$f($0, $1)"},
     {"math.copysign", "copysign$f($0, $1)"},
-    {"math.isnan", "isnan($0) != 0"},
+    {"math.isnan", "isnan($0) != 0", "$0 != $0"},
     {"math.isinf", "isinf($0) != 0"},
     {"math.isfinite", "isfinite($0) != 0"},
+    {"vector.create_mask", "", "fr_lane_mask($0)"},
 };
 
 /// `math` operations of one operand that libm has under the same name.
@@ -182,6 +183,11 @@ std::string specialPattern(Operation *op, bool useLibm) {
       })
       .Case([&](vector::BroadcastOp broadcast) -> std::string {
         return formatv("fr_splat_{0}({1}$0)", lane, fromBit ? "-" : "");
+      })
+      .Case([](vector::ReductionOp reduction) -> std::string {
+        if (reduction.getAcc() || !reduction.getType().isF32())
+          return "";
+        return formatv("fr_reduce_{0}($0)", vector::stringifyCombiningKind(reduction.getKind()));
       })
       .Case([&](nn::RoundSaturateOp round) -> std::string {
         return formatv("{0}($0, {1}, {2}, {3})",

@@ -1,5 +1,6 @@
 #include "graph/Coefficient.h"
 
+#include "dialect/Projection.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
 
@@ -21,7 +22,7 @@ Coefficient::Coefficient(std::optional<int64_t> axis, ArrayRef<double> all) {
 }
 
 std::optional<Coefficient> Coefficient::ofTensor(Value tensor, AffineMap map) {
-  if (!isConstantOrDequantized(tensor) || !map.isProjectedPermutation(/*allowZeroInResults=*/true))
+  if (!isConstantOrDequantized(tensor) || !isProjection(map))
     return std::nullopt;
   std::optional<int64_t> axis;
   for (auto [i, size] : llvm::enumerate(tensorType(tensor).getShape()))

@@ -1,4 +1,5 @@
 #include "dialect/LibraryCall.h"
+#include "dialect/Projection.h"
 #include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "graph/ConstantArrays.h"
@@ -39,6 +40,36 @@ AffineMap reorderLoops(AffineMap map, ArrayRef<int64_t> loops) {
       map.getContext()));
 }
 
+/// Up to this many rows, summing across lanes is cheaper than transposing a matmul's weights.
+constexpr int64_t kMostDotRows = 8;
+
+/// `op` as a reduction whose innermost loop is the depth.
+linalg::GenericOp createDotProducts(OpBuilder &builder, nn::MatmulOp op) {
+  Location loc = op.getLoc();
+  unsigned rank = tensorType(op.getResult()).getRank();
+  auto mapOf = [&](Value operand, unsigned row, unsigned column) {
+    SmallVector<AffineExpr> indices;
+    for (auto [axis, size] : llvm::enumerate(tensorType(operand).getShape().drop_back(2)))
+      indices.push_back(size == 1 ? builder.getAffineConstantExpr(0)
+                                  : builder.getAffineDimExpr(axis));
+    indices.append({builder.getAffineDimExpr(row), builder.getAffineDimExpr(column)});
+    return AffineMap::get(rank + 1, 0, indices, builder.getContext());
+  };
+  Value zero = arith::ConstantOp::create(builder, loc, builder.getF32FloatAttr(0));
+  Value zeros = linalg::FillOp::create(builder, loc, zero, op.getOutput()).getResult(0);
+  SmallVector<utils::IteratorType> iterators(rank, utils::IteratorType::parallel);
+  iterators.push_back(utils::IteratorType::reduction);
+  return linalg::GenericOp::create(
+      builder, loc, zeros.getType(), ValueRange{op.getInput(), op.getWeights()}, zeros,
+      {mapOf(op.getInput(), rank - 2, rank), mapOf(op.getWeights(), rank, rank - 1),
+       builder.getMultiDimIdentityMap(rank + 1).getMajorSubMap(rank)},
+      iterators, [&](OpBuilder &inner, Location, ValueRange elements) {
+        Value product = arith::MulFOp::create(inner, loc, elements[0], elements[1]);
+        Value sum = arith::AddFOp::create(inner, loc, elements[2], product);
+        linalg::YieldOp::create(inner, loc, sum);
+      });
+}
+
 /// How a value of the original graph is stored.
 struct Stored {
   Value tensor;
@@ -59,8 +90,8 @@ public:
         TypeSwitch<Operation *, bool>(op)
             .Case<nn::ConvOp, nn::PoolOp>([&](auto o) { return convertImageOp(o); })
             .Case<linalg::TransposeOp, linalg::GenericOp, tensor::ConcatOp, tensor::PadOp,
-                  tensor::ExtractSliceOp, tensor::ExpandShapeOp, tensor::CollapseShapeOp>(
-                [&](auto o) { return convertOp(o); })
+                  tensor::ExtractSliceOp, tensor::ExpandShapeOp, tensor::CollapseShapeOp,
+                  nn::MatmulOp>([&](auto o) { return convertOp(o); })
             .Default(false);
     if (converted)
       return;
@@ -159,7 +190,7 @@ private:
     if (!isa<TensorType>(value.getType()))
       return {value, map};
     Stored storage = use(value);
-    if (isConstant(value) && map.isProjectedPermutation(/*allowZeroInResults=*/true)) {
+    if (isConstant(value) && isProjection(map)) {
       Order order = withoutUnitDims(storage.order, value);
       auto loopOf = [&](int64_t axis) {
         auto dim = dyn_cast<AffineDimExpr>(map.getResult(axis));
@@ -210,6 +241,24 @@ private:
     return true;
   }
 
+  /// Transposing the weights would cost more than the whole of a product with few rows.
+  bool convertOp(nn::MatmulOp op) {
+    Value weights = op.getWeights();
+    RankedTensorType type = tensorType(op.getResult());
+    int64_t rows = type.getDimSize(type.getRank() - 2);
+    if (!isReordered(weights) || LibraryCall::marks(op) || op.getBias() ||
+        !op.getEpilogue().empty() || !getElementTypeOrSelf(weights).isF32() ||
+        ShapedType::isDynamic(rows) || rows > kMostDotRows ||
+        withoutUnitDims(stored[weights].order, weights).back() != tensorType(weights).getRank() - 2)
+      return false;
+    linalg::GenericOp dots = createDotProducts(builder, op);
+    builder.setInsertionPoint(dots);
+    if (!convertOp(dots))
+      return false;
+    Stored converted = stored[dots.getResult(0)];
+    return define(op, converted.tensor, converted.order);
+  }
+
   /// The order of loops that walks the main operand as it lies, preferring one that was reordered.
   Order chooseLoopOrder(linalg::GenericOp op) {
     unsigned rank = op.getNumLoops();
@@ -230,7 +279,7 @@ private:
     for (OpOperand *input : op.getDpsInputOperands()) {
       AffineMap map = op.getMatchingIndexingMap(input);
       if (!isa<TensorType>(input->get().getType()) || isConstant(input->get()) ||
-          !map.isProjectedPermutation(/*allowZeroInResults=*/true))
+          !isProjection(map))
         continue;
       Order loops;
       for (int64_t axis : storageOf(input->get()).order)

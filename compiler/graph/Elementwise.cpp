@@ -1,6 +1,7 @@
 #include "graph/Elementwise.h"
 
 #include "dialect/LibraryCall.h"
+#include "dialect/Projection.h"
 #include "dialect/Sizes.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -60,9 +61,7 @@ linalg::GenericOp asParallel(Operation *op) {
 
 linalg::GenericOp asElementwise(Operation *op) {
   linalg::GenericOp generic = asParallel(op);
-  if (!generic || !llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
-        return map.isProjectedPermutation(/*allowZeroInResults=*/true);
-      }))
+  if (!generic || !llvm::all_of(generic.getIndexingMapsArray(), isProjection))
     return {};
   WalkResult found = generic.getBody()->walk([](Operation *scalar) {
     return isa<linalg::IndexOp, tensor::ExtractOp>(scalar) ? WalkResult::interrupt()

@@ -96,7 +96,8 @@ void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weight
       (op.getBias() && !isConstantOrDequantized(op.getBias())))
     return;
   std::optional<Line> line = lineOf(user, op.getResult(), channelAxis);
-  if (!line || (!line->scale.is(1) && !isConstant(op.getWeights())))
+  bool takesScale = isConstant(op.getWeights()) && getElementTypeOrSelf(op.getWeights()).isF32();
+  if (!line || (!line->scale.is(1) && !takesScale))
     return;
 
   OpBuilder builder(op);

@@ -1,3 +1,4 @@
+#include "dialect/Projection.h"
 #include "dialect/Sources.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -33,9 +34,7 @@ public:
       return true;
     linalg::GenericOp generic = asParallel(op);
     if (!generic || ops.size() >= kMostOperations || op->getBlock() != root->getBlock() ||
-        !llvm::all_of(generic.getIndexingMapsArray(), [](AffineMap map) {
-          return map.isProjectedPermutation(/*allowZeroInResults=*/true);
-        }))
+        !llvm::all_of(generic.getIndexingMapsArray(), isProjection))
       return false;
     ops.insert(op);
     for (Operation &scalar : *generic.getBody()) {

@@ -104,6 +104,14 @@ def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
   ];
 }
 
+def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
+  let summary = "Let a matmul of floats read 8-bit weights as they are";
+  let description = [{
+    `matmul(x, (w - z) * s)` becomes `(matmul(x, w) - z * sum(x)) * s`, so the weights take a
+    quarter of the memory and of the time to fetch. The scale is per tensor or per column.
+  }];
+}
+
 def ExpandQdqPass : GraphPass<"expand-qdq"> {
   let summary = "Inline composites and write quantize and dequantize as elementwise arithmetic";
 }
@@ -114,7 +122,8 @@ def ConvertLayoutPass : GraphPass<"convert-layout"> {
     One walk gives each value an order in memory. A transposition only changes that order, and
     other operations adopt the order of their operands. A copy is made, once, where an operation
     needs another order; it is elementwise, so it can fuse. A flatten that feeds constant weights
-    permutes the weights instead.
+    permutes the weights instead. A matmul of a few rows by a matrix that lies transposed, such as
+    one query by a cache of keys, becomes dot products along memory.
   }];
 }
 

@@ -126,13 +126,24 @@ Value LoopBuilder::isLess(Index a, Index b) {
 
 scf::ForOp LoopBuilder::forLoop(StringRef name, Index begin, Index end, int64_t step,
                                 function_ref<void(Index)> body) {
+  return carryingLoop(name, begin, end, step, {}, [&](Index at, ValueRange) {
+    body(at);
+    return SmallVector<Value, 1>();
+  });
+}
+
+scf::ForOp LoopBuilder::carryingLoop(StringRef name, Index begin, Index end, int64_t step,
+                                     ValueRange initial,
+                                     function_ref<SmallVector<Value, 1>(Index, ValueRange)> body) {
   Value lower = value(begin);
   Value upper = value(end);
-  auto loop = scf::ForOp::create(*this, lower, upper, value(constant(step)));
+  auto loop = scf::ForOp::create(*this, lower, upper, value(constant(step)), initial);
   setNameHint(loop, name);
   InsertionGuard guard(*this);
   setInsertionPointToStart(loop.getBody());
-  body(index(loop.getInductionVar()));
+  SmallVector<Value, 1> next = body(index(loop.getInductionVar()), loop.getRegionIterArgs());
+  if (!initial.empty())
+    scf::YieldOp::create(*this, next);
   return loop;
 }
 

@@ -49,6 +49,10 @@ public:
 
   mlir::scf::ForOp forLoop(llvm::StringRef name, Index begin, Index end, int64_t step,
                            llvm::function_ref<void(Index)> body);
+  /// A loop whose `body` gives the next values of what starts as `initial`.
+  mlir::scf::ForOp
+  carryingLoop(llvm::StringRef name, Index begin, Index end, int64_t step, mlir::ValueRange initial,
+               llvm::function_ref<llvm::SmallVector<mlir::Value, 1>(Index, mlir::ValueRange)> body);
   /// Nested loops from zero, outermost first, leaving out those that run once. The first
   /// `parallel` of them form one `scf.parallel`, unless threads already share this code.
   void nest(llvm::ArrayRef<LoopRange> ranges, llvm::function_ref<void(llvm::ArrayRef<Index>)> body,

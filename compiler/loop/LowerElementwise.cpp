@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/Projection.h"
 #include "loop/CostModel.h"
 #include "loop/Passes.h"
 #include "loop/View.h"
@@ -117,9 +118,7 @@ bool isPlainElementwise(linalg::LinalgOp op) {
          !op.payloadUsesValueFromOperand(op.getDpsInitOperand(0)) &&
          op.getIndexingMapsArray().back().isPermutation() &&
          llvm::all_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>) &&
-         llvm::all_of(op.getIndexingMapsArray(), [](AffineMap map) {
-           return map.isProjectedPermutation(/*allowZeroInResults=*/true);
-         });
+         llvm::all_of(op.getIndexingMapsArray(), isProjection);
 }
 
 /// Loops in the order of the output's dimensions, so that it is written in order.
@@ -138,7 +137,51 @@ void lowerElementwise(const Target &target, linalg::LinalgOp op) {
   });
 }
 
-/// Reductions and gathers keep their own loop order.
+/// Runs a reduction along the innermost loop in a register. Fails for any other operation.
+LogicalResult lowerRowReduction(const Target &target, linalg::LinalgOp op) {
+  if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 || op.hasIndexSemantics() ||
+      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>) ||
+      !llvm::all_of(op.getIndexingMapsArray(), isProjection))
+    return failure();
+  LoopBuilder b(op);
+  auto views = llvm::map_to_vector(op->getOperands(), [&](Value v) { return View::of(b, v); });
+  Indices sizes;
+  for (const View &view : views)
+    sizes.append(view.sizes);
+  Indices extents = b.apply(op.getShapesToLoopsMap(), sizes);
+  for (auto [view, map] : llvm::zip(views, op.getIndexingMapsArray()))
+    view = view.broadcast(map, extents);
+  size_t rank = mergeLeadingAxes(llvm::to_vector(llvm::make_pointer_range(views)), extents.size());
+  const View &output = views.back();
+  if (rank == 0 || !equals(output.strides.back(), 0))
+    return failure();
+
+  auto elements = static_cast<double>(b.bounds(b.product(extents)).value_or(Interval{}).max);
+  size_t parallel = 0;
+  if (isWorthThreads(target, elements * static_cast<double>(op.getBlock()->getOperations().size()) /
+                                 static_cast<double>(target.vector.lanes)))
+    parallel = llvm::find_if(output.strides, [](Index step) { return equals(step, 0); }) -
+               output.strides.begin();
+  auto ranges = llvm::map_to_vector(ArrayRef(output.sizes).drop_back(),
+                                    [](Index size) { return LoopRange{"i", size}; });
+  Index length = output.sizes.back();
+  auto reduceRow = [&](ArrayRef<Index> at) {
+    scf::ForOp loop = b.carryingLoop(
+        "n", b.constant(0), length, 1, output.load(b, at), [&](Index n, ValueRange sofar) {
+          auto inputs = llvm::map_to_vector(
+              llvm::drop_end(views), [&](const View &view) { return view.at(at).load(b, n); });
+          inputs.push_back(sofar.front());
+          return SmallVector<Value, 1>{b.inlineScalarBody(*op.getBlock(), inputs)};
+        });
+    if (!b.isAtMost(length + 1, b.constant(kShortestVectorLoop)))
+      loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
+    output.store(b, loop.getResult(0), at);
+  };
+  b.nest(ranges, reduceRow, parallel);
+  return success();
+}
+
+/// Other reductions, and gathers, keep their own loop order.
 void lowerInOrder(linalg::LinalgOp op) {
   IRRewriter rewriter(op);
   std::optional<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
@@ -162,7 +205,7 @@ struct LowerElementwise : impl::LowerElementwisePassBase<LowerElementwise> {
           .Case([&](linalg::LinalgOp structured) {
             if (isPlainElementwise(structured))
               lowerElementwise(target, structured);
-            else
+            else if (failed(lowerRowReduction(target, structured)))
               lowerInOrder(structured);
           });
       op->erase();

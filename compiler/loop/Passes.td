@@ -36,6 +36,16 @@ def FormLayersPass : LoopPass<"form-layers"> {
   let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
 }
 
+def FuseRowsPass : LoopPass<"fuse-rows"> {
+  let summary = "Run a softmax, a norm or a whole attention a block of rows at a time";
+  let description = [{
+    Starts from a reduction along the last dimension, and takes in each neighbouring layer that
+    treats the same rows one by one, however the model spells it: elementwise operations, copies,
+    reductions, and matmuls of two activations. They become one layer, whose intermediate results
+    shrink to a block that stays in the cache. Threads take whole blocks.
+  }];
+}
+
 def FuseBandsPass : LoopPass<"fuse-bands"> {
   let summary = "Run a chain of depthwise and pointwise convolutions a few rows at a time";
   let description = [{
@@ -135,7 +145,9 @@ def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
   let summary = "Rewrite the loops marked `loop.vectorize` on the target's vectors";
   let description = [{
     Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
-    touched past a buffer's end. A loop with anything that has no vector form stays scalar.
+    touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
+    that carries a float sum, product, maximum or minimum keeps one in each lane, and combines them
+    at the end.
   }];
   let options = [Option<"enableVectorize", "enable-vectorize", "bool", "true",
                         "If false, marked loops become ordinary scalar loops">];

@@ -33,8 +33,11 @@ bool hasUnitStride(Value view, size_t axis) {
 StringRef microkernelTypes(loop::TileOp tile, const VectorUnit &unit) {
   Type input = getElementTypeOrSelf(tile.getInput());
   Type accumulator = tile.getAccumulatorType();
-  if (accumulator.isF32())
-    return "f32";
+  if (accumulator.isF32()) {
+    if (!tile.getWeights() || getElementTypeOrSelf(tile.getWeights()).isF32())
+      return "f32";
+    return tile.getKind() == TileKind::Matmul ? "f32_i8" : "";
+  }
   if (!tile.getWeights()) {
     bool sums = tile.getKind() == TileKind::Sum && accumulator.isInteger(32);
     return input.isInteger(8) && (sums || tile.getKind() == TileKind::Max) ? "i8" : "";

@@ -34,17 +34,66 @@ bool readsUnsigned(Operation *op) {
   return isa<arith::ExtUIOp, arith::UIToFPOp, arith::MaxUIOp, arith::MinUIOp, nn::LookupOp>(op);
 }
 
+/// A loop that carries one float, and only combines it with a term in each iteration.
+struct Reduction {
+  Operation *combiner;
+  Value term;
+  vector::CombiningKind kind;
+
+  static std::optional<Reduction> of(scf::ForOp loop) {
+    if (loop.getNumResults() != 1 || !loop.getResult(0).getType().isF32())
+      return std::nullopt;
+    Value carried = loop.getRegionIterArgs().front();
+    Operation *combiner = loop.getYieldedValues().front().getDefiningOp();
+    if (!carried.hasOneUse() || *carried.user_begin() != combiner || !combiner->hasOneUse())
+      return std::nullopt;
+    using Kind = vector::CombiningKind;
+    auto kind = TypeSwitch<Operation *, std::optional<Kind>>(combiner)
+                    .Case([](arith::AddFOp) { return Kind::ADD; })
+                    .Case([](arith::MulFOp) { return Kind::MUL; })
+                    .Case([](arith::MaximumFOp) { return Kind::MAXIMUMF; })
+                    .Case([](arith::MinimumFOp) { return Kind::MINIMUMF; })
+                    .Default(std::nullopt);
+    if (!kind)
+      return std::nullopt;
+    return Reduction{combiner, combiner->getOperand(combiner->getOperand(0) == carried ? 1 : 0),
+                     *kind};
+  }
+
+  Value identity(LoopBuilder &b, int64_t width) const {
+    Attribute element = *arith::getNeutralElement(combiner);
+    return arith::ConstantOp::create(
+        b, DenseElementsAttr::get(VectorType::get(width, b.getF32Type()), element));
+  }
+
+  Value combine(LoopBuilder &b, Value sofar, Value next) const {
+    return clone(b, combiner, sofar.getType(), {sofar, next})->getResult(0);
+  }
+};
+
 /// Builds `count` iterations of a loop's body, from `first`, as vector operations.
 class BodyVectorizer {
 public:
   BodyVectorizer(LoopBuilder &b, scf::ForOp loop, int64_t width, Index first, Index count)
       : b(b), loop(loop), width(width), first(first), count(count) {}
 
-  bool run() {
+  /// Leaves out the combiner of a reduction, for `accumulate`.
+  bool run(const std::optional<Reduction> &reduction) {
     return llvm::all_of(loop.getBody()->without_terminator(), [&](Operation &op) {
       b.setLoc(op.getLoc());
-      return isa<affine::AffineApplyOp>(op) || (hasLaneTypes(op) && vectorize(&op));
+      return isa<affine::AffineApplyOp>(op) || (reduction && &op == reduction->combiner) ||
+             (hasLaneTypes(op) && vectorize(&op));
     });
+  }
+
+  /// `partial` with the terms of these iterations.
+  Value accumulate(const Reduction &reduction, Value partial) {
+    Value terms = lanesOf(reduction.term).vector;
+    if (!equals(count, width)) {
+      Value isUsed = vector::CreateMaskOp::create(b, vectorOf(b.getI1Type()), b.value(count));
+      terms = arith::SelectOp::create(b, isUsed, terms, reduction.identity(b, width));
+    }
+    return reduction.combine(b, partial, terms);
   }
 
 private:
@@ -186,8 +235,8 @@ private:
         .Case<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp,
               arith::MaximumFOp, arith::MinimumFOp, arith::CmpFOp, arith::SelectOp, arith::AndIOp,
               arith::OrIOp, arith::XOrIOp, math::AbsFOp, math::SqrtOp, math::RsqrtOp, math::FloorOp,
-              math::CeilOp, math::RoundEvenOp, math::ExpOp, math::ErfOp, math::TanhOp>(
-            [&](Operation *) { return Lanes{widen(op)}; })
+              math::CeilOp, math::RoundEvenOp, math::ExpOp, math::ErfOp, math::TanhOp,
+              math::IsNaNOp>([&](Operation *) { return Lanes{widen(op)}; })
         .Case<arith::AddIOp, arith::SubIOp, arith::MulIOp>(
             [&](Operation *) { return isMask ? Lanes() : Lanes{widen(op)}; })
         .Case<arith::MaxSIOp, arith::MinSIOp, arith::ShRSIOp, arith::SIToFPOp>(
@@ -224,37 +273,101 @@ private:
   DenseMap<Value, Lanes> lanes;
 };
 
+/// The iterations are independent, so a load from one place gives one value. It leaves only a loop
+/// that is sure to run, since the place may otherwise not exist.
+void hoistInvariants(scf::ForOp loop) {
+  LoopBuilder b(loop);
+  bool runs = b.isAtMost(b.index(loop.getLowerBound()) + 1, b.index(loop.getUpperBound()));
+  moveLoopInvariantCode(
+      loop.getLoopRegions(),
+      [&](Value value, Region *) { return loop.isDefinedOutsideOfLoop(value); },
+      [&](Operation *op, Region *) { return isPure(op) || (runs && isa<memref::LoadOp>(op)); },
+      [&](Operation *op, Region *) { op->moveBefore(loop); });
+}
+
+class LoopVectorizer {
+public:
+  LoopVectorizer(scf::ForOp loop, int64_t width, std::optional<Reduction> reduction)
+      : b(loop), loop(loop), width(width), reduction(reduction) {}
+
+  void run() {
+    // Build aside, so that a body that turns out to have no vector form leaves no trace.
+    auto draft = loop::ScopeOp::create(b, "");
+    b.setInsertionPointToStart(draft.getBody());
+    Index begin = b.index(loop.getLowerBound());
+    Index total = b.index(loop.getUpperBound()) - begin;
+    Index whole = total.floorDiv(width) * width;
+    Carried partial;
+    if (reduction)
+      partial.push_back(reduction->identity(b, width));
+    if (equals(whole, width))
+      partial = emitBody(begin, b.constant(width), partial);
+    else if (!equals(whole, 0))
+      partial = emitLoop(begin, begin + whole, partial);
+    partial = emitRest(begin + whole, total % width, partial);
+    if (reduction)
+      partial[0] = reduction->combine(b, loop.getInitArgs().front(),
+                                      vector::ReductionOp::create(b, reduction->kind, partial[0]));
+    if (succeeded) {
+      loop->getBlock()->getOperations().splice(loop->getIterator(),
+                                               draft.getBody()->getOperations());
+      loop.replaceAllUsesWith(partial);
+      loop.erase();
+    }
+    draft.erase();
+  }
+
+private:
+  /// The partial results of a reduction, or nothing.
+  using Carried = SmallVector<Value, 1>;
+
+  Carried emitBody(Index first, Index count, Carried partial) {
+    BodyVectorizer body(b, loop, width, first, count);
+    succeeded &= body.run(reduction);
+    b.setLoc(loop.getLoc());
+    if (succeeded && reduction)
+      partial[0] = body.accumulate(*reduction, partial[0]);
+    return partial;
+  }
+
+  Carried emitLoop(Index begin, Index end, const Carried &partial) {
+    scf::ForOp main =
+        b.carryingLoop("n", begin, end, width, partial, [&](Index n, ValueRange sofar) {
+          return emitBody(n, b.constant(width), Carried(sofar));
+        });
+    main->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
+    return Carried(main.getResults());
+  }
+
+  Carried emitRest(Index first, Index count, Carried partial) {
+    if (!reduction || constantOf(count)) {
+      b.ifLess(b.constant(0), count, [&] { partial = emitBody(first, count, partial); });
+      return partial;
+    }
+    auto branch = scf::IfOp::create(b, partial[0].getType(), b.isLess(b.constant(0), count),
+                                    /*withElseRegion=*/true);
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPointToStart(branch.thenBlock());
+    scf::YieldOp::create(b, emitBody(first, count, partial));
+    b.setInsertionPointToStart(branch.elseBlock());
+    scf::YieldOp::create(b, partial);
+    return Carried(branch.getResults());
+  }
+
+  LoopBuilder b;
+  scf::ForOp loop;
+  int64_t width;
+  std::optional<Reduction> reduction;
+  bool succeeded = true;
+};
+
 void vectorize(scf::ForOp loop, int64_t width) {
-  if (loop.getNumResults() != 0 || getConstantIntValue(loop.getStep()) != 1 ||
+  std::optional<Reduction> reduction = Reduction::of(loop);
+  if ((loop.getNumResults() != 0 && !reduction) || getConstantIntValue(loop.getStep()) != 1 ||
       !loop.getInductionVar().getType().isIndex())
     return;
-  moveLoopInvariantCode(loop);
-  // Build aside, so that a body that turns out to have no vector form leaves no trace.
-  LoopBuilder b(loop);
-  auto draft = loop::ScopeOp::create(b, "");
-  b.setInsertionPointToStart(draft.getBody());
-  Index begin = b.index(loop.getLowerBound());
-  Index total = b.index(loop.getUpperBound()) - begin;
-  Index whole = total.floorDiv(width) * width;
-  bool succeeded = true;
-  auto emit = [&](Index first, Index count) {
-    succeeded &= BodyVectorizer(b, loop, width, first, count).run();
-    b.setLoc(loop.getLoc());
-  };
-  if (equals(whole, width)) {
-    emit(begin, b.constant(width));
-  } else if (!equals(whole, 0)) {
-    scf::ForOp main =
-        b.forLoop("n", begin, begin + whole, width, [&](Index n) { emit(n, b.constant(width)); });
-    main->setDiscardableAttrs(loop->getDiscardableAttrDictionary());
-  }
-  b.ifLess(b.constant(0), total % width, [&] { emit(begin + whole, total % width); });
-
-  if (succeeded) {
-    loop->getBlock()->getOperations().splice(loop->getIterator(), draft.getBody()->getOperations());
-    loop.erase();
-  }
-  draft.erase();
+  hoistInvariants(loop);
+  LoopVectorizer(loop, width, reduction).run();
 }
 
 struct VectorizeLoop : impl::VectorizeLoopPassBase<VectorizeLoop> {

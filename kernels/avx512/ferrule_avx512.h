@@ -87,6 +87,8 @@ FR_INLINE void fr_store_i8(int8_t *to, ptrdiff_t count, fr_i32v x) {
 #define fr_fma _mm512_fmadd_ps
 #define fr_sqrt _mm512_sqrt_ps
 #define fr_scale _mm512_scalef_ps
+#define fr_swap_lanes(x, distance)                                                                 \
+  _mm512_permutexvar_ps((__m512i)(fr_lane_numbers() ^ (distance)), x)
 
 /* These instructions give their second operand if either is NaN. */
 FR_INLINE fr_f32v fr_at_least(fr_f32v x, fr_f32v b) { return _mm512_max_ps(b, x); }

@@ -32,7 +32,10 @@ func.func @interleave(%x: memref<3x40xf32>, %y: memref<40x3xf32>) {
 }
 
 // CHECK-LABEL: func @reduction
-// CHECK-NOT: loop.vectorize
+// CHECK: %[[SUM:.+]] = scf.for {{.*}} iter_args
+// CHECK-NOT: memref.store
+// CHECK: loop.vectorize
+// CHECK: memref.store %[[SUM]]
 func.func @reduction(%x: memref<6x8xf32>, %y: memref<6xf32>) {
   linalg.generic {indexing_maps = [#same, affine_map<(i, j) -> (i)>], iterator_types = ["parallel", "reduction"]}
     ins(%x : memref<6x8xf32>) outs(%y : memref<6xf32>) {

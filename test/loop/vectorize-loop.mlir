@@ -20,6 +20,40 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     return
   }
 
+  // CHECK-LABEL: func @maximum
+  // CHECK: %[[PARTIAL:.+]] = scf.for {{.*}} step %c8{{.*}} -> (vector<8xf32>)
+  // CHECK: %[[USED:.+]] = vector.create_mask %c3
+  // CHECK: %[[REST:.+]] = arith.select %[[USED]]
+  // CHECK: %[[ALL:.+]] = arith.maximumf %[[PARTIAL]], %[[REST]]
+  // CHECK: %[[MOST:.+]] = vector.reduction <maximumf>, %[[ALL]]
+  // CHECK: arith.maximumf %arg1, %[[MOST]]
+  func.func @maximum(%x: memref<19xf32>, %least: f32) -> f32 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 19 : index
+    %most = scf.for %i = %c0 to %n step %c1 iter_args(%sofar = %least) -> f32 {
+      %a = memref.load %x[%i] : memref<19xf32>
+      %next = arith.maximumf %sofar, %a : f32
+      scf.yield %next : f32
+    } {loop.vectorize}
+    return %most : f32
+  }
+
+  // CHECK-LABEL: func @recurrence
+  // CHECK-NOT: vector<
+  func.func @recurrence(%x: memref<19xf32>, %first: f32) -> f32 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 19 : index
+    %last = scf.for %i = %c0 to %n step %c1 iter_args(%sofar = %first) -> f32 {
+      %a = memref.load %x[%i] : memref<19xf32>
+      %scaled = arith.mulf %sofar, %a : f32
+      %next = arith.addf %sofar, %scaled : f32
+      scf.yield %next : f32
+    } {loop.vectorize}
+    return %last : f32
+  }
+
   // CHECK-LABEL: func @no_vector_form
   // CHECK-NOT: vector<
   // CHECK: math.sin %{{.+}} : f32

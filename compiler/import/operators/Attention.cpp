@@ -28,66 +28,83 @@ Tensor headsInput(Node &node, int64_t i, StringRef headsAttribute) {
   return x;
 }
 
-/// `a b` for each head of `a`, where runs of consecutive heads share one head of `b`.
-Tensor multiplyHeads(Builder &builder, const Tensor &a, const Tensor &b) {
-  const Shape &s = a.shape;
-  std::optional<Dim> sharing = s[1].divideExactly(b.shape[1]);
-  require(sharing && b.shape[0] == s[0], "shapes {0} and {1} do not agree in batch and heads", s,
-          b.shape);
-  Tensor rows = builder.reshape(a, {s[0], b.shape[1], *sharing * s[2], s[3]});
-  return builder.reshape(matmul(builder, rows, b), {s[0], s[1], s[2], b.shape[3]});
+/// Scores are `[batch, group, head, query, key]`, where the heads of a group share their keys.
+constexpr int64_t kQueryAxis = 3, kKeyAxis = 4;
+
+/// From `[batch, heads, rows, columns]` to `[batch, groups, heads / groups, rows, columns]`. One
+/// head is left to be broadcast.
+Tensor groupHeads(Builder &b, const Tensor &x, const Dim &groups) {
+  Shape shape(4 - x.rank(), 1);
+  shape.append(x.shape);
+  Dim used = shape[1] == Dim(1) ? Dim(1) : groups;
+  std::optional<Dim> sharing = shape[1].divideExactly(used);
+  require(sharing.has_value(), "{0} heads do not divide into {1} groups", shape[1], groups);
+  return b.reshape(x, {shape[0], used, *sharing, shape[2], shape[3]});
+}
+
+Tensor ungroupHeads(Builder &b, const Tensor &x) {
+  return b.reshape(x, {x.shape[0], x.shape[1] * x.shape[2], x.shape[3], x.shape[4]});
+}
+
+/// For each batch and query, the key at `offset` from the query's own, within 32 bits.
+Tensor keyAtOffset(Node &node, const Shape &scores, const Dim &pastLength, int64_t offset,
+                   bool stopsAtPadding) {
+  SmallVector<Operand, 1> lengths;
+  if (node.hasInput(6))
+    lengths.push_back({node.input(6), {0}});
+  offset = std::clamp<int64_t>(offset, INT32_MIN, INT32_MAX);
+  return node.compute({scores[0], scores[kQueryAxis]}, lengths, [&](Scalars e) {
+    Scalar key = node.index(1).to(DType::I64) + pastLength + offset;
+    if (!e.empty())
+      key = key + e[0] - scores[kQueryAxis];
+    if (!e.empty() && stopsAtPadding)
+      key = minimum(key, e[0] - 1);
+    return clamp(key, INT32_MIN, INT32_MAX).to(DType::I32);
+  });
 }
 
 /// The scores with the mask added, and with minus infinity wherever a query may not see a key.
-Tensor applyMasks(Node &node, const Tensor &scores, const Dim &pastLength) {
-  bool isCausal = node.flag("is_causal");
-  int64_t left = node.integer("left_window_size", -1);
-  int64_t right = node.integer("right_window_size", -1);
-  SmallVector<Operand, 3> operands{scores};
+/// Positions are tensors, not indices, so that this can be the vectorised epilogue of the product.
+Tensor applyMasks(Node &node, Tensor scores, const Dim &pastLength) {
+  const Shape shape = scores.shape;
   if (node.hasInput(3)) {
     const Tensor &mask = node.inputOfRank(3, 1, 4);
     Shape missing(mask.rank());
-    missing.back() = scores.shape[3] - mask.shape.back();
-    operands.push_back(node.pad(mask, Shape(mask.rank()), missing,
-                                isFloat(mask.type) ? Scalar(-INFINITY) : Scalar(0)));
+    missing.back() = shape[kKeyAxis] - mask.shape.back();
+    Tensor padded = node.pad(mask, Shape(mask.rank()), missing,
+                             isFloat(mask.type) ? Scalar(-INFINITY) : Scalar(0));
+    scores = node.compute(shape, {scores, groupHeads(node, padded, shape[1])}, [&](Scalars e) {
+      return mask.type == DType::Bool ? select(e[1], e[0], -INFINITY) : e[0] + e[1].to(e[0].type());
+    });
   }
-  if (node.hasInput(6))
-    operands.push_back({node.input(6), {0}});
-  if (operands.size() == 1 && !isCausal && left < 0 && right < 0)
-    return scores;
-
-  return node.compute(scores.shape, operands, [&](Scalars e) {
-    Scalar score = e[0];
-    Scalar isSeen = node.scalar(DType::Bool, 1);
-    if (node.hasInput(3) && e[1].type() == DType::Bool)
-      isSeen = e[1];
-    else if (node.hasInput(3))
-      score = score + e[1].to(score.type());
-    Scalar key = node.index(3).to(DType::I64);
-    Scalar query = node.index(2).to(DType::I64) + pastLength;
-    if (node.hasInput(6)) {
-      isSeen = isSeen & (key < e.back());
-      query = query + e.back() - scores.shape[2];
-    }
-    if (isCausal)
-      isSeen = isSeen & (key <= query);
-    if (left >= 0)
-      isSeen = isSeen & (query - key <= left);
-    if (right >= 0)
-      isSeen = isSeen & (key - query <= right);
-    return select(isSeen, score, -INFINITY);
-  });
+  auto hideKeys = [&](int64_t offset, bool hidesLater) {
+    Tensor limits = keyAtOffset(node, shape, pastLength, offset, hidesLater);
+    Tensor keys = node.generate({shape[kKeyAxis]}, [](Scalars i) { return i[0].to(DType::I32); });
+    scores = node.compute(shape, {scores, keys, {limits, {0, kQueryAxis}}}, [&](Scalars e) {
+      return select(hidesLater ? e[1] <= e[2] : e[2] <= e[1], e[0], -INFINITY);
+    });
+  };
+  int64_t left = node.integer("left_window_size", -1);
+  int64_t right = node.integer("right_window_size", -1);
+  if (node.flag("is_causal"))
+    right = 0;
+  if (right >= 0 || node.hasInput(6))
+    hideKeys(right >= 0 ? right : INT32_MAX, /*hidesLater=*/true);
+  if (left >= 0)
+    hideKeys(-left, /*hidesLater=*/false);
+  return scores;
 }
 
 /// A softmax in which a row that is all masked gives zeros, not NaN.
 Tensor maskedSoftmax(Builder &b, const Tensor &scores) {
-  Tensor shift = b.map(reduceMax(b, scores, 3),
+  Tensor shift = b.map(reduceMax(b, scores, kKeyAxis),
                        [](X most) { return select(equal(most, -INFINITY), 0, most); });
-  Tensor exps = b.compute(scores.shape, {scores, alongKeptAxes(shift, 3)},
+  Tensor exps = b.compute(scores.shape, {scores, alongKeptAxes(shift, kKeyAxis)},
                           [](Scalars e) { return exp(e[0] - e[1]); });
-  Tensor sums = b.map(reduceSum(b, exps, 3), [](X sum) { return select(equal(sum, 0), 1, sum); });
-  return b.compute(scores.shape, {exps, alongKeptAxes(sums, 3)},
-                   [](Scalars e) { return e[0] / e[1]; });
+  Tensor shares =
+      b.map(reduceSum(b, exps, kKeyAxis), [](X sum) { return select(equal(sum, 0), 1, 1 / sum); });
+  return b.compute(scores.shape, {exps, alongKeptAxes(shares, kKeyAxis)},
+                   [](Scalars e) { return e[0] * e[1]; });
 }
 
 Tensor importAttention(Node &node) {
@@ -106,7 +123,11 @@ Tensor importAttention(Node &node) {
 
   // The steps that output 3 can show.
   SmallVector<Tensor, 4> steps;
-  Tensor products = multiplyHeads(node, queries, node.transpose(keys, {0, 1, 3, 2}));
+  Dim groups = keys.shape[1];
+  require(keys.shape[0] == queries.shape[0] && values.shape[0] == queries.shape[0] && values.shape[1] == groups && queries.shape[1].divideExactly(groups),
+          "shapes {0}, {1} and {2} do not agree in batch and heads", queries.shape, keys.shape, values.shape);
+  Tensor products = matmul(node, groupHeads(node, queries, groups),
+                           groupHeads(node, node.transpose(keys, {0, 1, 3, 2}), groups));
   double scale = node.has("scale") ? node.real("scale")
                                    : 1 / std::sqrt(fixedSize(queries.shape[3], "a head's size"));
   steps.push_back(node.map(products, [&](X e) { return e * scale; }));
@@ -120,9 +141,9 @@ Tensor importAttention(Node &node) {
   steps.push_back(node.cast(maskedSoftmax(node, node.cast(steps[2], precision)), queries.type));
   int64_t shown = node.integer("qk_matmul_output_mode", 0);
   require(shown >= 0 && shown < std::ssize(steps), "qk_matmul_output_mode {0} is unknown", shown);
-  node.setOutput(3, steps[shown]);
+  node.setOutput(3, ungroupHeads(node, steps[shown]));
 
-  Tensor result = multiplyHeads(node, steps[3], values);
+  Tensor result = ungroupHeads(node, matmul(node, steps[3], groupHeads(node, values, groups)));
   if (node.input(0).rank() == 4)
     return result;
   const Shape &s = result.shape;

@@ -82,11 +82,17 @@ Scalar integerPower(Scalar base, X exponent) {
 
 Tensor importPow(Node &node) {
   const Tensor &exponent = node.input(1);
-  bool isSquare = exponent.hasOneElement() && node.knownReals(exponent) == SmallVector<double>{2};
+  auto is = [&](double power) {
+    return exponent.hasOneElement() && node.knownReals(exponent) == SmallVector<double>{power};
+  };
+  bool isSquare = is(2);
+  bool isCube = is(3);
   return node.map({node.input(0), exponent}, [&](Scalars e) {
     DType type = e[0].type();
     if (isSquare)
       return e[0] * e[0];
+    if (isCube)
+      return e[0] * e[0] * e[0];
     if (isFloat(type))
       return pow(e[0], e[1].to(type));
     if (isInteger(e[1].type()))

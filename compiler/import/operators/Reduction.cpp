@@ -184,8 +184,9 @@ Tensor reduceMean(Builder &b, const Tensor &x, Axes axes) {
 Tensor softmax(Builder &b, const Tensor &x, Axes axes) {
   Tensor exps = b.compute(x.shape, {x, alongKeptAxes(reduceMax(b, x, axes), axes)},
                           [](Scalars e) { return exp(e[0] - e[1]); });
-  return b.compute(x.shape, {exps, alongKeptAxes(reduceSum(b, exps, axes), axes)},
-                   [](Scalars e) { return e[0] / e[1]; });
+  Tensor shares = b.map(reduceSum(b, exps, axes), [](X sum) { return 1 / sum; });
+  return b.compute(x.shape, {exps, alongKeptAxes(shares, axes)},
+                   [](Scalars e) { return e[0] * e[1]; });
 }
 
 Tensor logSoftmax(Builder &b, const Tensor &x, Axes axes) {
