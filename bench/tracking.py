@@ -7,11 +7,11 @@ import resource
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 _PASSES = ("--math-uplift-to-fma", "--cse", "--canonicalize", "--arith-expand")
-_SIZES = (10_000, 30_000, 100_000)
-_RUNS = 5
+_RUNS_BY_SIZE = {10_000: 15, 30_000: 7, 100_000: 4}
 
 # Each pass finds work in every group: a product and sum, a duplicate, an identity and a maximum.
 _GROUP = """\
@@ -37,30 +37,29 @@ def _program(operations: int) -> str:
     )
 
 
-def _cpu_seconds(*command: str) -> float:
-    """The least of several runs."""
-    times = []
-    for _ in range(_RUNS):
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        times.append(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime)
-    return min(times)
+def _cpu_seconds(command: Sequence[str]) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main(program: str) -> None:
-    print("operations  passes ms  tracked ms  ratio")
-    for size in _SIZES:
+    print("operations  passes ms  tracked ms  ratio  added us/operation")
+    for size, runs in _RUNS_BY_SIZE.items():
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder) / "input.mlir"
             file.write_text(_program(size))
-            command = (program, str(file), "--mlir-disable-threading", "--emit-bytecode")
-            # Reading and writing the file is no part of either.
-            fixed = _cpu_seconds(*command)
-            plain = _cpu_seconds(*command, *_PASSES) - fixed
+            # Neither reading and writing the file nor the verifier counts as a pass.
+            bare = (program, str(file), "--mlir-disable-threading", "--emit-bytecode")
+            passes = (*bare, "--verify-each=0", *_PASSES)
             # Every pass is tracked, and nothing is printed, since no pass has this name.
-            tracked = _cpu_seconds(*command, *_PASSES, "--mlir-print-ir-mutations-after=-") - fixed
-        print(f"{size:10} {plain * 1e3:10.0f} {tracked * 1e3:11.0f} {tracked / plain:6.2f}")
+            commands = (bare, passes, (*passes, "--mlir-print-ir-mutations-after=-"))
+            # They take turns, so that a change in the machine's speed reaches all three.
+            rounds = [list(map(_cpu_seconds, commands)) for _ in range(runs)]
+        fixed, plain, tracked = (min(times) * 1e3 for times in zip(*rounds, strict=True))
+        ratio, added = (tracked - fixed) / (plain - fixed), (tracked - plain) * 1e3 / size
+        print(f"{size:10} {plain - fixed:10.0f} {tracked - fixed:11.0f} {ratio:6.2f} {added:19.1f}")
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ private:
       changes.push_back("successors");
     if (was.ref.loc != is.ref.loc)
       changes.push_back("location");
-    return llvm::join(changes, ", ");
+    return changes.empty() ? std::string() : llvm::join(changes, ", ");
   }
 
   [[nodiscard]] bool staysInBlock(int op) const {

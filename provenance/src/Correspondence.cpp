@@ -97,7 +97,10 @@ private:
 
   void findSurvivors() {
     for (int op = 0; op < after.size(); ++op) {
-      int old = before.find(after.ops[op].ref.address);
+      // Most still have their own tag, which spares the search.
+      Operation *address = after.ops[op].ref.address;
+      bool hasOwnTag = !tags[op].empty() && before.ops[tags[op].front()].ref.address == address;
+      int old = hasOwnTag ? tags[op].front() : before.find(address);
       if (old != kNone && (op == 0 || isSame(old, op)))
         pairOps(old, op);
     }
@@ -166,9 +169,6 @@ private:
   void followTags() {
     for (int op = 0; op < after.size(); ++op) {
       for (int old : tagsOf(op)) {
-        // An operation that was detached during an earlier step comes back with that step's tag.
-        if (old >= before.size())
-          continue;
         // Inlining names the call in the location of all that it moves; they are not fused with it.
         if (vanished(old) && (isNew(op) || !isa<CallSiteLoc>(after.ops[op].ref.loc)))
           link(old, op);
@@ -189,8 +189,15 @@ private:
     return {before.ops[old].end - old, before.ops[old].operandCount};
   }
 
+  [[nodiscard]] bool needsLocation(int op) const {
+    return tagsOf(op).empty() &&
+           (isNew(op) || before.ops[match.oldOp[op]].ref.loc != after.ops[op].ref.loc);
+  }
+
   /// For operations without a tag: those of a read-only step, and of passes that rebuild locations.
   void followLocations() {
+    if (llvm::none_of(llvm::seq(after.size()), [&](int op) { return needsLocation(op); }))
+      return;
     DenseMap<Location, Candidates> byLocation;
     for (int old = before.size() - 1; old >= 0; --old) {
       const OpRef &ref = before.ops[old].ref;
@@ -213,7 +220,7 @@ private:
     DenseMap<Location, SmallVector<Location, 1>> partsOf;
     for (int op = 0; op < after.size(); ++op) {
       Location loc = after.ops[op].ref.loc;
-      if (!tagsOf(op).empty() || (!isNew(op) && before.ops[match.oldOp[op]].ref.loc == loc))
+      if (!needsLocation(op))
         continue;
       if (auto exact = byLocation.find(loc); exact != byLocation.end() && isNew(op)) {
         linkToOne(exact->second, op);

@@ -24,6 +24,8 @@ struct OpState {
   int end;
   unsigned firstOperand, operandCount;
   size_t attributes, types, successors;
+  /// Its location as a tag, once one has been made. Making one costs more than all the rest.
+  mlir::LocationAttr tag;
 };
 
 struct BlockState {
@@ -37,6 +39,10 @@ struct BlockState {
 struct Snapshot {
   explicit Snapshot(mlir::Operation *root, size_t expectedOps = 0);
 
+  /// Whether a snapshot of `root` would be this one again. That is quicker to find out than to
+  /// take.
+  [[nodiscard]] bool isCurrent(mlir::Operation *root) const;
+
   [[nodiscard]] llvm::ArrayRef<ValueRef> operandsOf(int op) const {
     return llvm::ArrayRef(operands).slice(ops[op].firstOperand, ops[op].operandCount);
   }
@@ -48,9 +54,17 @@ struct Snapshot {
   std::vector<BlockState> blocks;
 
 private:
+  struct Cursor {
+    int op = 0, block = 0;
+  };
+
   void add(mlir::Operation *op, int block);
+  bool matches(mlir::Operation *op, int block, Cursor &next) const;
+  [[nodiscard]] ValueRef refOf(mlir::Value value) const;
 
   std::vector<ValueRef> operands;
+  /// The same operands, only to be compared.
+  std::vector<mlir::Value> values;
   llvm::DenseMap<mlir::Operation *, int> opIndex;
   llvm::DenseMap<mlir::Block *, int> blockIndex;
 };

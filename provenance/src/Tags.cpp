@@ -13,11 +13,11 @@ struct Tag {
 
 /// Rebuilds each container with its own builder, which merges and drops parts just as it would have
 /// done had the pass given it the plain locations.
-Location untag(Location loc, SmallVectorImpl<int> &found) {
+Location untag(Location loc, SmallVectorImpl<OpId> &found) {
   if (auto opaque = dyn_cast<OpaqueLoc>(loc)) {
     if (opaque.getUnderlyingTypeID() != TypeID::get<Tag>())
       return loc;
-    found.push_back(static_cast<int>(opaque.getUnderlyingLocation()));
+    found.push_back(opaque.getUnderlyingLocation());
     return opaque.getFallbackLocation();
   }
   size_t count = found.size();
@@ -42,21 +42,31 @@ Location untag(Location loc, SmallVectorImpl<int> &found) {
 
 } // namespace
 
-void addTags(const Snapshot &snapshot) {
-  for (auto [index, state] : llvm::enumerate(snapshot.ops))
-    state.ref.address->setLoc(OpaqueLoc::get(index, TypeID::get<Tag>(), state.ref.loc));
+void addTags(Snapshot &snapshot, MutableArrayRef<int> indexOf) {
+  for (auto [index, state] : llvm::enumerate(snapshot.ops)) {
+    if (!state.tag)
+      state.tag = OpaqueLoc::get(state.ref.id, TypeID::get<Tag>(), state.ref.loc);
+    indexOf[state.ref.id] = static_cast<int>(index);
+    state.ref.address->setLoc(state.tag);
+  }
 }
 
-Tags removeTags(Snapshot &snapshot) {
+Tags removeTags(Snapshot &snapshot, const Snapshot &tagged, ArrayRef<int> indexOf) {
   Tags tags(snapshot.ops.size());
+  SmallVector<OpId> ids;
   for (auto [state, found] : llvm::zip(snapshot.ops, tags)) {
-    state.ref.loc = untag(state.ref.loc, found);
+    ids.clear();
+    state.ref.loc = untag(state.ref.loc, ids);
     state.ref.address->setLoc(state.ref.loc);
+    // An operation that was detached during an earlier step comes back with that step's tag.
+    for (OpId id : ids)
+      if (id < indexOf.size() && indexOf[id] < tagged.size() &&
+          tagged.ops[indexOf[id]].ref.id == id)
+        found.push_back(indexOf[id]);
   }
-  SmallVector<int> ignored;
   for (const BlockState &block : snapshot.blocks)
     for (BlockArgument argument : block.address->getArguments())
-      argument.setLoc(untag(argument.getLoc(), ignored));
+      argument.setLoc(untag(argument.getLoc(), ids));
   return tags;
 }
 

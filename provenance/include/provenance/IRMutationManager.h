@@ -9,6 +9,8 @@
 
 #include "provenance/Mutation.h"
 
+#include <deque>
+
 namespace provenance {
 
 struct Snapshot;
@@ -51,10 +53,18 @@ private:
 
   Mode mode;
   llvm::StringRef step;
-  std::unique_ptr<Snapshot> before;
+  /// The IR at the start of the step under way, or else at the end of the last one.
+  std::unique_ptr<Snapshot> latest;
+  bool isInStep = false;
   OpId nextId = 0;
-  llvm::DenseMap<mlir::Operation *, OpRef> known;
-  llvm::DenseMap<OpId, llvm::SmallVector<Ancestor, 1>> parents;
+  /// By id, the index that an operation had when it was last tagged.
+  std::vector<int> indexOf;
+  /// The operations that earlier steps saw, and that are not in `latest`.
+  llvm::DenseMap<mlir::Operation *, OpRef> elsewhere;
+  /// Each operation with one that it was made from. They are indexed only when a lineage is wanted.
+  std::deque<std::pair<OpId, Ancestor>> descents;
+  mutable llvm::DenseMap<OpId, llvm::SmallVector<const Ancestor *, 1>> parents;
+  mutable size_t indexedDescents = 0;
 };
 
 } // namespace provenance

@@ -84,7 +84,7 @@ def decode(tree: Tree) -> Any:
 
 
 def spell(value: object, like: Tree | None = None) -> str:
-    """`value` in MLIR's syntax. A number or a list of them keeps the type of the one it replaces."""
+    """`value` in MLIR's syntax. Numbers keep the type of those that they replace."""
     kind, type_text, _, keys, children = like or ("", "", b"", [], [])
     if isinstance(value, np.generic):
         type_text = type_text or _ELEMENT_NAMES.get(value.dtype.name, "")

@@ -87,7 +87,7 @@ class Module:
         return self.clone()
 
     def text(self, *, locations: bool = False, weights: bool = True) -> str:
-        """With `weights` it parses back to the same IR. `str(module)` leaves out large constants."""
+        """With `weights` it parses back to the same IR. `str` leaves out large constants."""
         return self.native.print(self.native.root(), locations, weights, True)
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -96,7 +96,7 @@ def MakePackedAPI() -> Pass:
 
 
 def NarrowDataType(target_bits: int) -> Pass:
-    """Computes indices in `target_bits` bits where they provably fit. It follows `FlattenTensor`."""
+    """Computes indices in `target_bits` bits where they provably fit, after `FlattenTensor`."""
     return BuiltinPass("NarrowDataType", target_bits=target_bits)
 
 

@@ -62,7 +62,7 @@ class Placement:
 
 
 class BuiltinPass(Pass):
-    """Any of the compiler's passes, with its options: `BuiltinPass("storage-rewrite", reuse=False)`."""
+    """Any pass of the compiler, with options: `BuiltinPass("storage-rewrite", reuse=False)`."""
 
     def __init__(self, name: str, /, **options: object) -> None:
         super().__init__(PassInfo(0, name))
