@@ -69,12 +69,17 @@ static inline const char *ferrule_status_text(int status) {
   return status >= FERRULE_OK && status <= FERRULE_ERROR_KERNEL ? text[status] : "unknown status";
 }
 
-/* An element type: DLPack's type code times 256, plus the width in bits. */
+/* An element type: DLPack's type code times 256, plus the width in bits. An element of fewer than
+ * eight bits takes the low bits of a byte of its own. */
 typedef enum ferrule_dtype {
+  FERRULE_INT2 = 0x002,
+  FERRULE_INT4 = 0x004,
   FERRULE_INT8 = 0x008,
   FERRULE_INT16 = 0x010,
   FERRULE_INT32 = 0x020,
   FERRULE_INT64 = 0x040,
+  FERRULE_UINT2 = 0x102,
+  FERRULE_UINT4 = 0x104,
   FERRULE_UINT8 = 0x108,
   FERRULE_UINT16 = 0x110,
   FERRULE_UINT32 = 0x120,
@@ -83,12 +88,21 @@ typedef enum ferrule_dtype {
   FERRULE_FLOAT32 = 0x220,
   FERRULE_FLOAT64 = 0x240,
   FERRULE_BFLOAT16 = 0x410,
-  FERRULE_BOOL = 0x608
+  FERRULE_BOOL = 0x608,
+  FERRULE_FLOAT8_E4M3FN = 0xa08,
+  FERRULE_FLOAT8_E4M3FNUZ = 0xb08,
+  FERRULE_FLOAT8_E5M2 = 0xc08,
+  FERRULE_FLOAT8_E5M2FNUZ = 0xd08,
+  FERRULE_FLOAT8_E8M0FNU = 0xe08,
+  FERRULE_FLOAT6_E2M3FN = 0xf06,
+  FERRULE_FLOAT6_E3M2FN = 0x1006,
+  FERRULE_FLOAT4_E2M1FN = 0x1104
 } ferrule_dtype;
 
 #define FERRULE_DTYPE(code, bits) ((int32_t)(code) * 256 + (int32_t)(bits))
 #define FERRULE_DTYPE_CODE(dtype) ((dtype) / 256)
 #define FERRULE_DTYPE_BITS(dtype) ((dtype) % 256)
+#define FERRULE_DTYPE_BYTES(dtype) ((FERRULE_DTYPE_BITS(dtype) + 7) / 8)
 
 /* The highest rank of an input or output. */
 #define FERRULE_MAX_RANK 8

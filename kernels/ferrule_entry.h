@@ -98,9 +98,7 @@ static inline int fr_check_state(const void *state, size_t bytes, size_t needed)
   return fr_is_aligned(state, FERRULE_ALIGNMENT) ? FERRULE_OK : FERRULE_ERROR_ALIGNMENT;
 }
 
-static inline size_t fr_element_bytes(int32_t dtype) {
-  return (size_t)FERRULE_DTYPE_BITS(dtype) / 8;
-}
+static inline size_t fr_element_bytes(int32_t dtype) { return (size_t)FERRULE_DTYPE_BYTES(dtype); }
 
 /* The bytes of a tensor whose shape is known to be within the model's bounds. */
 static inline size_t fr_tensor_bytes(const ferrule_tensor *tensor) {

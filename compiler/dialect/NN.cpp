@@ -1,6 +1,8 @@
 // Builders, verifiers and effects of the graph operations.
 #include "dialect/NN.h"
 
+#include "dialect/Sequential.h"
+
 #include "dialect/Constants.h"
 #include "dialect/Projection.h"
 
@@ -324,6 +326,24 @@ LogicalResult RoundSaturateOp::verify() {
       getMax() - getZeroPoint() > kSaturationReach)
     return emitOpError("needs ordered bounds within 2^22 of the zero point");
   return success();
+}
+
+LogicalResult SequentialOp::verify() {
+  auto standsFor = [](Type argument, Type operand) {
+    auto buffer = dyn_cast<MemRefType>(argument);
+    return buffer && buffer.getElementType() == getElementTypeOrSelf(operand) &&
+           buffer.getRank() == cast<ShapedType>(operand).getRank();
+  };
+  if (!llvm::equal(getBody()->getArgumentTypes(), getOperandTypes(), standsFor))
+    return emitOpError("needs a buffer for each operand as the arguments of its body");
+  return success();
+}
+
+void SequentialOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addDestinationStyleEffects(*this, effects);
+  for (OpOperand &output : getOutputsMutable())
+    if (isa<MemRefType>(output.get().getType()))
+      effects.emplace_back(MemoryEffects::Read::get(), &output);
 }
 
 } // namespace ferrule::nn

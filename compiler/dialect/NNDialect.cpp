@@ -1,4 +1,5 @@
 #include "dialect/NN.h"
+#include "dialect/Sequential.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -12,12 +13,15 @@
 #include "dialect/NNInterfaces.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialect/NNOps.cpp.inc"
+#define GET_OP_CLASSES
+#include "dialect/Sequential.cpp.inc"
 
 void ferrule::nn::NNDialect::initialize() {
   addOperations<
 #define GET_OP_LIST
 #include "dialect/NNOps.cpp.inc"
       >();
+  addOperations<SequentialOp>();
 }
 
 mlir::Operation *ferrule::nn::NNDialect::materializeConstant(mlir::OpBuilder &builder,

@@ -2,6 +2,7 @@
 
 #include "dialect/Loop.h"
 #include "dialect/NN.h"
+#include "dialect/Sequential.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Affine/IR/ValueBoundsOpInterfaceImpl.h"
@@ -56,6 +57,28 @@ struct OnBuffers : bufferization::DstBufferizableOpInterfaceExternalModel<OnBuff
   }
 };
 
+/// It reads its outputs as well as writing them.
+struct SequentialOnBuffers
+    : bufferization::DstBufferizableOpInterfaceExternalModel<SequentialOnBuffers,
+                                                             nn::SequentialOp> {
+  static LogicalResult bufferize(Operation *op, RewriterBase &rewriter,
+                                 const bufferization::BufferizationOptions &options,
+                                 bufferization::BufferizationState &state) {
+    SmallVector<Value> buffers;
+    for (Value operand : op->getOperands()) {
+      std::optional<Value> buffer = bufferization::getBuffer(rewriter, operand, options, state);
+      if (!buffer)
+        return failure();
+      buffers.push_back(*buffer);
+    }
+    auto onBuffers =
+        cast<nn::SequentialOp>(cloneWithoutRegions(rewriter, op, TypeRange(), buffers));
+    onBuffers.getRegion().takeBody(op->getRegion(0));
+    bufferization::replaceOpWithBufferizedValues(rewriter, op, onBuffers.getOutputs());
+    return success();
+  }
+};
+
 } // namespace
 
 void registerDialects(DialectRegistry &registry) {
@@ -79,6 +102,7 @@ void registerDialects(DialectRegistry &registry) {
     nn::ConvOp::attachInterface<OnBuffers<nn::ConvOp>>(*context);
     nn::MatmulOp::attachInterface<OnBuffers<nn::MatmulOp>>(*context);
     nn::PoolOp::attachInterface<OnBuffers<nn::PoolOp>>(*context);
+    nn::SequentialOp::attachInterface<SequentialOnBuffers>(*context);
   });
 }
 

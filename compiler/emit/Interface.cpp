@@ -11,12 +11,32 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-constexpr DataType kDataTypes[] = {{"f32", "float32", "float", 4}, {"f64", "float64", "double", 8},
-                                   {"i8", "int8", "int8_t", 1},    {"u8", "uint8", "uint8_t", 1},
-                                   {"i16", "int16", "int16_t", 2}, {"u16", "uint16", "uint16_t", 2},
-                                   {"i32", "int32", "int32_t", 4}, {"u32", "uint32", "uint32_t", 4},
-                                   {"i64", "int64", "int64_t", 8}, {"u64", "uint64", "uint64_t", 8},
-                                   {"bool", "bool", "uint8_t", 1}};
+/// C99 has no type for a narrow float or for fewer than eight bits, so those cross as their bits.
+constexpr DataType kDataTypes[] = {{"f32", "float32", "float", 4},
+                                   {"f64", "float64", "double", 8},
+                                   {"i8", "int8", "int8_t", 1},
+                                   {"u8", "uint8", "uint8_t", 1},
+                                   {"i16", "int16", "int16_t", 2},
+                                   {"u16", "uint16", "uint16_t", 2},
+                                   {"i32", "int32", "int32_t", 4},
+                                   {"u32", "uint32", "uint32_t", 4},
+                                   {"i64", "int64", "int64_t", 8},
+                                   {"u64", "uint64", "uint64_t", 8},
+                                   {"bool", "bool", "uint8_t", 1},
+                                   {"f16", "float16", "uint16_t", 2},
+                                   {"bf16", "bfloat16", "uint16_t", 2},
+                                   {"f8E4M3FN", "float8_e4m3fn", "uint8_t", 1},
+                                   {"f8E4M3FNUZ", "float8_e4m3fnuz", "uint8_t", 1},
+                                   {"f8E5M2", "float8_e5m2", "uint8_t", 1},
+                                   {"f8E5M2FNUZ", "float8_e5m2fnuz", "uint8_t", 1},
+                                   {"f8E8M0FNU", "float8_e8m0fnu", "uint8_t", 1},
+                                   {"f6E2M3FN", "float6_e2m3fn", "uint8_t", 1},
+                                   {"f6E3M2FN", "float6_e3m2fn", "uint8_t", 1},
+                                   {"f4E2M1FN", "float4_e2m1fn", "uint8_t", 1},
+                                   {"i4", "int4", "uint8_t", 1},
+                                   {"u4", "uint4", "uint8_t", 1},
+                                   {"i2", "int2", "uint8_t", 1},
+                                   {"u2", "uint2", "uint8_t", 1}};
 
 /// With its role and a number, a name stays within the 63 characters that C99 tells apart.
 constexpr size_t kMaxStemLength = 40;

@@ -3,6 +3,7 @@
 
 #include "dialect/Constants.h"
 #include "dialect/Sources.h"
+#include "import/Encoding.h"
 #include "import/Evaluator.h"
 #include "import/Limits.h"
 
@@ -149,6 +150,8 @@ Tensor Builder::fill(const Shape &shape, const Scalar &value) {
 }
 
 std::optional<SmallVector<double>> Builder::knownReals(const Tensor &tensor) {
+  if (isEncoded(tensor.type))
+    return knownReals(cast(tensor, arithmeticType(tensor.type)));
   std::optional<std::vector<Element>> elements = knownElements(tensor, function.evaluator);
   if (!elements)
     return std::nullopt;
@@ -167,7 +170,7 @@ std::optional<SmallVector<double>> Builder::knownReals(const Tensor &tensor) {
 }
 
 std::optional<Shape> Builder::knownSizes(const Tensor &tensor) {
-  require(!isFloat(tensor.type), "needs integers, not {0}", tensor.type);
+  require(!isFloat(tensor.type) && !isEncoded(tensor.type), "needs integers, not {0}", tensor.type);
   std::optional<std::vector<Element>> elements = knownElements(tensor, function.evaluator);
   if (!elements)
     return std::nullopt;
@@ -182,6 +185,16 @@ std::optional<Shape> Builder::knownSizes(const Tensor &tensor) {
                                              : bits.getSExtValue());
   }
   return values;
+}
+
+SmallVector<std::string> Builder::unknownInputs(const Tensor &tensor) {
+  SmallVector<std::string> names;
+  if (tensor.value)
+    for (Value argument : function.evaluator.unknownArguments(tensor.value))
+      for (const Source &source : sourcesOf(argument.getLoc()))
+        if (source.op == "input")
+          names.push_back(source.name);
+  return names;
 }
 
 Tensor Builder::folded(const Tensor &tensor) {
@@ -292,6 +305,15 @@ Tensor Builder::accumulate(const Shape &loops, ArrayRef<int64_t> reduced,
 }
 
 Tensor Builder::cast(const Tensor &x, DType type) {
+  if (x.elements && isEncoded(x.type) && x.type != type) {
+    DType wide = arithmeticType(x.type);
+    TypedAttr &values = function.decoded[x.type][x.elements];
+    if (!values)
+      values = constant(wide, x.shape, [&](MutableArrayRef<char> bytes) {
+                 decodeAll(x.type, ConstantData::of(x.elements)->bytes(), bytes);
+               }).elements;
+    return cast({wide, x.shape, nullptr, values}, type);
+  }
   return x.type == type ? x : map(x, [&](const Scalar &element) { return element.to(type); });
 }
 

@@ -22,6 +22,8 @@ struct Function {
   llvm::SmallVector<mlir::DenseResourceElementsAttr> blobs;
   /// The sizes that the data decides, in the order of `symbols`.
   llvm::SmallVector<Dim> dataSizes;
+  /// The values of encoded constants, by their type and their bits, for all nodes to share.
+  std::map<DType, llvm::DenseMap<mlir::Attribute, mlir::TypedAttr>> decoded;
 };
 
 /// A tensor, and the loop that runs along each of its dimensions. A size of 1 is broadcast.
@@ -76,6 +78,8 @@ public:
 
   std::optional<llvm::SmallVector<double>> knownReals(const Tensor &tensor);
   std::optional<Shape> knownSizes(const Tensor &tensor);
+  /// The names of the model's inputs that keep `tensor` from being known.
+  llvm::SmallVector<std::string> unknownInputs(const Tensor &tensor);
   /// `tensor` as a constant if its value is known, and otherwise as it is.
   Tensor folded(const Tensor &tensor);
 

@@ -1,11 +1,14 @@
 #include "import/Evaluator.h"
 
 #include "dialect/Constants.h"
+#include "dialect/Sequential.h"
 #include "import/Limits.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "mlir/Transforms/RegionUtils.h"
@@ -143,8 +146,9 @@ class Evaluator::Interpreter {
 public:
   explicit Interpreter(Evaluator &evaluator) : evaluator(evaluator) {}
 
-  std::optional<Elements> run(Operation *op) {
-    auto type = dyn_cast<ShapedType>(op->getResult(0).getType());
+  std::optional<Elements> run(OpResult wanted) {
+    Operation *op = wanted.getOwner();
+    auto type = dyn_cast<ShapedType>(wanted.getType());
     if (!type) {
       std::optional<Element> result = runScalar(op);
       return result ? std::optional(Elements{*result}) : std::nullopt;
@@ -161,6 +165,7 @@ public:
             [&](auto reshape) { return tensor(reshape.getSrc()); })
         .Case<tensor::ExtractSliceOp, tensor::ConcatOp, tensor::PadOp, linalg::LinalgOp>(
             [&](auto typed) { return runTensor(typed); })
+        .Case([&](nn::SequentialOp sequential) { return runSequential(sequential, wanted); })
         .Default(std::optional<Elements>());
   }
 
@@ -295,7 +300,82 @@ private:
     return result;
   }
 
+  std::optional<Elements> runSequential(nn::SequentialOp op, OpResult wanted) {
+    Block &body = *op.getBody();
+    for (auto [argument, operand] : llvm::zip(body.getArguments(), op->getOperands()))
+      memory[argument] = tensor(operand);
+    if (!runBlock(body))
+      return std::nullopt;
+    return memory[body.getArgument(op.getInputs().size() + wanted.getResultNumber())];
+  }
+
+  bool runBlock(Block &block) {
+    auto count = static_cast<int64_t>(block.getOperations().size());
+    stepsTaken += count;
+    if (stepsTaken > kFreeSteps && (evaluator.steps += count) > kMaxEvaluationSteps)
+      return false;
+    return llvm::all_of(block, [&](Operation &op) { return runStatement(&op); });
+  }
+
+  std::optional<int64_t> knownInteger(Value value) { return toSize(scalar(value))->constant(); }
+
+  /// Null where a subscript is not known.
+  Element *cell(Value buffer, ValueRange subscripts) {
+    Index index;
+    for (auto [subscript, size] : llvm::zip(subscripts, shapeOf(buffer))) {
+      index.push_back(knownInteger(subscript).value_or(-1));
+      if (index.back() < 0 || index.back() >= size)
+        return nullptr;
+    }
+    return &memory[buffer][offsetIn(buffer, index)];
+  }
+
+  bool runStatement(Operation *op) {
+    return TypeSwitch<Operation *, bool>(op)
+        .Case([](scf::YieldOp) { return true; })
+        .Case([&](scf::IfOp branch) {
+          return knownInteger(branch.getCondition()) == 0 || runBlock(*branch.thenBlock());
+        })
+        .Case([&](scf::ForOp loop) {
+          std::optional<int64_t> first = knownInteger(loop.getLowerBound());
+          std::optional<int64_t> last = knownInteger(loop.getUpperBound());
+          if (!first || !last)
+            return false;
+          for (int64_t i = *first; i < *last; ++i) {
+            locals[loop.getInductionVar()] = IntegerAttr::get(loop.getInductionVar().getType(), i);
+            if (!runBlock(*loop.getBody()))
+              return false;
+          }
+          return true;
+        })
+        .Case([&](memref::AllocaOp variable) {
+          memory[variable].resize(1);
+          return true;
+        })
+        .Case([&](memref::LoadOp load) {
+          Element *element = cell(load.getMemRef(), load.getIndices());
+          if (element)
+            locals[load] = *element;
+          return element != nullptr;
+        })
+        .Case([&](memref::StoreOp store) {
+          Element *element = cell(store.getMemRef(), store.getIndices());
+          if (element)
+            *element = scalar(store.getValue());
+          return element != nullptr;
+        })
+        .Default([&](Operation *) {
+          std::optional<Element> value = op->getNumResults() == 1 ? runScalar(op) : std::nullopt;
+          if (value)
+            locals[op->getResult(0)] = *value;
+          return value.has_value();
+        });
+  }
+
   Evaluator &evaluator;
+  /// The buffers of an `nn.sequential`.
+  DenseMap<Value, Elements> memory;
+  int64_t stepsTaken = 0;
   /// The values inside a body, and its current iteration.
   DenseMap<Value, Element> locals;
   Index position;
@@ -322,6 +402,19 @@ void Evaluator::bindSymbol(Value argument, const Dim &symbol) {
   results[argument] = Elements{symbol};
 }
 
+SmallVector<Value> Evaluator::unknownArguments(Value value) {
+  // Shape arithmetic is short, and a model may have many refusals.
+  constexpr size_t kMostVisited = 4096;
+  SetVector<Value> unknown;
+  unknown.insert(value);
+  for (size_t i = 0; i < std::min(unknown.size(), kMostVisited); ++i)
+    if (Operation *op = unknown[i].getDefiningOp())
+      for (Value dependency : dependenciesOf(op))
+        if (isa<TensorType>(dependency.getType()))
+          unknown.insert(dependency);
+  return llvm::filter_to_vector(unknown, llvm::IsaPred<BlockArgument>);
+}
+
 const std::vector<Element> *Evaluator::evaluate(Value root) {
   // The stack is explicit because a chain of nodes can be longer than the call stack is deep.
   struct Pending {
@@ -343,7 +436,7 @@ const std::vector<Element> *Evaluator::evaluate(Value root) {
     auto &[value, waitingFor] = stack.back();
     std::optional<Elements> result;
     if (waitingFor.empty()) {
-      result = Interpreter(*this).run(value.getDefiningOp());
+      result = Interpreter(*this).run(cast<OpResult>(value));
     } else if (auto found = results.find(waitingFor.back()); found == results.end()) {
       visit(waitingFor.back());
       continue;

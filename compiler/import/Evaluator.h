@@ -27,6 +27,8 @@ public:
   /// The elements of a tensor or scalar in row-major order, valid until the next call. Null if they
   /// depend on an input's elements or are beyond the limits.
   const std::vector<Element> *evaluate(mlir::Value value);
+  /// The block arguments, near `value`, for want of which `evaluate` gave null.
+  llvm::SmallVector<mlir::Value> unknownArguments(mlir::Value value);
 
 private:
   class Interpreter;

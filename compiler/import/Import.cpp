@@ -8,6 +8,8 @@
 #include "import/GraphImporter.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -217,7 +219,7 @@ private:
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef bytes,
                                  const ImportOptions &options) {
-  context.loadDialect<nn::NNDialect>();
+  context.loadDialect<nn::NNDialect, memref::MemRefDialect, scf::SCFDialect>();
   Location loc = Source{options.name.empty() ? "model" : options.name}.toLocation(&context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
   OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());

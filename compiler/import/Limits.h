@@ -6,7 +6,7 @@
 
 namespace ferrule::importer {
 
-constexpr int64_t kOldestOpset = 7;
+constexpr int64_t kOldestOpset = 6;
 constexpr int64_t kNewestOpset = 29;
 
 constexpr int64_t kMaxRank = 16;

@@ -7,17 +7,6 @@ using namespace mlir;
 using onnx::AttributeProto;
 
 namespace ferrule::importer {
-namespace {
-
-template <typename List> List requireKnown(std::optional<List> values, int64_t input) {
-  require(values.has_value(),
-          "input {0} decides a shape or an axis, so its value must be known at "
-          "compile time",
-          input);
-  return std::move(*values);
-}
-
-} // namespace
 
 Node::Node(const Builder &builder, Contents contents)
     : Builder(builder), contents(std::move(contents)), outputs(this->contents.isOutputUsed.size()),
@@ -60,7 +49,20 @@ SmallVector<Tensor, 2> Node::allInputs() {
   return all;
 }
 
-Shape Node::sizesInput(int64_t i) { return requireKnown(knownSizes(input(i)), i); }
+void Node::refuseUnknown(int64_t i) {
+  std::string origin;
+  for (const std::string &name : unknownInputs(input(i)))
+    origin += (origin.empty() ? "; it comes from" : " and") + (" the model's input '" + name + "'");
+  refuse("input {0} decides a shape or an axis, so its value must be known at compile time{1}", i,
+         origin);
+}
+
+Shape Node::sizesInput(int64_t i) {
+  std::optional<Shape> values = knownSizes(input(i));
+  if (!values)
+    refuseUnknown(i);
+  return *values;
+}
 
 Integers Node::integersInput(int64_t i) {
   return llvm::map_to_vector<4>(sizesInput(i), [&](const Dim &value) {
@@ -73,7 +75,31 @@ int64_t Node::integerInput(int64_t i) {
   return integersInput(i).front();
 }
 
-SmallVector<double> Node::realsInput(int64_t i) { return requireKnown(knownReals(input(i)), i); }
+SmallVector<double> Node::realsInput(int64_t i) {
+  std::optional<SmallVector<double>> values = knownReals(input(i));
+  if (!values)
+    refuseUnknown(i);
+  return *values;
+}
+
+void Node::decodeInputs() {
+  for (std::optional<Tensor> &x : contents.inputs) {
+    storedTypes.push_back(x ? x->type : DType::F32);
+    if (x && isEncoded(x->type))
+      x = cast(*x, arithmeticType(x->type));
+  }
+}
+
+DType Node::storedType(int64_t i) {
+  DType type = input(i).type;
+  return storedTypes.empty() ? type : storedTypes[i];
+}
+
+Tensor Node::encodedLike(int64_t i, const Tensor &result) {
+  bool wasDecoded = hasInput(i) && isEncoded(storedTypes[i]);
+  return wasDecoded && result.type == arithmeticType(storedTypes[i]) ? cast(result, storedTypes[i])
+                                                                     : result;
+}
 
 const AttributeProto &Node::attribute(StringRef name, int kind) {
   const AttributeProto *found = contents.attributes.lookup(name);

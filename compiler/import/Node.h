@@ -51,6 +51,16 @@ public:
   Integers integersInput(int64_t i);
   int64_t integerInput(int64_t i);
   llvm::SmallVector<double> realsInput(int64_t i);
+  [[noreturn]] void refuseUnknown(int64_t i);
+
+  // Encoded types, which most operators never see.
+
+  /// Gives each input its `arithmeticType`.
+  void decodeInputs();
+  /// The type that input `i` has in the model.
+  DType storedType(int64_t i);
+  /// Undoes for `result` what `decodeInputs` did to the type of input `i`.
+  Tensor encodedLike(int64_t i, const Tensor &result);
 
   // Attributes. One without a default is required.
 
@@ -75,6 +85,7 @@ public:
     return i < numOutputs() && contents.isOutputUsed[i];
   }
   void setOutput(int64_t i, const Tensor &tensor);
+  [[nodiscard]] const std::optional<Tensor> &output(int64_t i) const { return outputs[i]; }
 
   /// The outputs, once everything has been read and every needed output is set.
   llvm::ArrayRef<std::optional<Tensor>> finish();
@@ -84,6 +95,7 @@ private:
 
   Contents contents;
   llvm::SmallVector<std::optional<Tensor>, 1> outputs;
+  llvm::SmallVector<DType> storedTypes;
   llvm::SmallBitVector readInputs;
   llvm::DenseSet<llvm::StringRef> readAttributes;
 };

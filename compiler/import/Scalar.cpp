@@ -1,6 +1,7 @@
 #include "import/Scalar.h"
 
 #include "import/Builder.h"
+#include "import/Encoding.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Matchers.h"
@@ -28,9 +29,15 @@ std::pair<Scalar, Scalar> unify(const Scalar &a, const Scalar &b) {
   return {a.as(typed.builder(), typed.type()), b.as(typed.builder(), typed.type())};
 }
 
+std::pair<Scalar, Scalar> unifyNumbers(const Scalar &a, const Scalar &b) {
+  std::pair<Scalar, Scalar> both = unify(a, b);
+  require(!isEncoded(both.first.type()), "cannot compute with {0}", both.first.type());
+  return both;
+}
+
 template <typename Float, typename Signed, typename Unsigned = Signed>
 Scalar binary(const Scalar &left, const Scalar &right) {
-  auto [a, b] = unify(left, right);
+  auto [a, b] = unifyNumbers(left, right);
   Value x = a.stored();
   Value y = b.stored();
   if (isFloat(a.type()))
@@ -46,7 +53,7 @@ Scalar arithmetic(const Scalar &a, const Scalar &b) {
 }
 
 template <typename Op> Scalar bitwise(const Scalar &left, const Scalar &right) {
-  auto [a, b] = unify(left, right);
+  auto [a, b] = unifyNumbers(left, right);
   require(!isFloat(a.type()), "needs integers or bool, not {0}", a.type());
   if (a.type() != DType::Bool)
     return make<Op>(a.builder(), a.type(), a.stored(), b.stored());
@@ -56,7 +63,7 @@ template <typename Op> Scalar bitwise(const Scalar &left, const Scalar &right) {
 
 Scalar compare(const Scalar &left, const Scalar &right, CmpFPredicate onFloats,
                CmpIPredicate onSigned, CmpIPredicate onUnsigned) {
-  auto [a, b] = unify(left, right);
+  auto [a, b] = unifyNumbers(left, right);
   Value x = a.stored();
   Value y = b.stored();
   if (isFloat(a.type()))
@@ -93,6 +100,8 @@ Scalar Scalar::as(Builder &b, DType type) const {
     require(dtype == type, "operands have different types, {0} and {1}", type, dtype);
     return *this;
   }
+  if (isEncoded(type))
+    return as(b, arithmeticType(type)).to(type);
   const Dim *size = std::get_if<Dim>(&literal);
   if (size && !size->constant())
     return Scalar(b, b.sizeValue(*size), DType::Index).to(type);
@@ -112,6 +121,10 @@ Scalar Scalar::as(Builder &b, DType type) const {
 Scalar Scalar::to(DType type) const {
   if (type == dtype)
     return *this;
+  if (isEncoded(type))
+    return encode(*this, type);
+  if (isEncoded(dtype))
+    return decode(*this).to(type);
   if (type == DType::Bool)
     return differ(*this, 0);
   Builder &b = *owner;
@@ -206,10 +219,11 @@ Scalar pow(const Scalar &base, const Scalar &exponent) {
 }
 
 Scalar bitcast(const Scalar &x, DType type) {
-  require(bitsOf(type) == bitsOf(x.type()), "{0} and {1} differ in width", x.type(), type);
+  require(codeBits(type) == codeBits(x.type()), "{0} and {1} differ in width", x.type(), type);
   Builder &b = x.builder();
   if (isFloat(type) == isFloat(x.type()))
-    return type == DType::Bool ? x.to(type) : Scalar(b, x.stored(), type);
+    return type == DType::Bool ? Scalar(b, x.stored(), DType::U8).to(type)
+                               : Scalar(b, x.stored(), type);
   return make<BitcastOp>(b, type, storageType(type, b.context()), x.stored());
 }
 

@@ -99,6 +99,18 @@ Field typedField(const onnx::TensorProto &proto, DType type) {
   }
 }
 
+/// Spreads elements of fewer than eight bits, which fill the start of `bytes` from the low bit up,
+/// to a byte each.
+void unpack(MutableArrayRef<char> bytes, int64_t bits) {
+  for (int64_t i = std::ssize(bytes) - 1; i >= 0; --i) {
+    auto [byte, shift] = std::div(i * bits, int64_t{8});
+    unsigned pair = static_cast<uint8_t>(bytes[byte]);
+    if (shift + bits > 8)
+      pair |= static_cast<uint8_t>(bytes[byte + 1]) << 8;
+    bytes[i] = static_cast<char>((pair >> shift) & ((1 << bits) - 1));
+  }
+}
+
 } // namespace
 
 Tensor readTensor(Builder &builder, const onnx::TensorProto &proto, StringRef folder) {
@@ -107,33 +119,40 @@ Tensor readTensor(Builder &builder, const onnx::TensorProto &proto, StringRef fo
   int64_t count = tensorType(type, shape, builder.context()).getNumElements();
   int64_t width = bitsOf(type) / 8;
   require(!proto.has_segment(), "segmented tensors are not supported");
+  bool isExternal = proto.data_location() == onnx::TensorProto::EXTERNAL;
+  // Only raw data packs elements of six bits.
+  int64_t bits =
+      codeBits(type) == 6 && !isExternal && proto.raw_data().empty() ? 8 : codeBits(type);
+  int64_t size = llvm::divideCeilSigned(count * bits, 8);
   auto build = [&](function_ref<void(MutableArrayRef<char>)> copy) {
     return builder.constant(type, shape, [&](MutableArrayRef<char> bytes) {
-      copy(bytes);
+      copy(bytes.take_front(size));
+      if (bits < 8)
+        unpack(bytes, bits);
       if (type == DType::Bool)
         for (char &flag : bytes)
           flag = static_cast<char>(flag != 0);
     });
   };
 
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
-    std::ifstream file = openExternal(proto, folder, count * width);
+  if (isExternal) {
+    std::ifstream file = openExternal(proto, folder, size);
     Tensor tensor =
         build([&](MutableArrayRef<char> bytes) { file.read(bytes.data(), std::ssize(bytes)); });
     require(!file.fail(), "cannot read its data file");
     return tensor;
   }
   if (!proto.raw_data().empty()) {
-    require(std::ssize(proto.raw_data()) == count * width,
-            "shape {0} of {1} needs {2} bytes, but it has {3}", shape, type, count * width,
+    require(std::ssize(proto.raw_data()) == size,
+            "shape {0} of {1} needs {2} bytes, but it has {3}", shape, type, size,
             proto.raw_data().size());
     return build([&](MutableArrayRef<char> bytes) { llvm::copy(proto.raw_data(), bytes.data()); });
   }
   Field field = typedField(proto, type);
-  require(field.count == count, "shape {0} needs {1} elements, but it has {2}", shape, count,
-          field.count);
+  require(field.count == size / width, "shape {0} needs {1} elements, but it has {2}", shape,
+          size / width, field.count);
   return build([&](MutableArrayRef<char> bytes) {
-    for (int64_t i = 0; i < count; ++i)
+    for (int64_t i = 0; i < field.count; ++i)
       std::memcpy(&bytes[i * width], field.data + i * field.stride, width);
   });
 }

@@ -1,5 +1,6 @@
 #include "dialect/Constants.h"
 #include "dialect/ControlFlow.h"
+#include "dialect/Sequential.h"
 #include "dialect/Signature.h"
 #include "dialect/Sources.h"
 #include "loop/Passes.h"
@@ -87,6 +88,9 @@ loop::LayerInfo describe(Operation *main) {
                 nameOf(getElementTypeOrSelf(op.getInput()))};
       })
       .Case(describeLinalg)
+      .Case([](nn::SequentialOp op) -> loop::LayerInfo {
+        return {op.getKernel().str(), nameOf(getElementTypeOrSelf(op.getOutputs().front()))};
+      })
       .Case([](memref::CopyOp op) -> loop::LayerInfo {
         return {"copy", nameOf(getElementTypeOrSelf(op.getSource()))};
       })
@@ -95,7 +99,7 @@ loop::LayerInfo describe(Operation *main) {
 
 /// How much of a layer's character an operation gives it.
 int importance(Operation *op) {
-  if (isa<nn::AccumulatingOpInterface>(op))
+  if (isa<nn::AccumulatingOpInterface, nn::SequentialOp>(op))
     return 3;
   if (isa<linalg::FillOp, memref::CopyOp>(op))
     return isa<memref::CopyOp>(op) ? 1 : 0;

@@ -1,6 +1,7 @@
 // The meaning of each operation, as the plainest loops that have it. Nothing here is tuned.
 
 #include "dialect/LibraryCall.h"
+#include "dialect/Sequential.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "loop/WinogradMatrices.h"
@@ -237,6 +238,10 @@ void lower(LoopBuilder &b, loop::AllFiniteOp check) {
   check.replaceAllUsesWith(slot.load(b, {}));
 }
 
+void lower(LoopBuilder &b, nn::SequentialOp op) {
+  IRRewriter(b).inlineBlockBefore(op.getBody(), op, op->getOperands());
+}
+
 void lower(LoopBuilder &b, linalg::LinalgOp op) {
   IRRewriter rewriter(b);
   // Upstream fails only on tensors, which `run` has ruled out.
@@ -259,13 +264,13 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
           llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
         return;
       TypeSwitch<Operation *>(op)
-          .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, loop::TileOp, loop::AllFiniteOp,
-                loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp, linalg::LinalgOp>(
-              [](auto typed) {
-                LoopBuilder b(typed);
-                lower(b, typed);
-                typed->erase();
-              });
+          .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, nn::SequentialOp, loop::TileOp,
+                loop::AllFiniteOp, loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp,
+                linalg::LinalgOp>([](auto typed) {
+            LoopBuilder b(typed);
+            lower(b, typed);
+            typed->erase();
+          });
     });
     if (!keepKernels)
       getOperation()->setAttr(loop::kReferenceAttr, UnitAttr::get(&getContext()));

@@ -52,8 +52,17 @@ Buffer allocateArena(size_t bytes) {
   return buffer;
 }
 
+/// The type of the array that carries elements of `type`: for one that NumPy lacks, the unsigned
+/// integers that hold their bits.
+nb::dlpack::dtype carrierOf(DLDataType type) {
+  constexpr uint8_t kBool = FERRULE_DTYPE_CODE(FERRULE_BOOL);
+  if (type.bits >= 8 && (type.code <= kDLFloat || type.code == kBool))
+    return {type.code, type.bits, 1};
+  return {kDLUInt, std::max<uint8_t>(type.bits, 8), 1};
+}
+
 size_t byteSize(const DLTensor &tensor) {
-  size_t bytes = tensor.dtype.bits / 8;
+  size_t bytes = carrierOf(tensor.dtype).bits / 8;
   for (int axis = 0; axis < tensor.ndim; ++axis)
     bytes *= tensor.shape[axis];
   return bytes;
@@ -166,6 +175,11 @@ private:
       DLTensor tensor{const_cast<void *>(input.data()), {kDLCPU, 0}};
       tensor.ndim = static_cast<int>(input.ndim());
       tensor.dtype = {input.dtype().code, input.dtype().bits, input.dtype().lanes};
+      const int32_t declared = info.inputs[call.inputs.size()].dtype;
+      const DLDataType wanted{static_cast<uint8_t>(FERRULE_DTYPE_CODE(declared)),
+                              static_cast<uint8_t>(FERRULE_DTYPE_BITS(declared)), 1};
+      if (input.dtype() == carrierOf(wanted))
+        tensor.dtype = wanted;
       tensor.shape = const_cast<int64_t *>(input.shape_ptr());
       call.inputs.push_back(tensor);
     }
@@ -191,10 +205,9 @@ private:
   }
 
   static Output toNumPy(const DLTensor &tensor, Buffer buffer) {
-    const DLDataType type = tensor.dtype;
     const std::vector<size_t> shape(tensor.shape, tensor.shape + tensor.ndim);
     const nb::capsule owner(buffer.release(), [](void *data) noexcept { FreeBuffer()(data); });
-    return {tensor.data, shape.size(), shape.data(), owner, nullptr, {type.code, type.bits, 1}};
+    return {tensor.data, shape.size(), shape.data(), owner, nullptr, carrierOf(tensor.dtype)};
   }
 
   struct CloseLibrary {

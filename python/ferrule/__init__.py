@@ -47,7 +47,7 @@ __all__ = [
 ]
 
 # These import large packages, so they load on first use.
-_LAZY_MODULES = ("torch",)
+_LAZY_MODULES = ("onnx_backend", "torch")
 
 
 def __getattr__(name: str) -> ModuleType:

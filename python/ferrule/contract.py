@@ -5,12 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .element_types import epsilon, is_float
 from .interface import format_shape
 from .tensor_files import Array
 
 LAYER_TOLERANCE = 1e-4
 MODEL_TOLERANCE = 1e-3
 """The largest error of a float result, as a fraction of the reference's largest magnitude."""
+
+HALF_PRECISION_STEPS = 4
+"""A 16-bit float is held to this many of its own steps at that magnitude; a smaller one to one."""
 
 QUANTISED_DISTANCE_RATIO = 1.2
 """How much further from the float model a quantised one may be than its Q/DQ graph is."""
@@ -28,10 +32,13 @@ def compare_float(
     """Judges one output of an unquantised model over several runs. Integers must be equal."""
     if mismatch := _compare_structure(actual, expected):
         return mismatch
-    if expected[0].dtype.kind in "iub":
+    if not is_float(expected[0].dtype):
         differing = sum(int(np.sum(a != e)) for a, e in zip(actual, expected, strict=True))
         total = sum(e.size for e in expected)
         return Verdict(not differing, f"{differing} of {total} elements differ")
+    if expected[0].itemsize < 4:
+        steps = HALF_PRECISION_STEPS if expected[0].itemsize == 2 else 1
+        tolerance = max(tolerance, steps * epsilon(expected[0].dtype))
     worst = max(_relative_error(a, e) for a, e in zip(actual, expected, strict=True))
     return Verdict(
         worst <= tolerance,

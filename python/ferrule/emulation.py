@@ -15,6 +15,7 @@ from . import _native
 from .artifact import WEIGHTS, Artifact
 from .c7x.board import BoardMachine
 from .c7x.dload import DLOAD
+from .element_types import abi_code
 from .environment import discard, folder_until_exit, log, scratch_folder
 from .errors import Error, RunError, ToolchainError
 from .interface import TensorInfo
@@ -28,7 +29,6 @@ PROGRAMS = Path(__file__).parent / "programs"
 _MAX_RANK = 8
 _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
 _COUNT = struct.Struct("<q")
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
 
 # The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
 _CORTEX_M_LINK = (
@@ -144,9 +144,8 @@ def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
 
 
 def _pack(array: Array) -> bytes:
-    dtype = _DLPACK_CODES[array.dtype.kind] * 256 + array.itemsize * 8
     shape = array.shape + (0,) * (_MAX_RANK - array.ndim)
-    return _RECORD.pack(dtype, array.ndim, array.nbytes, *shape) + array.tobytes()
+    return _RECORD.pack(abi_code(array.dtype), array.ndim, array.nbytes, *shape) + array.tobytes()
 
 
 def _unpack(stream: io.BytesIO, info: TensorInfo) -> Array:

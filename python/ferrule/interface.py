@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from .artifact import Manifest
+from .element_types import dtype_named, from_torch, integer_range, is_float, is_foreign
 from .errors import InputError
 from .tensor_files import Array
 from .units import plural
@@ -36,7 +37,7 @@ class TensorInfo:
         shape = tuple(entry["shape"])
         return cls(
             entry["name"],
-            np.dtype(entry["dtype"]),
+            dtype_named(entry["dtype"]),
             shape,
             tuple(entry.get("min_shape", shape)),
             tuple(entry.get("max_shape", shape)),
@@ -115,6 +116,9 @@ class Interface:
 
 def _accept(info: TensorInfo, value: object) -> Array:
     array = value if isinstance(value, np.ndarray) else _to_array(info, value)
+    # A .npy file holds the types that NumPy lacks as plain bytes.
+    if is_foreign(info.dtype) and array.dtype == np.dtype(f"V{info.dtype.itemsize}"):
+        array = array.view(info.dtype)
     if array.dtype != info.dtype and array.dtype.newbyteorder() != info.dtype:
         raise InputError(
             f"input '{info.name}' has dtype {array.dtype}, but the model takes {info.dtype}"
@@ -140,14 +144,19 @@ def _to_array(info: TensorInfo, value: Any) -> Array:
     if getattr(value, "requires_grad", False):
         value = value.detach()
     try:
+        if is_foreign(info.dtype) and type(value).__module__.startswith("torch"):
+            return from_torch(value)
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError) as error:
         raise InputError(f"input '{info.name}' cannot be read as a CPU tensor: {error}") from None
 
 
 def _random_array(random: np.random.Generator, info: TensorInfo, shape: Shape) -> Array:
-    if info.dtype.kind not in "iub":
+    if is_float(info.dtype):
         return np.asarray(random.standard_normal(shape)).astype(info.dtype)
+    if is_foreign(info.dtype):
+        low, high = integer_range(info.dtype)
+        return random.integers(low, high, shape, endpoint=True).astype(info.dtype)
     if info.dtype.kind != "b" and info.dtype.itemsize <= 2:
         limits = np.iinfo(info.dtype)
         return random.integers(limits.min, limits.max, shape, info.dtype, endpoint=True)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from .element_types import from_torch, is_foreign, to_torch
 from .environment import log
 from .errors import CompileError, RunError
 from .source import Source
@@ -57,6 +58,10 @@ def onnx_evaluator(model: onnx.ModelProto, label: str = "<model>") -> Reference:
 
 def any_onnx_reference(model: onnx.ModelProto, label: str) -> tuple[str, Reference]:
     """ONNX Runtime if it takes the model, and its name."""
+    codes = {v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.output)}
+    # ONNX Runtime's Python interface takes only NumPy's own types.
+    if any(is_foreign(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes - {0}):
+        return "onnx.reference", onnx_evaluator(model, label)
     try:
         return "ONNX Runtime", onnx_runtime(model, label)
     except RunError as refusal:
@@ -93,7 +98,7 @@ def pytorch(exported: Any, label: str) -> Reference:
     leaves = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
-        tensors = (torch.from_numpy(np.array(array)) for array in inputs)
+        tensors = (to_torch(array) for array in inputs)
         values = [leaf.value if hasattr(leaf, "value") else next(tensors) for leaf in leaves]
         args, kwargs = pytree.tree_unflatten(values, exported.call_spec.in_spec)
         try:
@@ -101,6 +106,10 @@ def pytorch(exported: Any, label: str) -> Reference:
                 results = pytree.tree_leaves(module(*args, **kwargs))
         except Exception as error:
             raise RunError(f"{label}: PyTorch cannot run it: {error}") from None
-        return [np.asarray(result) for result in results if result is not None]
+        return [
+            from_torch(result) if torch.is_tensor(result) else np.asarray(result)
+            for result in results
+            if result is not None
+        ]
 
     return run

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .element_types import is_foreign
 from .errors import Error, InputError
 from .units import plural
 
@@ -109,7 +110,8 @@ def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:
         with zipfile.ZipFile(partial, "w") as archive:
             for name, array in tensors.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, array, allow_pickle=False)
+                    stored = array.view(f"V{array.itemsize}") if is_foreign(array.dtype) else array
+                    np.lib.format.write_array(member, stored, allow_pickle=False)
         if not special:
             partial.replace(target)
     except OSError as error:

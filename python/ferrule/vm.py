@@ -18,6 +18,7 @@ from . import _native
 from .artifact import LIBRARY, WEIGHTS, Artifact
 from .c7x.dload import HOST
 from .c7x.emulator import Emulator
+from .element_types import as_bits
 from .errors import Error, LoadError, RunError
 from .interface import Interface
 from .tensor_files import Array
@@ -129,12 +130,19 @@ class VirtualMachine(Machine):
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
         with self._naming_failed_layer():
-            return self._open_session().run(self.interface.accept(inputs))
+            arrays = self._open_session().run(self._accept(inputs))
+        return [
+            array if array.dtype == info.dtype else array.view(info.dtype)
+            for array, info in zip(arrays, self.interface.outputs, strict=True)
+        ]
+
+    def _accept(self, inputs: Sequence[object]) -> list[Array]:
+        return [as_bits(array) for array in self.interface.accept(inputs)]
 
     def measure(self, inputs: Sequence[object], runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them."""
         with self._naming_failed_layer():
-            return Timing(*self._open_session().measure(self.interface.accept(inputs), runs))
+            return Timing(*self._open_session().measure(self._accept(inputs), runs))
 
     def reset_state(self) -> None:
         self._open_session().reset_state()

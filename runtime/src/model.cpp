@@ -8,7 +8,7 @@ namespace {
 
 /// False if an extent is negative or the size does not fit in size_t.
 bool computeBytes(const DLTensor &tensor, size_t &bytes) {
-  bytes = tensor.dtype.bits / 8;
+  bytes = (tensor.dtype.bits + 7) / 8;
   for (int axis = 0; axis < tensor.ndim; ++axis) {
     const int64_t extent = tensor.shape[axis];
     if (extent < 0 || (bytes != 0 && static_cast<uint64_t>(extent) > SIZE_MAX / bytes))
@@ -34,7 +34,7 @@ bool isDense(const DLTensor &tensor) {
 Status fromDLPack(const DLTensor &source, ferrule_tensor &tensor) {
   if (source.device.device_type != kDLCPU)
     return Status::Device;
-  if (source.dtype.lanes != 1 || source.dtype.bits == 0 || source.dtype.bits % 8 != 0)
+  if (source.dtype.lanes != 1 || source.dtype.bits == 0)
     return Status::DataType;
   if (source.ndim < 0 || source.ndim > FERRULE_MAX_RANK)
     return Status::Shape;

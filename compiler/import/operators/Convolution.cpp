@@ -144,59 +144,6 @@ Tensor convolveByLoops(Builder &b, const Tensor &x, const Tensor &weights, const
       });
 }
 
-Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor> &bias,
-                const Window &window, int64_t groups) {
-  Shape shape = window.outputShape(x.shape[0], weights.shape[0]);
-  if (bias)
-    require(bias->type == x.type && bias->shape == Shape{shape[1]},
-            "the bias must be {0} of shape [{1}], not {2} of shape {3}", x.type, shape[1],
-            bias->type, bias->shape);
-  if (product(shape).constant() == 0)
-    return b.nothing(x.type, shape);
-  if (window.rank() > 2 || !isFloat(x.type)) {
-    Tensor sum = convolveByLoops(b, x, weights, window, groups);
-    return bias ? b.compute(shape, {sum, {*bias, {1}}}, [](Scalars e) { return e[0] + e[1]; })
-                : sum;
-  }
-
-  Window planar = window.planar();
-  x = b.reshape(x, planarShape(x.shape));
-  if (window.rank() == 1)
-    weights = rearrange(b, weights, addUnitHeight(weights.shape));
-  if (!planar.hasFixedPads()) {
-    x = b.pad(x, {0, 0, planar.before[0], planar.before[1]},
-              {0, 0, planar.after[0], planar.after[1]}, 0);
-    planar.before = planar.after = {0, 0};
-  }
-  Value input = b.valueOf(x);
-  Value filter = b.valueOf(weights);
-  Value offset = bias ? b.valueOf(*bias) : Value();
-  auto op = nn::ConvOp::create(b.ir(), b.loc(), input, filter, offset,
-                               b.empty(x.type, planarShape(shape)), nn::Layout::NCHW);
-  op.setStrides(planar.strides);
-  op.setDilations(planar.dilations);
-  op.setPads(planar.planarPads());
-  op.setInputDilations(planar.inputDilations);
-  op.setGroups(groups);
-  return b.reshape({x.type, planarShape(shape), op.getResult()}, shape);
-}
-
-/// Checks what both kinds of convolution need of their weights, and gives the kernel's shape.
-Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights) {
-  require(x.rank() >= 3 && weights.rank() == x.rank(),
-          "an input of shape {0} and weights of shape {1} need the same rank, of 3 or more",
-          x.shape, weights.shape);
-  require(x.type == weights.type, "the input is {0}, but the weights are {1}", x.type,
-          weights.type);
-  Integers sizes = llvm::map_to_vector<4>(
-      weights.shape, [](const Dim &size) { return fixedSize(size, "the size of the weights"); });
-  require(!weights.isEmpty(), "the weights are empty");
-  Integers kernel(ArrayRef(sizes).drop_front(2));
-  require(node.integers("kernel_shape", kernel) == kernel,
-          "kernel_shape does not match weights of shape {0}", weights.shape);
-  return kernel;
-}
-
 int64_t groupsOf(Node &node, const Tensor &x) {
   int64_t groups = node.integer("group", 1);
   int64_t channels = fixedSize(x.shape[1], "the number of channels");
@@ -270,15 +217,72 @@ Tensor centred(Node &node, int64_t i) {
 
 } // namespace
 
-Tensor convolution(Node &node, const Tensor &x, const Tensor &weights,
-                   const std::optional<Tensor> &bias) {
-  Integers kernel = kernelOf(node, x, weights);
+Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor> &bias,
+                const Window &window, int64_t groups) {
+  Shape shape = window.outputShape(x.shape[0], weights.shape[0]);
+  if (bias)
+    require(bias->type == x.type && bias->shape == Shape{shape[1]},
+            "the bias must be {0} of shape [{1}], not {2} of shape {3}", x.type, shape[1],
+            bias->type, bias->shape);
+  if (product(shape).constant() == 0)
+    return b.nothing(x.type, shape);
+  if (window.rank() > 2 || !isFloat(x.type)) {
+    Tensor sum = convolveByLoops(b, x, weights, window, groups);
+    return bias ? b.compute(shape, {sum, {*bias, {1}}}, [](Scalars e) { return e[0] + e[1]; })
+                : sum;
+  }
+
+  Window planar = window.planar();
+  x = b.reshape(x, planarShape(x.shape));
+  if (window.rank() == 1)
+    weights = rearrange(b, weights, addUnitHeight(weights.shape));
+  if (!planar.hasFixedPads()) {
+    x = b.pad(x, {0, 0, planar.before[0], planar.before[1]},
+              {0, 0, planar.after[0], planar.after[1]}, 0);
+    planar.before = planar.after = {0, 0};
+  }
+  Value input = b.valueOf(x);
+  Value filter = b.valueOf(weights);
+  Value offset = bias ? b.valueOf(*bias) : Value();
+  auto op = nn::ConvOp::create(b.ir(), b.loc(), input, filter, offset,
+                               b.empty(x.type, planarShape(shape)), nn::Layout::NCHW);
+  op.setStrides(planar.strides);
+  op.setDilations(planar.dilations);
+  op.setPads(planar.planarPads());
+  op.setInputDilations(planar.inputDilations);
+  op.setGroups(groups);
+  return b.reshape({x.type, planarShape(shape), op.getResult()}, shape);
+}
+
+Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights) {
+  require(x.rank() >= 3 && weights.rank() == x.rank(),
+          "an input of shape {0} and weights of shape {1} need the same rank, of 3 or more",
+          x.shape, weights.shape);
+  require(x.type == weights.type, "the input is {0}, but the weights are {1}", x.type,
+          weights.type);
+  Integers sizes = llvm::map_to_vector<4>(
+      weights.shape, [](const Dim &size) { return fixedSize(size, "the size of the weights"); });
+  require(!weights.isEmpty(), "the weights are empty");
+  Integers kernel(ArrayRef(sizes).drop_front(2));
+  require(node.integers("kernel_shape", kernel) == kernel,
+          "kernel_shape does not match weights of shape {0}", weights.shape);
+  return kernel;
+}
+
+int64_t checkedGroups(Node &node, const Tensor &x, const Tensor &weights) {
   int64_t groups = groupsOf(node, x);
   require(x.shape[1] == weights.shape[1] * groups,
           "the input has {0} channels, but the weights take {1} in each of {2} groups", x.shape[1],
           weights.shape[1], groups);
   require(*weights.shape[0].constant() % groups == 0,
           "{0} output channels do not divide into {1} groups", weights.shape[0], groups);
+  return groups;
+}
+
+Tensor convolution(Node &node, const Tensor &x, const Tensor &weights,
+                   const std::optional<Tensor> &bias) {
+  Integers kernel = kernelOf(node, x, weights);
+  int64_t groups = checkedGroups(node, x, weights);
   return convolve(node, x, weights, bias, Window::read(node, x, kernel), groups);
 }
 

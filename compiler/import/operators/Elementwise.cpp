@@ -1,4 +1,5 @@
 // Operators that apply a formula to each element of their broadcast inputs.
+#include "import/Encoding.h"
 #include "import/operators/Operators.h"
 
 #include <cmath>
@@ -80,8 +81,21 @@ Scalar integerPower(Scalar base, X exponent) {
   return select(isZero | ((exponent < 0) & ~isUnit), 0, result);
 }
 
+/// Input 1 of a binary operator. Before opset 7, it lines up with input 0 from `axis` on.
+Tensor secondOperand(Node &node) {
+  const Tensor &b = node.input(1);
+  if (node.opset() >= 7 || !node.flag("broadcast") || !node.has("axis"))
+    return b;
+  int64_t rank = node.input(0).rank();
+  int64_t trailing = rank - normalizeAxis(node.integer("axis"), rank) - b.rank();
+  require(trailing >= 0, "shape {0} does not fit {1} from that axis", b.shape, node.input(0).shape);
+  Shape shape = b.shape;
+  shape.append(trailing, 1);
+  return node.reshape(b, shape);
+}
+
 Tensor importPow(Node &node) {
-  const Tensor &exponent = node.input(1);
+  Tensor exponent = secondOperand(node);
   auto is = [&](double power) {
     return exponent.hasOneElement() && node.knownReals(exponent) == SmallVector<double>{power};
   };
@@ -119,14 +133,23 @@ Tensor importClip(Node &node) {
 
 Tensor importPRelu(Node &node) {
   const Tensor &x = node.input(0);
-  return node.compute(x.shape, {x, node.input(1)},
+  Operand slope = node.input(1);
+  // Before opset 7, a list of slopes runs along the channels.
+  if (node.opset() < 7 && slope.tensor.rank() == 1 && x.rank() > 1)
+    slope.loops = {1};
+  return node.compute(x.shape, {x, slope},
                       [](Scalars e) { return select(e[0] < 0, e[0] * e[1], e[0]); });
 }
 
 Tensor importCast(Node &node, DType type) {
-  // These apply only to 8-bit floats.
-  node.ignore({"saturate", "round_mode"});
-  return node.cast(node.input(0), type);
+  const Tensor &x = node.input(0);
+  StringRef mode = node.choice("round_mode", {"up", "down", "nearest"});
+  Rounding rounding{node.flag("saturate", true)};
+  if (mode != "up")
+    rounding.mode = mode == "down" ? Rounding::Mode::Down : Rounding::Mode::Nearest;
+  if (!isEncoded(type) || x.type == type)
+    return node.cast(x, type);
+  return node.map(x, [&](X e) { return encode(e, type, rounding); });
 }
 
 Tensor importDropout(Node &node) {
@@ -134,6 +157,7 @@ Tensor importDropout(Node &node) {
   const Tensor &x = node.input(0);
   std::optional<Tensor> ratio = node.optionalInput(1);
   auto isZero = [&](const Tensor &t) { return node.knownReals(t) == SmallVector<double>{0}; };
+  require(node.opset() >= 7 || node.flag("is_test"), "training mode is not supported");
   require(!node.hasInput(2) || isZero(node.input(2)) || (ratio && isZero(*ratio)),
           "training mode is not supported");
   if (node.needsOutput(1))
@@ -251,7 +275,7 @@ void addElementwiseOperators(OperatorTable &table) {
     };
   for (auto [name, formula] : kBinary)
     table[name.str()] = [formula](Node &node) {
-      return node.map({node.input(0), node.input(1)},
+      return node.map({node.input(0), secondOperand(node)},
                       [&](Scalars e) { return formula(node, e[0], e[1]); });
     };
   for (auto [name, formula] : kVariadic)
@@ -262,6 +286,11 @@ void addElementwiseOperators(OperatorTable &table) {
   table["Clip"] = importClip;
   table["Dropout"] = importDropout;
   table["Identity"] = [](Node &node) { return node.input(0); };
+  // Only tensors exist here, and the operators on optionals take those too.
+  table["OptionalGetElement"] = table["Identity"];
+  table["OptionalHasElement"] = [](Node &node) {
+    return node.fill({}, node.scalar(DType::Bool, node.optionalInput(0).has_value()));
+  };
   table["Pow"] = importPow;
   table["PRelu"] = importPRelu;
   table["Where"] = [](Node &node) {

@@ -3,9 +3,11 @@
 // An index that is out of range is refused if it is a constant. At run time it is clamped, so that
 // no input can make the model read or write outside a tensor.
 #include "import/Limits.h"
+#include "import/Sequential.h"
 #include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
 #include "import/operators/RowUpdates.h"
+#include "import/operators/Window.h"
 
 using namespace mlir;
 
@@ -128,32 +130,70 @@ Tensor importGatherNd(Node &node) {
   });
 }
 
-/// Every element of `x` looks through `count` candidate updates, so a scatter costs their product.
-/// `candidate` is given the element's index and the candidate's number, and gives whether it lands
-/// there and its value.
-Tensor scatter(Node &node, const Tensor &x, const Shape &count,
-               function_ref<std::pair<Scalar, Scalar>(Scalars, Scalars)> candidate) {
-  StringRef reduction = node.choice("reduction", {"none", "add", "mul", "max", "min"});
+/// Copies `x`, and takes in each element of `updates` in turn. `target` is given an update's index
+/// and the indices, and says where it lands.
+Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor &updates,
+               function_ref<SmallVector<Scalar>(Scalars, const Array &)> target) {
+  StringRef reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+  require(updates.type == x.type, "the data is {0}, but the updates are {1}", x.type, updates.type);
+  if (updates.isEmpty() || x.isEmpty())
+    return x;
+  for (const Dim &size : x.shape)
+    require(size.bounds().min > 0 || llvm::is_contained(updates.shape, size),
+            "cannot index shape {0}, which may be empty; raise the lower bound in --shape",
+            x.shape);
+  DType type = arithmeticType(x.type);
   auto combine = [&](X so, X update) {
-    if (reduction == "add" || reduction == "mul")
-      return reduction == "add" ? so + update : so * update;
-    if (reduction == "max" || reduction == "min")
-      return reduction == "max" ? maximum(so, update) : minimum(so, update);
-    return update;
+    if (reduction == "max" || (type == DType::Bool && reduction == "add"))
+      return maximum(so, update);
+    if (reduction == "min" || type == DType::Bool)
+      return minimum(so, update);
+    return reduction == "add" ? so + update : so * update;
   };
-  Shape loops = x.shape;
-  loops.append(count);
-  int64_t total = std::ssize(loops);
-  return node.accumulate(loops, axisRange(x.rank(), total), {{x, axisRange(0, x.rank())}},
-                         node.scalar(x.type, 0), [&](X so, Scalars e) {
-                           SmallVector<Scalar> number = node.indices(x.rank(), total);
-                           Scalar isFirst = node.scalar(DType::Bool, 1);
-                           for (X i : number)
-                             isFirst = isFirst & equal(i, 0);
-                           Scalar current = select(isFirst, e[0], so);
-                           auto [lands, update] = candidate(node.indices(0, x.rank()), number);
-                           return select(lands, combine(current, update), current);
+  if (reduction != "mean")
+    return sequential(node, "scatter", {indices, updates}, x, [&](Steps &steps, Arrays a) {
+      steps.forEach(updates.shape, [&](Scalars from) {
+        SmallVector<Scalar> to = target(from, a[0]);
+        Scalar value = a[1].load(from);
+        if (reduction != "none")
+          value = combine(a[2].load(to).to(type), value.to(type)).to(x.type);
+        a[2].store(to, value);
+      });
+    })[0];
+
+  require(type != DType::Bool, "cannot take the mean of bools");
+  Tensor ones = node.fill(x.shape, node.scalar(DType::I64, 1));
+  Tensor counts = sequential(node, "scatter", indices, ones, [&](Steps &steps, Arrays a) {
+    steps.forEach(updates.shape, [&](Scalars from) {
+      SmallVector<Scalar> to = target(from, a[0]);
+      a[1].store(to, a[1].load(to) + 1);
+    });
+  })[0];
+  // Each term is divided first, so that no sum overflows. Integers keep the remainders apart.
+  DType wide = isFloat(type) ? DType::F64 : isUnsigned(type) ? DType::U64 : DType::I64;
+  auto share = [&](X term, X count) { return term.to(wide) / count.to(wide); };
+  auto rest = [&](X term, X count) {
+    return isFloat(type) ? node.scalar(DType::I64, 0)
+                         : (term.to(wide) % count.to(wide)).to(DType::I64);
+  };
+  Tensor shares = node.map({x, counts}, [&](Scalars e) { return share(e[0], e[1]); });
+  Tensor rests = node.map({x, counts}, [&](Scalars e) { return rest(e[0], e[1]); });
+  auto sums = sequential(node, "scatter", {indices, updates, counts}, {shares, rests},
+                         [&](Steps &steps, Arrays a) {
+                           steps.forEach(updates.shape, [&](Scalars from) {
+                             SmallVector<Scalar> to = target(from, a[0]);
+                             Scalar term = a[1].load(from);
+                             Scalar count = a[2].load(to);
+                             a[3].store(to, a[3].load(to) + share(term, count));
+                             a[4].store(to, a[4].load(to) + rest(term, count));
+                           });
                          });
+  return node.map({sums[0], sums[1], counts}, [&](Scalars e) {
+    if (isFloat(type))
+      return e[0].to(x.type);
+    Scalar carried = e[1] / e[2] - (e[1] % e[2] < 0).to(DType::I64);
+    return (e[0] + carried.to(wide)).to(x.type);
+  });
 }
 
 Tensor importScatterElements(Node &node) {
@@ -163,20 +203,33 @@ Tensor importScatterElements(Node &node) {
   int64_t axis = elementsAxis(node, x, indices);
   require(updates.shape == indices.shape, "updates have shape {0}, but indices have {1}",
           updates.shape, indices.shape);
-  node.ignore({"reduction"});
-  if (updates.isEmpty())
-    return x;
-  return scatter(node, x, {indices.shape[axis]}, [&](Scalars target, Scalars number) {
-    SmallVector<Scalar> source(target);
-    Scalar lands = node.scalar(DType::Bool, 1);
-    for (int64_t i = 0; i < x.rank(); ++i) {
-      source[i] = i == axis ? number[0] : minimum(target[i], indices.shape[i] - 1);
-      if (i != axis)
-        lands = lands & equal(source[i], target[i]);
-    }
-    lands = lands & equal(subscript(node.load(indices, source), x.shape[axis]), target[axis]);
-    return std::pair(lands, node.load(updates, source));
+  return scatter(node, x, indices, updates, [&](Scalars from, const Array &list) {
+    SmallVector<Scalar> to(from);
+    to[axis] = subscript(list.load(from), x.shape[axis]);
+    return to;
   });
+}
+
+Tensor importMaxUnpool(Node &node) {
+  const Tensor &x = node.floatInput(0);
+  const Tensor &indices = indexInput(node, 1);
+  require(indices.shape == x.shape, "the input has shape {0}, but indices have {1}", x.shape,
+          indices.shape);
+  Window window = Window::readAttributes(node, x, node.integers("kernel_shape"));
+  for (int64_t axis = 0; axis < window.rank(); ++axis)
+    window.output.push_back((window.input[axis] - 1) * window.strides[axis] + window.reach(axis) -
+                            window.before[axis] - window.after[axis]);
+  Shape shape = node.hasInput(2) ? node.sizesInput(2) : window.outputShape(x.shape[0], x.shape[1]);
+  require(std::ssize(shape) == x.rank(), "output_shape has {0} values for rank {1}", shape.size(),
+          x.rank());
+  tensorType(x.type, shape, node.context());
+  Dim size = product(shape);
+  checkIndices(node, indices, size);
+  Tensor flat = scatter(node, node.fill({size}, node.scalar(x.type, 0)), indices, x,
+                        [&](Scalars from, const Array &list) {
+                          return SmallVector<Scalar>{subscript(list.load(from), size)};
+                        });
+  return node.reshape(flat, shape);
 }
 
 /// With the indices known, a table says which row of the updates replaces each slice, if any.
@@ -219,22 +272,53 @@ Tensor importScatterNd(Node &node) {
           expected);
   std::optional<Shape> known = checkIndices(node, indices, indexed);
   bool replaces = !node.has("reduction") || node.text("reduction") == "none";
-  if (updates.isEmpty())
-    return x;
-  if (replaces && !node.knownReals(x))
+  if (replaces && !updates.isEmpty() && !node.knownReals(x))
     if (std::optional<Tensor> updated = insertSlices(node, x, indices, updates))
       return *updated;
-  if (replaces && depth > 0 && known && allFixed(*known) && allFixed(indexed) &&
-      *product(indexed).constant() <= kMaxTableElements)
+  // A table keeps the scatter an elementwise operation, which passes can fold or fuse.
+  if (replaces && !updates.isEmpty() && depth > 0 && known && allFixed(*known) &&
+      allFixed(indexed) && *product(indexed).constant() <= kMaxTableElements)
     return scatterByTable(node, x, updates, *known, indexed);
 
-  return scatter(node, x, count, [&](Scalars target, Scalars number) {
-    SmallVector<Scalar> source(number);
-    Scalar lands = node.scalar(DType::Bool, 1);
-    for (auto [index, i] : llvm::zip(tupleAt(node, indices, source, indexed), target))
-      lands = lands & equal(index, i);
-    llvm::append_range(source, target.drop_front(depth));
-    return std::pair(lands, node.load(updates, source));
+  return scatter(node, x, indices, updates, [&](Scalars from, const Array &list) {
+    SmallVector<Scalar> entry(from.take_front(count.size()));
+    entry.push_back(0);
+    SmallVector<Scalar> to;
+    for (auto [i, size] : llvm::enumerate(indexed)) {
+      entry.back() = i;
+      to.push_back(subscript(list.load(entry), size));
+    }
+    llvm::append_range(to, from.drop_front(count.size()));
+    return to;
+  });
+}
+
+/// Each row of input 0 times the matrices that its indices choose.
+Tensor importGroupedMatMul(Node &node) {
+  node.floatInput(0);
+  const Tensor &x = node.inputOfRank(0, 2, 2);
+  const Tensor &weights = node.inputOfRank(1, 3, 3);
+  indexInput(node, 2);
+  const Tensor &groups = node.inputOfRank(2, 2, 2);
+  bool isTransposed = node.flag("transB");
+  const Dim &columns = weights.shape[isTransposed ? 1 : 2];
+  require(x.shape[1] == weights.shape[isTransposed ? 2 : 1] && x.shape[0] == groups.shape[0],
+          "shapes {0}, {1} and {2} do not fit together", x.shape, weights.shape, groups.shape);
+  checkIndices(node, groups, weights.shape[0]);
+  Tensor products = node.accumulate(
+      {x.shape[0], groups.shape[1], columns, x.shape[1]}, 3, {{x, {0, 3}}, {groups, {0, 1}}},
+      node.scalar(x.type, 0), [&](X sum, Scalars e) {
+        Scalar group = subscript(e[1], weights.shape[0]);
+        return sum + e[0] * node.load(weights, {group, node.index(isTransposed ? 2 : 3),
+                                                node.index(isTransposed ? 3 : 2)});
+      });
+  if (!node.hasInput(3))
+    return products;
+  const Tensor &bias = node.input(3);
+  require(bias.shape == Shape{weights.shape[0], columns}, "the bias has shape {0}, not [{1}, {2}]",
+          bias.shape, weights.shape[0], columns);
+  return node.compute(products.shape, {products, {groups, {0, 1}}}, [&](Scalars e) {
+    return e[0] + node.load(bias, {subscript(e[1], weights.shape[0]), node.index(2)});
   });
 }
 
@@ -242,7 +326,8 @@ Tensor importOneHot(Node &node) {
   const Tensor &indices = node.input(0);
   Tensor depthInput = node.cast(node.scalarInput(1), DType::I64);
   std::optional<Shape> known = node.knownSizes(depthInput);
-  require(known.has_value(), "the depth must be known at compile time");
+  if (!known)
+    node.refuseUnknown(1);
   const Dim &depth = known->front();
   require(node.input(2).size() == 2, "values must be two numbers, not of shape {0}",
           node.input(2).shape);
@@ -255,43 +340,6 @@ Tensor importOneHot(Node &node) {
     Scalar isHot = equal(select(index < 0, index + depth, index), node.index(axis).to(DType::I64));
     return node.load(values, {isHot.to(DType::Index)});
   });
-}
-
-/// Finds each element's place in the sorted order by counting those before it, which is quadratic
-/// in the length of the axis.
-Tensor importTopK(Node &node) {
-  const Tensor &x = node.input(0);
-  int64_t axis = normalizeAxis(node.integer("axis", -1), x.rank());
-  if (node.opset() >= 10)
-    node.scalarInput(1);
-  Dim k = node.opset() < 10 ? Dim(node.integer("k")) : node.sizesInput(1).front();
-  require(alwaysAtMost(k, x.shape[axis]), "k is {0}, but axis {1} has {2} elements", k, axis,
-          x.shape[axis]);
-  bool takesLargest = node.flag("largest", true);
-  node.ignore({"sorted"});
-
-  int64_t other = x.rank();
-  Integers here = axisRange(0, x.rank());
-  Integers there = here;
-  there[axis] = other;
-  Shape loops = x.shape;
-  loops.push_back(x.shape[axis]);
-  Tensor places = node.accumulate(
-      loops, other, {{x, there}, {x, here}}, node.scalar(DType::I64, 0), [&](X count, Scalars e) {
-        // NaN is larger than any number, and ties go to the lower index.
-        auto exceeds = [](X a, X b) { return (a > b) | (differ(a, a) & equal(b, b)); };
-        Scalar wins = exceeds(e[takesLargest ? 0 : 1], e[takesLargest ? 1 : 0]);
-        Scalar loses = exceeds(e[takesLargest ? 1 : 0], e[takesLargest ? 0 : 1]);
-        return count + (wins | (~loses & (node.index(other) < node.index(axis)))).to(DType::I64);
-      });
-  loops[axis] = k;
-  Tensor indices = node.accumulate(loops, other, {{places, there}}, node.scalar(DType::I64, 0),
-                                   [&](X found, Scalars e) {
-                                     return select(equal(e[0], node.index(axis).to(DType::I64)),
-                                                   node.index(other).to(DType::I64), found);
-                                   });
-  node.setOutput(1, indices);
-  return gatherElements(node, x, indices, axis);
 }
 
 Tensor importReverseSequence(Node &node) {
@@ -339,12 +387,13 @@ void addIndexingOperators(OperatorTable &table) {
   table["Gather"] = importGather;
   table["GatherElements"] = importGatherElements;
   table["GatherND"] = importGatherNd;
+  table["GroupedMatMul"] = importGroupedMatMul;
+  table["MaxUnpool"] = importMaxUnpool;
   table["OneHot"] = importOneHot;
   table["ReverseSequence"] = importReverseSequence;
   table["Scatter"] = table["ScatterElements"] = importScatterElements;
   table["ScatterND"] = importScatterNd;
   table["TensorScatter"] = importTensorScatter;
-  table["TopK"] = importTopK;
 }
 
 } // namespace ferrule::importer

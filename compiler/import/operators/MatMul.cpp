@@ -93,6 +93,8 @@ Tensor matmul(Builder &builder, Tensor a, Tensor b, const std::optional<Tensor> 
 Tensor gemm(Node &node, Tensor a, Tensor b, const std::optional<Tensor> &c) {
   require(b.rank() == 2 && (a.rank() == 2 || node.opset() >= 29),
           "needs two matrices, not shapes {0} and {1}", a.shape, b.shape);
+  if (node.opset() < 7)
+    node.ignore({"broadcast"});
   if (node.flag("transA"))
     a = swapLastAxes(node, a);
   if (node.flag("transB"))

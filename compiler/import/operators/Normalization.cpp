@@ -61,7 +61,8 @@ Standardized standardize(Node &node, const Tensor &x, Axes axes, ArrayRef<Operan
 std::pair<Tensor, Tensor> batchNormFactors(Node &node, ArrayRef<Tensor> p) {
   float epsilon = node.real("epsilon", kDefaultEpsilon);
   auto known = llvm::map_to_vector(p, [&](const Tensor &t) { return node.knownReals(t); });
-  if (llvm::is_contained(known, std::nullopt)) {
+  if (llvm::is_contained(known, std::nullopt) ||
+      !llvm::all_equal({p[0].shape, p[1].shape, p[2].shape, p[3].shape})) {
     Tensor a = node.map({p[0], p[3]}, [&](Scalars e) { return e[0] / sqrt(e[1] + epsilon); });
     return {a, node.map({p[1], p[2], a}, [](Scalars e) { return e[0] - e[1] * e[2]; })};
   }
@@ -76,9 +77,15 @@ std::pair<Tensor, Tensor> batchNormFactors(Node &node, ArrayRef<Tensor> p) {
 Tensor importBatchNormalization(Node &node) {
   const Tensor &x = node.inputOfRank(0, 1);
   node.ignore({"momentum"});
-  require(!node.flag("training_mode") && (node.opset() >= 14 || node.numOutputs() == 1),
+  require(!node.flag("training_mode") && (node.opset() >= 14 || node.numOutputs() == 1) &&
+              (node.opset() >= 7 || node.flag("is_test")),
           "training mode is not supported; export the model after calling eval()");
-  require(node.flag("spatial", true), "statistics per element (spatial = 0) are not supported");
+  // Before opset 9, each element of a sample may have statistics of its own.
+  if (!node.flag("spatial", true)) {
+    auto [a, b] = batchNormFactors(
+        node, {node.floatInput(1), node.floatInput(2), node.floatInput(3), node.floatInput(4)});
+    return node.compute(x.shape, {x, a, b}, [](Scalars e) { return e[0] * e[1] + e[2]; });
+  }
   int64_t axis = x.rank() > 1 ? 1 : 0;
   SmallVector<Tensor, 4> parameters;
   for (int64_t i = 1; i <= 4; ++i)

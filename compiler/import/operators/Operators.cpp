@@ -3,6 +3,77 @@
 using namespace mlir;
 
 namespace ferrule::importer {
+namespace {
+
+/// These only move elements, or convert them for themselves.
+constexpr StringLiteral kTakeEncodedTypes[] = {"BitCast",
+                                               "Cast",
+                                               "CastLike",
+                                               "CenterCropPad",
+                                               "Compress",
+                                               "Concat",
+                                               "DepthToSpace",
+                                               "Dropout",
+                                               "Expand",
+                                               "EyeLike",
+                                               "Flatten",
+                                               "Gather",
+                                               "GatherElements",
+                                               "GatherND",
+                                               "Identity",
+                                               "If",
+                                               "Loop",
+                                               "OneHot",
+                                               "OptionalGetElement",
+                                               "OptionalHasElement",
+                                               "Pad",
+                                               "Reshape",
+                                               "ReverseSequence",
+                                               "Scan",
+                                               "Scatter",
+                                               "ScatterElements",
+                                               "ScatterND",
+                                               "Shape",
+                                               "Size",
+                                               "Slice",
+                                               "SpaceToDepth",
+                                               "Split",
+                                               "Squeeze",
+                                               "TensorScatter",
+                                               "Tile",
+                                               "Transpose",
+                                               "Trilu",
+                                               "Unsqueeze",
+                                               "Where"};
+
+/// The input whose type an output has, or null if the operator chooses the type.
+std::optional<int64_t> typeGivingInput(StringRef name, const Node &node, int64_t output) {
+  if (name.ends_with("DequantizeLinear") || (name == "LayerNormalization" && output > 0))
+    return std::nullopt;
+  if (name == "RMSNormalization")
+    return 1;
+  if (name == "Attention" && output == 2)
+    return 2;
+  return name == "LinearAttention" && output > 0 && node.hasInput(3) ? 3 : 0;
+}
+
+/// An operator computes on f32 or bytes where the model has a narrower type, and rounds once.
+Importer inArithmeticTypes(StringRef name, Importer importer) {
+  return [name, importer = std::move(importer)](Node &node) {
+    auto encoded = [&](int64_t output, const Tensor &result) {
+      std::optional<int64_t> input = typeGivingInput(name, node, output);
+      return input ? node.encodedLike(*input, result) : result;
+    };
+    node.decodeInputs();
+    Tensor first = encoded(0, importer(node));
+    for (int64_t i = 1; i < node.numOutputs(); ++i)
+      if (const std::optional<Tensor> &result = node.output(i))
+        node.setOutput(i, encoded(i, *result));
+    return first;
+  };
+}
+
+} // namespace
 
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
@@ -17,11 +88,18 @@ const OperatorTable &operatorTable() {
     addMatMulOperators(all);
     addMovementOperators(all);
     addNormalizationOperators(all);
+    addPackingOperators(all);
+    addPatchOperators(all);
     addPoolingOperators(all);
     addQuantizationOperators(all);
     addReductionOperators(all);
     addResizeOperators(all);
+    addScanOperators(all);
     addShapeOperators(all);
+    addSignalOperators(all);
+    for (auto &[name, importer] : all)
+      if (!llvm::is_contained(kTakeEncodedTypes, name))
+        importer = inArithmeticTypes(name, std::move(importer));
     return all;
   }();
   return table;

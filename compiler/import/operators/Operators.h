@@ -21,11 +21,15 @@ void addLossOperators(OperatorTable &table);
 void addMatMulOperators(OperatorTable &table);
 void addMovementOperators(OperatorTable &table);
 void addNormalizationOperators(OperatorTable &table);
+void addPackingOperators(OperatorTable &table);
+void addPatchOperators(OperatorTable &table);
 void addPoolingOperators(OperatorTable &table);
 void addQuantizationOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
 void addResizeOperators(OperatorTable &table);
+void addScanOperators(OperatorTable &table);
 void addShapeOperators(OperatorTable &table);
+void addSignalOperators(OperatorTable &table);
 
 const OperatorTable &operatorTable();
 

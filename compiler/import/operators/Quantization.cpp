@@ -1,5 +1,6 @@
 // QuantizeLinear and DequantizeLinear, and the QLinear operators as dequantise, operate, quantise.
 #include "dialect/NN.h"
+#include "import/Encoding.h"
 #include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
 
@@ -19,6 +20,9 @@ struct Parameters {
   int64_t axis = 1;
   /// How many indices of `axis` share an entry, or 0 if `scale` is a list along it.
   int64_t blockSize = 0;
+  /// An encoded type to round the quotient to.
+  std::optional<DType> precision;
+  Rounding rounding;
 };
 
 /// Inputs `i` and `i + 1` as a scale and a zero point.
@@ -41,7 +45,7 @@ Parameters normalized(Builder &b, const Tensor &x, Parameters p) {
   }
   require(p.blockSize >= 0, "block_size {0} is negative", p.blockSize);
   if (p.scale.rank() == 0)
-    return {p.scale, p.zeroPoint, 0, 0};
+    return {p.scale, p.zeroPoint, 0, 0, p.precision, p.rounding};
   p.axis = normalizeAxis(p.axis, x.rank());
   Shape expected{x.shape[p.axis]};
   if (p.blockSize > 0) {
@@ -57,7 +61,8 @@ Parameters normalized(Builder &b, const Tensor &x, Parameters p) {
 template <typename Op>
 std::optional<Tensor> buildOperation(Builder &b, const Tensor &x, const Parameters &p, DType result,
                                      DType integer) {
-  if (p.blockSize > 0 || p.scale.type != DType::F32 || x.isEmpty())
+  if (p.blockSize > 0 || p.scale.type != DType::F32 || x.isEmpty() || p.precision ||
+      !isInteger(integer))
     return std::nullopt;
   std::optional<SmallVector<double>> scales = b.knownReals(p.scale);
   if (!scales || !llvm::all_of(*scales, [](double s) { return s > 0 && std::isfinite(s); }))
@@ -93,37 +98,55 @@ Tensor mapWithParameters(Builder &b, const Tensor &x, const Parameters &p, DType
   });
 }
 
-Scalar quantizeElement(const Scalar &x, const Scalar &scale, const Scalar &zero) {
-  Builder &b = x.builder();
-  Scalar shifted = roundEven(x / scale) + zero.to(x.type());
-  Scalar low = lowest(b, zero.type()).to(x.type());
-  Scalar high = highest(b, zero.type()).to(x.type());
+/// `quotient`, rounded and shifted by `zero`, within the range of the integer `type`.
+Scalar roundToInteger(const Scalar &quotient, const Scalar &zero, DType type) {
+  Builder &b = quotient.builder();
+  int64_t count = int64_t{1} << codeBits(type);
+  int64_t least = isUnsigned(zero.type()) ? 0 : -count / 2;
+  Scalar shifted = roundEven(quotient) + zero.to(quotient.type());
+  Scalar low = b.scalar(quotient.type(), least);
   // As in `nn.quantize`, NaN gives the least value.
-  return select(shifted > low, minimum(shifted, high), low).to(zero.type());
+  return select(shifted > low, minimum(shifted, least + count - 1), low).to(type);
 }
 
 Tensor quantize(Builder &b, Tensor x, Parameters p, DType type) {
-  require(!p.zeroPoint || p.zeroPoint->type == type, "the output is {0}, but its zero point is not",
+  DType wide = arithmeticType(type);
+  require(!p.zeroPoint || p.zeroPoint->type == wide, "the output is {0}, but its zero point is not",
           type);
-  require(isInteger(type) && bitsOf(type) <= 16, "cannot quantise to {0}", type);
+  require(isInteger(wide) ? bitsOf(type) <= 16 : bitsOf(type) == 8 && isEncoded(type),
+          "cannot quantise to {0}", type);
   x = b.cast(x, p.scale.type);
   p = normalized(b, x, p);
   if (std::optional<Tensor> result = buildOperation<nn::QuantizeOp>(b, x, p, type, type))
     return *result;
-  return mapWithParameters(b, x, p, type, quantizeElement);
+  return mapWithParameters(
+      b, x, p, wide, [&](const Scalar &element, const Scalar &scale, const Scalar &zero) {
+        auto rounded = [&](const Scalar &e) {
+          return e.to(p.precision.value_or(x.type)).to(x.type);
+        };
+        Scalar dividend = rounded(element);
+        Scalar quotient = rounded(dividend / rounded(scale));
+        if (isInteger(wide))
+          return roundToInteger(quotient, zero, type);
+        // Adding zero would lose the sign of -0.
+        return encode(select(equal(zero, 0), quotient, quotient + zero.to(x.type)), type,
+                      p.rounding);
+      });
 }
 
+/// `x` holds floats where the model has floats of eight bits or fewer.
 Tensor dequantize(Builder &b, const Tensor &x, Parameters p) {
-  require(isInteger(x.type) && bitsOf(x.type) <= 32, "cannot dequantise {0}", x.type);
+  require(x.type != DType::Bool && bitsOf(x.type) <= 32, "cannot dequantise {0}", x.type);
   require(!p.zeroPoint || p.zeroPoint->type == x.type,
           "the input is {0}, but its zero point is not", x.type);
   p = normalized(b, x, p);
   if (std::optional<Tensor> result = buildOperation<nn::DequantizeOp>(b, x, p, DType::F32, x.type))
     return *result;
-  return mapWithParameters(
-      b, x, p, x.type, [](const Scalar &element, const Scalar &scale, const Scalar &zero) {
-        return (element.to(DType::I64) - zero.to(DType::I64)).to(scale.type()) * scale;
-      });
+  DType wide = isFloat(x.type) ? x.type : DType::I64;
+  return mapWithParameters(b, x, p, x.type,
+                           [&](const Scalar &element, const Scalar &scale, const Scalar &zero) {
+                             return (element.to(wide) - zero.to(wide)).to(scale.type()) * scale;
+                           });
 }
 
 Parameters linearParameters(Node &node) {
@@ -132,22 +155,33 @@ Parameters linearParameters(Node &node) {
   return p;
 }
 
+/// The type that an attribute names, or else that of the scale. A scale that is only an exponent
+/// stands for an f32.
+DType realType(Node &node, StringRef attribute) {
+  int64_t code = node.integer(attribute, 0);
+  DType type = code != 0 ? dtypeFromOnnx(code) : node.storedType(1);
+  require(isFloat(arithmeticType(type)), "{0} must be a float type, not {1}", attribute, type);
+  return type == DType::F8E8M0 ? DType::F32 : type;
+}
+
 Tensor importQuantizeLinear(Node &node) {
-  node.ignore({"saturate"});
   Parameters p = linearParameters(node);
-  if (int64_t precision = node.integer("precision", 0))
-    p.scale = node.cast(p.scale, dtypeFromOnnx(precision));
-  require(isFloat(p.scale.type), "the precision must be a float type");
-  DType type = p.zeroPoint ? p.zeroPoint->type : DType::U8;
+  p.rounding.saturates = node.flag("saturate", true);
+  DType precision = realType(node, "precision");
+  p.scale = node.cast(p.scale, arithmeticType(precision));
+  if (isEncoded(precision))
+    p.precision = precision;
+  DType type = p.zeroPoint ? node.storedType(2) : DType::U8;
   if (int64_t code = node.integer("output_dtype", 0))
     type = dtypeFromOnnx(code);
   return quantize(node, node.input(0), p, type);
 }
 
 Tensor importDequantizeLinear(Node &node) {
+  DType stored = node.storedType(0);
+  require(!isFloat(stored), "cannot dequantise {0}", stored);
   Tensor result = dequantize(node, node.input(0), linearParameters(node));
-  int64_t code = node.integer("output_dtype", 0);
-  return code == 0 ? result : node.cast(result, dtypeFromOnnx(code));
+  return node.cast(result, realType(node, "output_dtype"));
 }
 
 Tensor importDynamicQuantizeLinear(Node &node) {
@@ -161,7 +195,7 @@ Tensor importDynamicQuantizeLinear(Node &node) {
     return select(equal(e[0], e[1]), 1, (e[1] - e[0]) / 255);
   });
   Tensor zero = node.map({low, scale}, [&](Scalars e) {
-    return quantizeElement(-e[0], e[1], node.scalar(DType::U8, 0));
+    return roundToInteger(-e[0] / e[1], node.scalar(DType::U8, 0), DType::U8);
   });
   node.setOutput(1, scale);
   node.setOutput(2, zero);
@@ -176,7 +210,7 @@ Tensor realInput(Node &node, int64_t i, int64_t axis = 1) {
 /// `result` quantised by inputs `i` and `i + 1`. Without a zero point it has the type `fallback`.
 Tensor quantizedOutput(Node &node, const Tensor &result, int64_t i, DType fallback) {
   Parameters p = parametersAt(node, i);
-  return quantize(node, result, p, p.zeroPoint ? p.zeroPoint->type : fallback);
+  return quantize(node, result, p, p.zeroPoint ? node.storedType(i + 1) : fallback);
 }
 
 /// The int32 bias at input `i`, whose scale is `factor` times the scales at inputs 1 and 4.
@@ -202,7 +236,7 @@ Tensor importQLinearMatMul(Node &node) {
   Tensor a = realInput(node, 0, -2);
   Tensor result = matmul(node, a, realInput(node, 3, -1));
   Parameters p = parametersAt(node, 6, -2);
-  return quantize(node, result, p, node.input(7).type);
+  return quantize(node, result, p, node.storedType(7));
 }
 
 Tensor importQGemm(Node &node) {

@@ -131,24 +131,6 @@ Tensor importHardmax(Node &node) {
   return node.reshape(marks, x.shape);
 }
 
-/// Each output is reduced on its own, so the cost is quadratic in the length of the axis.
-Tensor importCumulative(Node &node, int identity, Scalar (*combine)(X, X)) {
-  const Tensor &x = node.input(0);
-  int64_t axis = normalizeAxis(node.integerInput(1), x.rank());
-  bool isExclusive = node.flag("exclusive");
-  bool isReversed = node.flag("reverse");
-  Shape loops = x.shape;
-  loops.push_back(x.shape[axis]);
-  Integers along = axisRange(0, x.rank());
-  along[axis] = x.rank();
-  return node.accumulate(
-      loops, x.rank(), {{x, along}}, node.scalar(x.type, identity), [&](X so, Scalars e) {
-        Scalar from = node.index(isReversed ? axis : x.rank());
-        Scalar to = node.index(isReversed ? x.rank() : axis);
-        return select(isExclusive ? from < to : from <= to, combine(so, e[0]), so);
-      });
-}
-
 } // namespace
 
 Operand alongKeptAxes(const Tensor &reduced, Axes axes) {
@@ -206,12 +188,6 @@ void addReductionOperators(OperatorTable &table) {
     return logSoftmax(node, node.input(0), softmaxAxes(node));
   };
   table["Hardmax"] = importHardmax;
-  table["CumSum"] = [](Node &node) {
-    return importCumulative(node, 0, [](X a, X b) { return a + b; });
-  };
-  table["CumProd"] = [](Node &node) {
-    return importCumulative(node, 1, [](X a, X b) { return a * b; });
-  };
 }
 
 } // namespace ferrule::importer

@@ -23,8 +23,8 @@ struct Axis {
   Dim from, to;
   /// Null where the scale is `to / from`.
   std::optional<float> scale;
-  /// The region to crop, as fractions of the input.
-  double start = 0, end = 1;
+  /// Where the region to crop starts and ends in `roi`.
+  std::optional<std::pair<int64_t, int64_t>> region;
 };
 
 class Resizer {
@@ -55,8 +55,7 @@ public:
       return node.nothing(x.type, shape);
     require(!x.isEmpty(), "cannot resize an empty tensor");
     llvm::erase_if(axes, [&](const Axis &axis) {
-      return axis.from == axis.to && axis.scale.value_or(1) == 1 && axis.start == 0 &&
-             axis.end == 1;
+      return axis.from == axis.to && axis.scale.value_or(1) == 1 && !axis.region;
     });
     if (axes.empty())
       return x;
@@ -87,14 +86,13 @@ private:
       applySizes(axes, node.sizesInput(3), policy);
     if (crops() && hasRegion) {
       require(!hasScales, "cropping is supported with sizes, not with scales");
-      SmallVector<double> region = node.realsInput(1);
-      require(region.size() == 2 * axes.size(), "roi has {0} values for {1} axes", region.size(),
-              axes.size());
-      for (auto [i, axis] : llvm::enumerate(axes)) {
-        axis.start = region[i];
-        axis.end = region[i + axes.size()];
-        require(std::abs(axis.start) + std::abs(axis.end) < kMaxWindowValue, "roi is out of range");
-      }
+      node.floatInput(1);
+      Dim count = node.inputOfRank(1, 1, 1).size();
+      require(count == 2 * std::ssize(axes), "roi has {0} values for {1} axes", count, axes.size());
+      std::optional<SmallVector<double>> known = node.knownReals(node.input(1));
+      for (auto [i, axis] : llvm::enumerate(axes))
+        if (!known || (*known)[i] != 0 || (*known)[i + axes.size()] != 1)
+          axis.region = {i, i + axes.size()};
     }
     return axes;
   }
@@ -152,10 +150,14 @@ private:
       return unscale(axis, i);
     if (transform == "align_corners" || crops()) {
       Scalar last = real(axis.from - 1);
-      Scalar spread = i * (axis.end - axis.start) * last / maximum(real(axis.to - 1), 1);
-      return crops() ? select(isSingle, last * ((axis.start + axis.end) / 2),
-                              spread + last * axis.start)
-                     : spread;
+      Scalar steps = maximum(real(axis.to - 1), 1);
+      if (!crops())
+        return i * last / steps;
+      auto fraction = [&](int64_t at) { return node.load(node.input(1), {at}).to(DType::F64); };
+      Scalar start = axis.region ? fraction(axis.region->first) : real(0);
+      Scalar end = axis.region ? fraction(axis.region->second) : real(1);
+      return select(isSingle, last * ((start + end) / 2),
+                    i * (end - start) * last / steps + last * start);
     }
     Scalar centre = unscale(axis, i + 0.5);
     if (transform == "tf_half_pixel_for_nn")
@@ -168,7 +170,7 @@ private:
   }
 
   static Scalar clampedIndex(const Axis &axis, X position) {
-    return clamp(position, 0, axis.from - 1).to(DType::I32);
+    return select(position > 0, minimum(position, axis.from - 1), 0).to(DType::I32);
   }
 
   Tensor table(const Shape &shape, Builder::Body body) {

@@ -47,4 +47,13 @@ Integers windowList(Node &node, llvm::StringRef name, int64_t count, int64_t lea
 /// A rank-3 shape with a height of 1 added; any other as it is.
 Shape planarShape(Shape shape);
 
+// What the kinds of convolution share.
+
+/// Checks that `weights` suit `x`, and gives the kernel's shape.
+Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights);
+/// The number of groups, for weights of shape `[O, I / groups, kernel...]`.
+int64_t checkedGroups(Node &node, const Tensor &x, const Tensor &weights);
+Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor> &bias,
+                const Window &window, int64_t groups);
+
 } // namespace ferrule::importer

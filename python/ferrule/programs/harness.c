@@ -57,7 +57,7 @@ static void *allocate(size_t bytes, size_t alignment) {
 }
 
 static void *allocate_data(const ferrule_tensor *tensor) {
-  return allocate(tensor->bytes, (size_t)FERRULE_DTYPE_BITS(tensor->dtype) / 8);
+  return allocate(tensor->bytes, (size_t)FERRULE_DTYPE_BYTES(tensor->dtype));
 }
 
 static FILE *open_file(const char *name, const char *mode) {
