@@ -17,7 +17,12 @@ if(NOT SKBUILD)
   # A development build runs from the source tree, with PYTHONPATH=python.
   set_target_properties(_native PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/ferrule)
+  set(package_libraries ${CMAKE_CURRENT_SOURCE_DIR}/ferrule/lib)
+  file(MAKE_DIRECTORY ${package_libraries})
+  file(RELATIVE_PATH client ${package_libraries} ${CMAKE_BINARY_DIR}/lib/libc7x_arm_runtime.so)
+  file(CREATE_LINK ${client} ${package_libraries}/libc7x_arm_runtime.so SYMBOLIC)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION ferrule COMPONENT python)
 install(TARGETS ferrule-opt RUNTIME DESTINATION ferrule/bin COMPONENT python)
+include(InstallDevice.cmake)

@@ -41,5 +41,13 @@ class StaleHandleError(IRError):
     """An operation, block, value or module was used after it had gone."""
 
 
+class RunTimeoutError(RunError, TimeoutError):
+    """A model on the service did not finish in time."""
+
+
+class ExpiredError(Error):
+    """An array in the service's shared memory was used after its lifetime."""
+
+
 class InternalError(Error):
     """A bug in Ferrule: no model or option should cause this."""

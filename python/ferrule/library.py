@@ -10,6 +10,9 @@ from .toolchain import Toolchain
 
 # One section a function is what lets the call graph be read from the object file.
 _MEASURING_FLAGS = ("-fstack-usage", "-ffunction-sections")
+# Without these, lib0.out would import names that the service does not export.
+_MODULE_FLAGS = ("-U_FORTIFY_SOURCE", "-fno-stack-protector")
+_MODULE_LINKING = ("-nostartfiles",)
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,11 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
 
     The sources are named relative to the folder, so its path does not reach the result.
     """
-    from . import footprint
+    from . import footprint, module_math
 
     placement = [] if toolchain.is_bare_metal else ["-fPIC"]
+    if placement and toolchain.is_gnu:
+        placement += _MODULE_FLAGS
     flags = [*code_flags(toolchain, manifest), *placement]
     with scratch_folder() as scratch:
         code = scratch / "lib0.o"
@@ -57,5 +62,7 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
             toolchain.run([*flags, "-r", "-nostdlib", *objects, "-o", LIBRARY], folder)
         else:
             # Without -Bsymbolic, a model of the same name in the host program would take over.
-            toolchain.run(["-shared", "-Wl,-Bsymbolic", *objects, "-lm", "-o", LIBRARY], folder)
+            linking = ["-shared", "-Wl,-Bsymbolic", *(_MODULE_LINKING if toolchain.is_gnu else ())]
+            objects += module_math.build_math(code, toolchain)
+            toolchain.run([*linking, *objects, "-lm", "-o", LIBRARY], folder)
         return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))

@@ -5,9 +5,21 @@ import sys
 from pathlib import Path
 
 
-def ferrule_opt() -> None:
-    program = Path(__file__).parent / "bin" / "ferrule-opt"
+def _become(name: str) -> None:
+    program = Path(__file__).parent / "bin" / name
     try:
-        os.execv(program, ["ferrule-opt", *sys.argv[1:]])
+        os.execv(program, [name, *sys.argv[1:]])
     except OSError as error:
-        sys.exit(f"ferrule-opt: error: cannot run {program}: {error.strerror}")
+        sys.exit(f"{name}: error: cannot run {program}: {error.strerror}")
+
+
+def ferrule_opt() -> None:
+    _become("ferrule-opt")
+
+
+def ferrule_service() -> None:
+    _become("ferrule-service")
+
+
+def c7x_compute() -> None:
+    _become("c7x_compute")

@@ -1,1 +1,5 @@
-"""TI's C7x: the emulator in a host build, TI's toolchain, and a board."""
+"""TI's C7x: the emulator in a host build, TI's toolchain, a board, and the service's client."""
+
+from .machine import C7xVirtualMachine
+
+__all__ = ["C7xVirtualMachine"]
