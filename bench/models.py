@@ -36,17 +36,23 @@ def variants(model: str, cache: Path) -> dict[str, Path]:
     name = short_name(model)
     cache.mkdir(parents=True, exist_ok=True)
     files = {kind: cache / f"{name}_{kind}.onnx" for kind in ("u8", "s8")}
-    source = Path(model) if model.endswith(".onnx") else cache / f"{name}.onnx"
-    if not source.exists():
-        if model.endswith(".onnx"):
-            raise SystemExit(f"{model}: no such file")
-        print(f"exporting {source}", flush=True)
-        _save(_export(model), source)
+    source = float_file(model, cache)
     for kind, path in files.items():
         if not path.exists() or path.stat().st_mtime < source.stat().st_mtime:
             print(f"quantising {path}", flush=True)
             _save(_quantise(source, kind), path)
     return {"f32": source, **files}
+
+
+def float_file(model: str, cache: Path) -> Path:
+    """The f32 file of `variants`, alone."""
+    source = Path(model) if model.endswith(".onnx") else cache / f"{short_name(model)}.onnx"
+    if not source.exists():
+        if model.endswith(".onnx"):
+            raise SystemExit(f"{model}: no such file")
+        print(f"exporting {source}", flush=True)
+        _save(_export(model), source)
+    return source
 
 
 def short_name(model: str) -> str:

@@ -47,7 +47,8 @@ typedef enum ferrule_status {
   FERRULE_ERROR_WEIGHTS_MISMATCH = 9,
   FERRULE_ERROR_WEIGHTS_DAMAGED = 10,
   FERRULE_ERROR_CPU = 11,
-  FERRULE_ERROR_KERNEL = 12
+  FERRULE_ERROR_KERNEL = 12,
+  FERRULE_ERROR_STATE_FULL = 13
 } ferrule_status;
 
 static inline const char *ferrule_status_text(int status) {
@@ -65,8 +66,9 @@ static inline const char *ferrule_status_text(int status) {
       "the weights belong to other code",
       "the weights are truncated or damaged",
       "this processor lacks instructions that the model was compiled for",
-      "a layer failed: an index in the data may be out of range"};
-  return status >= FERRULE_OK && status <= FERRULE_ERROR_KERNEL ? text[status] : "unknown status";
+      "a layer failed: an index in the data may be out of range",
+      "the state is full; reset it, or compile with a larger bound"};
+  return status >= FERRULE_OK && status <= FERRULE_ERROR_STATE_FULL ? text[status] : "unknown status";
 }
 
 /* An element type: DLPack's type code times 256, plus the width in bits. An element of fewer than

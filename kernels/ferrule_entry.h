@@ -99,6 +99,12 @@ static inline int fr_check_state(const void *state, size_t bytes, size_t needed)
 }
 
 static inline size_t fr_element_bytes(int32_t dtype) { return (size_t)FERRULE_DTYPE_BYTES(dtype); }
+/* The state at `offset` counts the rows of states that grow. */
+static inline int fr_check_rows(const void *state, size_t offset, int64_t most) {
+  int64_t rows;
+  memcpy(&rows, (const char *)state + offset, sizeof rows);
+  return rows >= 0 && rows <= most ? FERRULE_OK : FERRULE_ERROR_STATE_FULL;
+}
 
 /* The bytes of a tensor whose shape is known to be within the model's bounds. */
 static inline size_t fr_tensor_bytes(const ferrule_tensor *tensor) {

@@ -8,11 +8,15 @@ VERSION = onnxruntime.__version__
 CODE = ("onnxruntime_pybind11_state",)
 
 
-def load(job: Job) -> Model:
+def open_session(file: str, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = job.threads
+    options.intra_op_num_threads = threads
     options.inter_op_num_threads = 1
-    session = onnxruntime.InferenceSession(job.file, options, providers=["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+
+
+def load(job: Job) -> Model:
+    session = open_session(job.file, job.threads)
     name = session.get_inputs()[0].name
     return lambda x: session.run(None, {name: x})[0]

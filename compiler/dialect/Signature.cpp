@@ -44,6 +44,8 @@ std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
   if (auto state = fields.getAs<StringAttr>("state"))
     tensor.state = state.str();
   tensor.holdsDataSizes = fields.contains("data_sizes");
+  if (auto most = fields.getAs<IntegerAttr>("most_rows"))
+    tensor.mostRows = most.getInt();
   return tensor;
 }
 
@@ -91,6 +93,8 @@ Attribute toAttribute(Builder &builder, const TensorInfo &tensor) {
     fields.set("state", builder.getStringAttr(tensor.state));
   if (tensor.holdsDataSizes)
     fields.set("data_sizes", builder.getUnitAttr());
+  if (tensor.mostRows)
+    fields.set("most_rows", builder.getI64IntegerAttr(*tensor.mostRows));
   return builder.getDictionaryAttr(fields);
 }
 

@@ -45,6 +45,8 @@ struct TensorInfo {
   std::string state;
   /// For the output, which callers never see, that holds the value of each of the data sizes.
   bool holdsDataSizes = false;
+  /// For a state that counts the rows of others: the most with which a run may start.
+  std::optional<int64_t> mostRows;
 };
 
 struct Signature {

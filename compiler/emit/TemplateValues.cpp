@@ -117,6 +117,8 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
                       {"bytes", number(tensor.maxElements * tensor.type->bytes)}};
   if (!tensor.info.state.empty())
     values["in_state"] = json::Object{{"offset", number(tensor.offset)}};
+  if (tensor.info.mostRows)
+    values["counts_rows"] = json::Object{{"most", number(*tensor.info.mostRows)}};
   if (const std::optional<Quantization> &quantization = tensor.info.quantization)
     values["quantised"] = json::Object{{"scale", floatLiteral(quantization->scale)},
                                        {"zero_point", number(quantization->zeroPoint)}};

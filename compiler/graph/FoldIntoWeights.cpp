@@ -134,6 +134,27 @@ void foldScaleAndShift(linalg::GenericOp user) {
              tensorType(matmul.getWeights()).getRank() - 1);
 }
 
+/// Scaling a cache of keys would copy all of it on each run; scaling the product is an epilogue.
+void sinkScaleOfWeights(nn::MatmulOp matmul) {
+  linalg::GenericOp scaling = asElementwise(matmul.getWeights().getDefiningOp());
+  if (!scaling || !scaling->hasOneUse() || scaling.getNumDpsInputs() != 1 ||
+      !readsInPlace(scaling, scaling->getOpOperand(0)) || matmul.getBias() ||
+      !matmul.getEpilogue().empty() || !getElementTypeOrSelf(scaling.getOperand(0)).isF32())
+    return;
+  std::optional<Line> line = lineOf(scaling, scaling.getOperand(0), /*axis=*/-1);
+  if (!line || !line->shift.is(0) || line->isConstant())
+    return;
+  OpBuilder builder(matmul);
+  auto product = cast<nn::MatmulOp>(builder.clone(*matmul));
+  product.getWeightsMutable().assign(scaling.getOperand(0));
+  LayerTag::removeFrom(product);
+  BodyBuilder body(scaling.getLoc());
+  Value sum = body.read(product.getResult(),
+                        builder.getMultiDimIdentityMap(tensorType(product.getResult()).getRank()));
+  Value scaled = body.inlineBody(*scaling.getBody(), sum);
+  replaceLayer(matmul, body.finishGeneric(builder, scaled, product.getResult()).getResult(0));
+}
+
 /// Whether the convolution reads `border` as zero.
 bool contributesNothing(nn::ConvOp conv, TypedAttr border) {
   if (auto real = dyn_cast<FloatAttr>(border))
@@ -170,6 +191,8 @@ struct FoldIntoWeights : impl::FoldIntoWeightsPassBase<FoldIntoWeights> {
     editGraph(getOperation(), [](Operation *op) {
       if (auto conv = dyn_cast<nn::ConvOp>(op))
         foldPadding(conv);
+      else if (auto matmul = dyn_cast<nn::MatmulOp>(op))
+        sinkScaleOfWeights(matmul);
       else if (linalg::GenericOp generic = asElementwise(op))
         foldScaleAndShift(generic);
     });

@@ -51,7 +51,8 @@ def FoldIntoWeightsPass : GraphPass<"fold-into-weights"> {
   let summary = "Fold per-channel scales and shifts, and zero padding, into convolutions and matmuls";
   let description = [{
     `conv(pad(x), w, b) * s + t` becomes `conv(x, w * s, b * s + t)` with larger `pads`. Quantised
-    weights take a shift but no scale. For integers, zero is the input's zero point.
+    weights take a shift but no scale. For integers, zero is the input's zero point. A scale on
+    weights that are computed at run time moves to the product.
   }];
 }
 

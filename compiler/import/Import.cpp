@@ -6,6 +6,7 @@
 #include "import/Evaluator.h"
 #include "import/GraphCut.h"
 #include "import/GraphImporter.h"
+#include "import/GrowingStates.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -91,16 +92,18 @@ public:
     for (const onnx::ValueInfoProto &output : model.graph().output())
       addOutput(output, results);
     if (!graph.hasFailed()) {
-      pairStates();
+      pairStates(results);
       addDataSizes(results);
     }
 
     OpBuilder &builder = function.builder;
     func::ReturnOp::create(builder, entry.getLoc(), results);
+    if (!graph.hasFailed())
+      growInPlace(entry, signature, growing);
     eraseUnusedOperations(entry);
     if (graph.hasFailed())
       return failure();
-    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(), ValueRange(results)));
+    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(), entry.front().getTerminator()->getOperandTypes()));
     signature.write(entry);
     return success();
   }
@@ -153,20 +156,21 @@ private:
     });
   }
 
-  void pairStates() {
+  void pairStates(ArrayRef<Value> results) {
     size_t number = signature.outputs.size() - states.size();
     for (const StatePair &state : states) {
       auto *input = llvm::find_if(signature.inputs,
                                   [&](const TensorInfo &info) { return info.name == state.input; });
       TensorInfo &output = signature.outputs[number];
-      Shape shape = shapes.shapeOf(*inputs[input - signature.inputs.begin()]);
-      require(allFixed(shape),
-              "--state {0}={1}: a state needs a fixed shape, but '{0}' has {2}; give it one with "
-              "--shape",
-              state.input, state.output, shape);
-      require(output.dtype == input->dtype && outputShapes[number] == shape,
+      size_t place = input - signature.inputs.begin();
+      Shape shape = shapes.shapeOf(*inputs[place]);
+      if (allFixed(shape))
+        require(output.dtype == input->dtype && outputShapes[number] == shape,
               "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input, state.output,
               input->dtype, shape, output.dtype, outputShapes[number]);
+      else
+        growing.push_back(asGrowingState(signature, place, number, results[number],
+                                         entry.front().getArgument(signature.dims.size() + place), outputShapes[number]));
       input->state = state.output;
       output.state = state.input;
       ++number;
@@ -211,6 +215,7 @@ private:
   Function function;
   GraphImporter graph;
   SmallVector<Shape> outputShapes;
+  SmallVector<GrowingState> growing;
   Signature signature;
 };
 

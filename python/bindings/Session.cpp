@@ -165,7 +165,7 @@ public:
 private:
   static void require(Status status) {
     if (status != Status::Ok)
-      raiseError(status == Status::Kernel ? "RunError" : "InputError", describe(status));
+      raiseError(status == Status::Kernel || status == Status::StateFull ? "RunError" : "InputError", describe(status));
   }
 
   void prepare(const std::vector<Input> &inputs, Call &call) {

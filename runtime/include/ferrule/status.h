@@ -21,6 +21,7 @@ enum class Status : int {
   WeightsDamaged = FERRULE_ERROR_WEIGHTS_DAMAGED,
   UnsupportedCpu = FERRULE_ERROR_CPU,
   Kernel = FERRULE_ERROR_KERNEL,
+  StateFull = FERRULE_ERROR_STATE_FULL,
 
   AbiVersion = 100,
   PoolExhausted,
