@@ -114,6 +114,17 @@ static inline size_t fr_tensor_bytes(const ferrule_tensor *tensor) {
   return bytes;
 }
 
+/* As in DLPack, no strides at all mean that it is. */
+static inline int fr_is_row_major(int32_t rank, const int64_t *shape, const int64_t *strides) {
+  int64_t expected = 1;
+  for (int32_t axis = rank; strides && axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != expected)
+      return 0;
+    expected *= shape[axis];
+  }
+  return 1;
+}
+
 static inline int fr_check_count(const ferrule_tensor *tensors, int32_t count, int32_t expected) {
   if (count != expected)
     return FERRULE_ERROR_COUNT;

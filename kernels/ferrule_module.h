@@ -81,16 +81,6 @@ static inline void *fr_take(unsigned char **cursor, size_t bytes) {
   return start;
 }
 
-static inline int fr_is_dense(const ferrule_tensor *tensor, const int64_t *strides) {
-  int64_t expected = 1;
-  for (int32_t axis = tensor->rank; strides && axis-- > 0;) {
-    if (tensor->shape[axis] != 1 && strides[axis] != expected)
-      return 0;
-    expected *= tensor->shape[axis];
-  }
-  return 1;
-}
-
 /* The firmware validates nothing and aligns nothing. A misaligned input is copied to `spare`. */
 static inline int fr_unpack_input(const fr_any *value, const ferrule_tensor_info *info, void *spare,
                                   ferrule_tensor *tensor) {
@@ -118,7 +108,7 @@ static inline int fr_unpack_input(const fr_any *value, const ferrule_tensor_info
   tensor->data = spare;
   if (tensor->bytes == 0)
     return FERRULE_OK;
-  if (!fr_is_dense(tensor, object->strides))
+  if (!fr_is_row_major(tensor->rank, tensor->shape, object->strides))
     return FERRULE_ERROR_SHAPE;
   if (!object->data)
     return FERRULE_ERROR_NULL;

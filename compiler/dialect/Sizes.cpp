@@ -184,7 +184,10 @@ Bounds argumentBounds(BlockArgument argument) {
                       loop.getStep()[number]);
   if (auto ranges = dyn_cast<loop::RangesOp>(owner)) {
     Bounds count = boundsOf(ranges.getCount());
-    return count ? Bounds({number, std::max<int64_t>(count->max, 1) - 1 + number}) : std::nullopt;
+    if (!count)
+      return std::nullopt;
+    // With nothing to share out, the body runs once on an empty range.
+    return Interval{count->min > 0 ? number : 0, std::max<int64_t>(count->max, 1) - 1 + number};
   }
   if (auto function = dyn_cast<func::FuncOp>(owner))
     if (auto bounds = function.getArgAttrOfType<DenseI64ArrayAttr>(number, kBoundsAttr);
@@ -247,6 +250,16 @@ Bounds boundsOf(OpFoldResult index) {
       .Case<affine::AffineMinOp, affine::AffineMaxOp>([](auto op) {
         Interval bounds = extremeBounds(op);
         return bounds.min == INT64_MIN || bounds.max == INT64_MAX ? Bounds() : Bounds(bounds);
+      })
+      .Case([](arith::IndexCastOp op) {
+        // These two carry a loop's bounds to its narrowed counter, and the counter back.
+        bool isCounter = static_cast<bool>(scf::getForInductionVarOwner(op.getIn()));
+        Bounds bounds =
+            isCounter || op.getIn().getType().isIndex() ? boundsOf(op.getIn()) : Bounds();
+        unsigned bits = op.getType().isInteger() ? op.getType().getIntOrFloatBitWidth() : 64;
+        return bounds && llvm::isIntN(bits, bounds->min) && llvm::isIntN(bits, bounds->max)
+                   ? bounds
+                   : Bounds();
       })
       .Case([&](arith::AddIOp op) { return binary(AffineExprKind::Add, op); })
       .Case([&](arith::MulIOp op) { return binary(AffineExprKind::Mul, op); })

@@ -1,2 +1,2 @@
 ferrule_stage(FerruleDriver FerruleC7x FerruleEmit FerruleGraph FerruleLoop MLIRParser
-  FerruleImport FerruleLegalize MLIRProvenance)
+  FerruleImport FerruleLegalize FerruleLaunch FerruleAbi MLIRProvenance)

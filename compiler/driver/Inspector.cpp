@@ -57,6 +57,15 @@ void Inspector::beforeStep(StringRef name, const Pass &pass, ModuleOp module) {
   times.push_back({name.str(), {}, passStart - start});
 }
 
+void Inspector::idleStep(StringRef name, ModuleOp module) {
+  if (selects(options.dumpedSteps, name))
+    dumpState(module);
+  Clock::time_point start = Clock::now();
+  record(name, module, {});
+  times.push_back({name.str(), {}, Clock::now() - start});
+  dumpStep(name, module, {});
+}
+
 void Inspector::afterStep(StringRef name, ModuleOp module) {
   Clock::time_point passEnd = Clock::now();
   std::vector<Mutation> mutations = manager.getMutations(module);

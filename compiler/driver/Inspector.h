@@ -25,6 +25,7 @@ public:
 
   void afterImport(mlir::ModuleOp module);
   void beforeStep(llvm::StringRef name, const mlir::Pass &pass, mlir::ModuleOp module) override;
+  void idleStep(llvm::StringRef name, mlir::ModuleOp module) override;
   void afterStep(llvm::StringRef name, mlir::ModuleOp module) override;
 
   /// Returns the text of history.json, or why a dump could not be written.

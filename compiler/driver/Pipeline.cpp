@@ -1,12 +1,15 @@
 #include "driver/Pipeline.h"
 
+#include "abi/Passes.h"
 #include "c7x/Passes.h"
 #include "dialect/Constants.h"
 #include "dialect/Loop.h"
 #include "dialect/Sources.h"
 #include "graph/Passes.h"
+#include "launch/Passes.h"
 #include "legalize/Passes.h"
 #include "loop/Passes.h"
+#include "simplify/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -21,8 +24,13 @@ struct Step {
   std::unique_ptr<Pass> pass;
   /// Whose fault it is when the pass fails.
   PipelineResult blame = PipelineResult::CompilerBug;
+  /// If set, the pass changes nothing unless this holds for some operation. Most models give such a
+  /// pass no work, and looking costs far less than tracking and verifying it.
+  bool (*concerns)(Operation *) = nullptr;
 };
 using Steps = std::vector<Step>;
+
+template <typename... Ops> bool isOneOf(Operation *op) { return isa<Ops...>(op); }
 
 void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
   if (options.exposeLayers)
@@ -78,14 +86,49 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
     steps.push_back({createExposeLayersPass()});
 }
 
-/// After flattening, which leaves a temporary nothing but loads and stores.
-void addNarrowFloatSteps(Steps &steps) {
-  steps.push_back({createFp8ComputeLegalizePass()});
-  steps.push_back({createFp16ComputeLegalizePass()});
-  steps.push_back({createBf16ComputeLegalizePass()});
-  steps.push_back({createFp8StorageLegalizePass()});
-  steps.push_back({createFp16StorageLegalizePass()});
-  steps.push_back({createBf16StorageLegalizePass()});
+void addBufferizeSteps(Steps &steps) {
+  steps.push_back({createBufferizePass()});
+  steps.push_back({createLowerTensorLayoutsPass(), PipelineResult::UserError, allocatesWithLayout});
+}
+
+/// From plain loops on any buffers to linear indices on the types that C has.
+void addFlatteningSteps(Steps &steps) {
+  steps.push_back({.pass = createLowerThreadAllreducePass(), .concerns = reducesAcrossWorkers});
+  // While buffers still have their shapes and float types, which the callee is told.
+  steps.push_back(
+      {createLowerTvmBuiltinPass(), PipelineResult::UserError, isOneOf<loop::CallPackedOp>});
+  steps.push_back({createFlattenTensorPass()});
+  // Flattening has left a temporary nothing but loads and stores.
+  for (auto create : std::initializer_list<std::unique_ptr<Pass> (*)()>{
+           createFp8ComputeLegalizePass, createFp16ComputeLegalizePass,
+           createBf16ComputeLegalizePass, createFp8StorageLegalizePass,
+           createFp16StorageLegalizePass, createBf16StorageLegalizePass})
+    steps.push_back({.pass = create(), .concerns = hasNarrowFloat});
+}
+
+/// After outlining, which has merged equal code, and keeps a value from moving between functions.
+void addSimplificationSteps(Steps &steps, const Target &target) {
+  // A longer loop reads better with a pragma, and the C compiler does the rest.
+  constexpr int64_t kMostExpandedOps = 8;
+  steps.push_back({createConvertSsaPass()});
+  steps.push_back({createUnrollLoopPass({.maxExpandedOps = kMostExpandedOps})});
+  steps.push_back({createRenormalizeSplitPatternPass()});
+  steps.push_back({createStmtSimplifyPass()});
+  steps.push_back({createHoistIfPass()});
+  steps.push_back({createPointerValueTypeRewritePass()});
+  steps.push_back({createCommonSubexprElimPass()});
+  steps.push_back({createRemoveNoOpPass()});
+  if (target.counterBits != 0)
+    steps.push_back({createNarrowDataTypePass({target.counterBits})});
+}
+
+void addCallingConventionSteps(Steps &steps, const Target &target) {
+  if (target.packedApi) {
+    steps.push_back({createAnnotateEntryFuncPass()});
+    steps.push_back({createMakePackedApiPass(), PipelineResult::UserError});
+  }
+  if (target.skipRuntimeChecks)
+    steps.push_back({createSkipAssertPass()});
 }
 
 void addStorageSteps(Steps &steps, bool reuse) {
@@ -98,7 +141,7 @@ void addStorageSteps(Steps &steps, bool reuse) {
 void addLoopSteps(Steps &steps, const Target &target) {
   bool hasFastMemory = target.fastMemory.bytes > 0;
   steps.push_back({createMaterializePaddingPass()});
-  steps.push_back({createBufferizePass()});
+  addBufferizeSteps(steps);
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
   // Blocks of rows and bands are for a cache. A fast memory is filled by transfers instead.
@@ -120,27 +163,38 @@ void addLoopSteps(Steps &steps, const Target &target) {
   // After weights are packed, so that the body and the epilogue share them.
   if (hasFastMemory)
     steps.push_back({createPipelineTransfersPass()});
+  if (target.parallel)
+    steps.push_back({.pass = createShareReductionsPass(), .concerns = isShareableReduction});
   steps.push_back({createLowerElementwisePass()});
   steps.push_back({createTileDispatchPass()});
   steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
   // Vectorising needs linear indices to see strides.
-  steps.push_back({createFlattenTensorPass()});
-  addNarrowFloatSteps(steps);
+  addFlatteningSteps(steps);
+  // What it leaves has a vector form more often than what it finds.
+  steps.push_back({.pass = createLowerIntrinPass(), .concerns = hasIntrinsicRule});
   steps.push_back({createVectorizeLoopPass()});
   if (hasFastMemory)
     steps.push_back({createPlanFastMemoryPass()});
   addStorageSteps(steps, /*reuse=*/true);
+  if (target.firmware)
+    steps.push_back({createDecorateDeviceScopePass({/*entryOnly=*/true})});
+  steps.push_back({createBindTargetPass({target.text})});
+  steps.push_back({createVerifyMemoryPass(), PipelineResult::UserError});
+  steps.push_back({createSplitHostDevicePass()});
+  addSimplificationSteps(steps, target);
+  addCallingConventionSteps(steps, target);
 }
 
 /// Takes the IR from any point of the pipeline to the printable subset, as plainly as possible.
 void addReferenceSteps(Steps &steps) {
   steps.push_back({createExpandQdqPass()});
-  steps.push_back({createBufferizePass()});
+  addBufferizeSteps(steps);
   steps.push_back({createFormLayersPass()});
   steps.push_back({createLowerToReferencePass()});
-  steps.push_back({createFlattenTensorPass()});
-  addNarrowFloatSteps(steps);
+  addFlatteningSteps(steps);
   addStorageSteps(steps, /*reuse=*/false);
+  steps.push_back({createBindTargetPass({"c_static -mcpu=generic"})});
+  steps.push_back({createSplitHostDevicePass()});
 }
 
 std::vector<std::string> namesOf(const Steps &steps) {
@@ -238,6 +292,12 @@ void disableKernels(ModuleOp module, ArrayRef<std::string> kernels) {
   });
 }
 
+bool isIdle(const Step &step, ModuleOp module) {
+  return step.concerns &&
+         !module.walk([&](Operation *op) { return WalkResult(failure(step.concerns(op))); })
+              .wasInterrupted();
+}
+
 PipelineResult runStep(ModuleOp module, Step step, StringRef name) {
   auto blobs = referencedBlobs(module);
   PassManager manager(module.getContext());
@@ -280,6 +340,7 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
     }
     steps.resize(last - names.begin());
     addReferenceSteps(steps);
+    addCallingConventionSteps(steps, target);
   }
   for (auto [step, name] : llvm::zip(steps, namesOf(steps))) {
     if (namesStep(options.disabledSteps, name))
@@ -290,6 +351,13 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
       return PipelineResult::UserError;
     if (options.onStep)
       options.onStep(name);
+    if (isIdle(step, module)) {
+      if (options.observer)
+        options.observer->idleStep(name, module);
+      if (options.onStepDone)
+        options.onStepDone(name, module);
+      continue;
+    }
     if (options.observer)
       options.observer->beforeStep(name, *step.pass, module);
     if (PipelineResult result = runStep(module, std::move(step), name);
@@ -309,7 +377,10 @@ void registerPassesAndPipelines() {
   registerGraphPasses();
   registerC7xPasses();
   registerLoopPasses();
+  registerSimplifyPasses();
   registerLegalizePasses();
+  registerLaunchPasses();
+  registerAbiPasses();
   registerTransformsPasses();
   auto addAll = [](OpPassManager &manager, Steps steps) {
     for (Step &step : steps)

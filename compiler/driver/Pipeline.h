@@ -16,6 +16,8 @@ public:
   virtual void beforeStep(llvm::StringRef name, const mlir::Pass &pass, mlir::ModuleOp module) = 0;
   /// Only for a step that succeeded.
   virtual void afterStep(llvm::StringRef name, mlir::ModuleOp module) = 0;
+  /// In place of both, for a step that the module gives nothing to do.
+  virtual void idleStep(llvm::StringRef name, mlir::ModuleOp module) {}
 };
 
 /// A step of the user's own. It fails by returning failure, with or without a diagnostic.

@@ -297,6 +297,8 @@ std::string cType(Type type) {
     Type lane = vector.getElementType();
     return lane.isF32() ? "fr_f32v" : (lane.isInteger(32) || lane.isInteger(1) ? "fr_i32v" : "");
   }
+  if (isa<loop::HandleType>(type))
+    return "fr_handle";
   if (type.isIndex())
     return "ptrdiff_t";
   if (type.isF32() || type.isF64())

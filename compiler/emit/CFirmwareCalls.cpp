@@ -15,18 +15,6 @@ void appendNumbers(SmallVectorImpl<std::string> &arguments, ArrayRef<int64_t> nu
     arguments.push_back(std::to_string(number));
 }
 
-/// Quotes any bytes, leaving no trigraph.
-std::string stringLiteral(StringRef text) {
-  std::string result = "\"";
-  for (unsigned char c : text) {
-    if (llvm::isPrint(c) && !StringRef("\"\\?").contains(c))
-      result += static_cast<char>(c);
-    else
-      result += formatv("\\{0}{1}{2}", c / 64, c / 8 % 8, c % 8);
-  }
-  return result + '"';
-}
-
 } // namespace
 
 LogicalResult CStatementPrinter::printChecked(Operation *op, SmallVector<std::string> call) {

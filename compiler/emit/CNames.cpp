@@ -3,6 +3,7 @@
 #include "dialect/Sources.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 
@@ -39,6 +40,17 @@ std::string NameScope::declare(const Twine &hint) {
   for (unsigned number = 2; !taken.insert(name).second; ++number)
     name = stem + "_" + std::to_string(number);
   return name;
+}
+
+std::string stringLiteral(StringRef text) {
+  std::string result = "\"";
+  for (unsigned char c : text) {
+    if (llvm::isPrint(c) && !StringRef("\"\\?").contains(c))
+      result += static_cast<char>(c);
+    else
+      result += llvm::formatv("\\{0}{1}{2}", c / 64, c / 8 % 8, c % 8);
+  }
+  return result + '"';
 }
 
 SmallVector<std::string> commentLines(StringRef text) {

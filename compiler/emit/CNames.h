@@ -26,4 +26,7 @@ llvm::SmallVector<std::string> commentLines(llvm::StringRef text);
 /// The sources of `loc` for a comment.
 std::string describeSources(mlir::Location loc);
 
+/// Quotes any bytes, leaving no trigraph.
+std::string stringLiteral(llvm::StringRef text);
+
 } // namespace ferrule

@@ -34,7 +34,8 @@ public:
                 .lanes = Target::of(module).vector.lanes,
                 .isReference = module->hasAttr(loop::kReferenceAttr),
                 .profiles = Target::of(module).profileLayers,
-                .isFirmware = Target::of(module).firmware},
+                .isFirmware = Target::of(module).firmware,
+                .hasPackedApi = Target::of(module).packedApi},
         out(context.writer) {}
 
   LogicalResult run() {
@@ -43,7 +44,11 @@ public:
     printTables();
     if (failed(printWithCallees(entry)))
       return failure();
+    program.canFail = returnsStatus(entry);
     out.line("FR_END_KERNELS");
+    for (auto function : module.getOps<func::FuncOp>())
+      if (function->hasAttr(loop::kPackedAttr) && failed(printPackedEntry(function)))
+        return failure();
     return success();
   }
 
@@ -129,8 +134,35 @@ private:
   }
 
   bool returnsStatus(func::FuncOp function) {
-    return context.isFirmware &&
-           (function == findEntry(module) || context.layerNumbers.contains(function));
+    return context.canFail(function) ||
+           (context.isFirmware &&
+            (function == findEntry(module) || context.layerNumbers.contains(function)));
+  }
+
+  /// module.c exports it, with a context of its own.
+  LogicalResult printPackedEntry(func::FuncOp function) {
+    if (!context.hasPackedApi || program.hasPackedEntry)
+      return function.emitError("a module has one packed function, and only with -packed-api=1");
+    program.hasPackedEntry = true;
+    CStatementPrinter body(context);
+    SmallVector<std::string> parameters{"const ferrule_context *context"}, unused;
+    for (BlockArgument argument : function.getArguments()) {
+      if (isa<MemRefType>(argument.getType()))
+        continue;
+      std::string name = body.bind(argument, parameterName(argument));
+      parameters.push_back(declaration(argument, name));
+      if (argument.use_empty())
+        unused.push_back(name);
+    }
+    out.line("");
+    out.line(formatv("fr_packed_main {0}_packed_main;", prefix));
+    out.openCall(formatv("int {0}_packed_main", prefix), parameters);
+    for (const std::string &name : unused)
+      out.line("(void)" + name + ";");
+    LogicalResult printed = body.print(function.front());
+    out.line("return FERRULE_OK;");
+    out.close("}");
+    return printed;
   }
 
   std::string headOf(func::FuncOp function) {
@@ -200,14 +232,16 @@ private:
     out.close("};");
     out.line("");
     printComment(function);
+    std::string begin = body.bind(function.getArguments().end()[-2], "begin");
+    std::string end = body.bind(function.getArguments().back(), "end");
     out.openCall("static FR_NOINLINE void " + name,
-                 {"const void *opaque",
-                  "ptrdiff_t " + body.bind(function.getArguments().end()[-2], "begin"),
-                  "ptrdiff_t " + body.bind(function.getArguments().back(), "end")});
+                 {"const void *opaque", "ptrdiff_t " + begin, "ptrdiff_t " + end});
     out.line(formatv("const struct {0}_arguments *arguments =", name));
     out.line(formatv("    (const struct {0}_arguments *)opaque;", name));
     for (auto [argument, field] : llvm::zip(operands, fields))
       out.line(formatv("{0} = arguments->{1};", declaration(argument, field), field));
+    if (llvm::any_of(function.getArguments().take_back(2), [](Value v) { return v.use_empty(); }))
+      out.line(formatv("(void){0}, (void){1};", begin, end));
   }
 
   void openEntry(func::FuncOp entry, CStatementPrinter &body) {

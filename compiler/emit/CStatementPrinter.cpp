@@ -114,7 +114,12 @@ LogicalResult CStatementPrinter::print(Operation *op) {
     texts[op->getResult(0)] = text;
     return success();
   };
+  if (isPackedOperation(op))
+    return printPacked(op);
+  if (isa<arith::IndexCastOp>(op) && op->hasAttr(loop::kNarrowAttr))
+    return alias(operand(op->getOperand(0)));
   return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case([&](loop::AssertOp check) { return print(check); })
       .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, scf::WhileOp,
             func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
             memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
@@ -265,9 +270,12 @@ LogicalResult CStatementPrinter::print(scf::WhileOp op) {
 LogicalResult CStatementPrinter::print(func::CallOp op) {
   auto callee = context.symbols.lookup<func::FuncOp>(op.getCallee());
   SmallVector<std::string> arguments;
-  if (context.needsContext(callee))
+  // The entry function finds its arena in the context.
+  bool isEntry = callee.getNumArguments() > 0 &&
+                 callee.getArgAttr(callee.getNumArguments() - 1, loop::kArenaAttr);
+  if (isEntry || context.needsContext(callee))
     arguments.emplace_back("context");
-  for (Value value : op.getOperands())
+  for (Value value : op.getOperands().drop_back(isEntry ? 1 : 0))
     arguments.push_back(argument(value));
   auto layer = context.layerNumbers.find(callee);
   bool isTimed = context.profiles && layer != context.layerNumbers.end();
@@ -275,6 +283,9 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
     out.line("started = fr_ticks();");
   if (context.isFirmware && layer != context.layerNumbers.end())
     printLayerCall(op, context.functions[callee], layer->second, arguments);
+  else if (context.canFail(callee))
+    out.list("FR_RETURN_IF_ERROR(" + context.functions[callee] + "(", arguments, "));",
+             op.getLoc());
   else
     out.list(context.functions[callee] + "(", arguments, ");", op.getLoc());
   if (isTimed)
@@ -368,6 +379,9 @@ LogicalResult CStatementPrinter::print(loop::StoreOp op) {
 
 LogicalResult CStatementPrinter::print(loop::LaunchOp op) {
   std::string task = context.functions[context.symbols.lookup(op.getTask())];
+  if (context.canFail(context.symbols.lookup<func::FuncOp>(op.getTask())))
+    return op.emitError("a worker cannot report a failure, so a parallel loop can hold no "
+                        "assertion and no packed call");
   std::string name = names.declare("job");
   out.list(formatv("const struct {0}_arguments {1} = {{", task, name),
            llvm::map_to_vector(op.getArguments(), [&](Value value) { return argument(value); }),

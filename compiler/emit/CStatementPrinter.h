@@ -23,6 +23,7 @@ struct CModuleContext {
   bool isReference, profiles;
   /// Layers return a status, and the text must also be C++14.
   bool isFirmware;
+  bool hasPackedApi;
   std::map<mlir::Operation *, std::string> functions;
   std::map<mlir::Operation *, size_t> layerNumbers;
   llvm::MapVector<mlir::Attribute, std::string> tables;
@@ -32,7 +33,12 @@ struct CModuleContext {
   bool isRead(mlir::Value buffer);
   /// Whether `function` launches tasks or finds weights itself.
   bool needsContext(mlir::func::FuncOp function);
+  /// Whether `function` reaches an assertion or a packed call, and so returns a status.
+  bool canFail(mlir::func::FuncOp function);
+  std::map<mlir::Operation *, bool> failing;
 };
+
+bool isPackedOperation(mlir::Operation *op);
 
 class CStatementPrinter {
 public:
@@ -76,6 +82,10 @@ private:
   mlir::LogicalResult print(loop::LaunchOp op);
   mlir::LogicalResult print(loop::TileOp op);
   mlir::LogicalResult print(nn::LookupOp op);
+
+  // In CPackedCalls.cpp.
+  mlir::LogicalResult print(loop::AssertOp op);
+  mlir::LogicalResult printPacked(mlir::Operation *op);
 
   // In CFirmwareCalls.cpp.
   /// `call` is the function's name, and then its arguments.

@@ -102,6 +102,8 @@ void chooseHeaders(ModuleOp module, Program &program) {
     program.includes.emplace_back("ferrule_narrow_float.h");
   if (target.firmware)
     program.includes.emplace_back("c7x/ferrule_firmware.h");
+  if (target.packedApi)
+    program.includes.emplace_back("ferrule_packed.h");
   if (target.profileLayers)
     program.includes.emplace_back("ferrule_profile.h");
 }

@@ -71,6 +71,11 @@ struct Program {
   std::set<std::string> imports;
 
   /// With unbounded dimensions, when they are at their least.
+  /// Whether `PREFIX_forward` returns a status.
+  bool canFail = false;
+  /// Whether `code` also defines `PREFIX_packed_main`, an `fr_packed_main`.
+  bool hasPackedEntry = false;
+
   int64_t arenaBytes;
   /// With unbounded dimensions: the arena's size is the sum, over these, of the greatest result.
   llvm::SmallVector<mlir::AffineMap> arenaSlots;

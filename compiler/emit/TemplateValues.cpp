@@ -217,6 +217,8 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
       {"version", FERRULE_VERSION},
       {"prefix", model.options.prefix},
       {"PREFIX", StringRef(model.options.prefix).upper()},
+      {"can_fail", program.canFail},
+      {"packed", program.hasPackedEntry},
       {"embedded", model.options.embedWeights},
       {"fingerprint", "0x" + utohexstr(fingerprint, /*LowerCase=*/true)},
       {"arena_bytes", number(program.arenaBytes)},

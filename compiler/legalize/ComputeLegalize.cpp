@@ -14,6 +14,17 @@ namespace ferrule {
 #define GEN_PASS_DEF_FP8COMPUTELEGALIZEPASS
 #include "legalize/Passes.h.inc"
 
+bool hasNarrowFloat(Operation *op) {
+  auto isNarrow = [](Type type) {
+    auto real = dyn_cast<FloatType>(getElementTypeOrSelf(type));
+    return real && real.getWidth() < 32;
+  };
+  auto function = dyn_cast<func::FuncOp>(op);
+  return llvm::any_of(function ? TypeRange(function.getArgumentTypes())
+                               : TypeRange(op->getResultTypes()),
+                      isNarrow);
+}
+
 namespace {
 
 /// The others only move bits or convert them, which the storage passes take care of.

@@ -11,4 +11,9 @@ namespace ferrule {
 #define GEN_PASS_DECL
 #define GEN_PASS_REGISTRATION
 #include "legalize/Passes.h.inc"
+
+// The operations without which a pass has nothing to do.
+bool hasNarrowFloat(mlir::Operation *op);
+bool hasIntrinsicRule(mlir::Operation *op);
+bool allocatesWithLayout(mlir::Operation *op);
 } // namespace ferrule

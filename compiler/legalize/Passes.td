@@ -50,3 +50,49 @@ def Fp8StorageLegalizePass : LegalizePass<"fp8-storage-legalize"> {
     and takes its largest value.
   }];
 }
+
+def LowerIntrinPass : LegalizePass<"lower-intrin"> {
+  let summary = "Replace operations with cheaper ones that the target has";
+  let description = [{
+    A division or remainder by a power of two becomes a shift or a mask where the sign allows it,
+    and a square becomes a product. On a target with vectors, `isnan`, `isinf`, `isfinite`, `maxnumf`
+    and `minnumf` become comparisons, which have a vector form. No result changes.
+  }];
+}
+
+def LowerTensorLayoutsPass : LegalizePass<"lower-tensor-layouts"> {
+  let summary = "Give an allocation with a layout dense storage, and apply the layout to its uses";
+  let description = [{
+    A layout is strides and an offset, or any affine map, such as a blocked one. The storage reaches
+    to the last element that the layout can name. The shape must be static, and a layout that is not
+    strided allows only loads and stores.
+  }];
+}
+
+def NarrowDataTypePass : LegalizePass<"narrow-data-type"> {
+  let summary = "Narrow loop counters, and the indices computed from them, where bounds prove it safe";
+  let description = [{
+    A loop is narrowed only if its bounds and every step of the index arithmetic that uses its
+    counter fit. MLIR's subscripts are always `index`, so a cast marked `loop.narrow` leads to them,
+    and the C uses the counter itself. Run it after `flatten-tensor`.
+  }];
+  let options = [Option<"targetBits", "target-bits", "unsigned", "32",
+                        "The width to narrow to: 8, 16 or 32">];
+}
+
+def ForceNarrowIndexToInt32Pass : LegalizePass<"force-narrow-index-to-int32"> {
+  let summary = "Narrow every loop counter to 32 bits, with no proof";
+  let description = [{
+    For a user who knows that every index fits; if one does not, the result is undefined. Buffers of
+    wider integers are an error, except for a variable of one element, which keeps its type. So is a
+    constant bound that does not fit.
+  }];
+}
+
+def PointerValueTypeRewritePass : LegalizePass<"pointer-value-type-rewrite"> {
+  let summary = "Make a buffer that is only used in whole vectors an array of vectors";
+  let description = [{
+    It applies to a buffer on the stack whose every access is a full, aligned vector of its own
+    element type. The C then assigns vectors, with no load or store function and no cast.
+  }];
+}

@@ -66,6 +66,8 @@ template <typename Op> void flattenAllocation(Op op) {
     Index count = b.product(b.indices(op.getMixedSizes()));
     op.getDynamicSizesMutable().assign(b.value(count));
   }
+  if (Attribute space = op.getType().getMemorySpace())
+    op->setAttr(loop::kMemoryAttr, space);
   op.getResult().setType(type);
 }
 
@@ -83,9 +85,14 @@ void flattenGlobal(memref::GlobalOp global) {
 void flattenArguments(func::FuncOp function) {
   if (function.isExternal())
     return;
-  for (BlockArgument argument : function.getArguments())
-    if (isa<MemRefType>(argument.getType()))
-      argument.setType(flatType(argument.getType()));
+  for (BlockArgument argument : function.getArguments()) {
+    auto type = dyn_cast<MemRefType>(argument.getType());
+    if (!type)
+      continue;
+    if (Attribute space = type.getMemorySpace())
+      function.setArgAttr(argument.getArgNumber(), loop::kMemoryAttr, space);
+    argument.setType(flatType(type));
+  }
   function.setType(function.getFunctionType().clone(function.front().getArgumentTypes(),
                                                     function.getResultTypes()));
 }

@@ -74,7 +74,8 @@ std::vector<Target> knownCpus() {
        .fastMemory = {1280 * kKiB, 128, 32768, 65535},
        .parallel = false,
        .firmware = true,
-       .fixedPoint = true},
+       .fixedPoint = true,
+       .counterBits = 32},
   };
 }
 
@@ -99,16 +100,14 @@ constexpr Switch kSwitches[] = {{"parallel", &Target::parallel},
                                 {"winograd", &Target::winograd},
                                 {"mmalib", &Target::mmalib},
                                 {"profile-layers", &Target::profileLayers},
-                                {"skip-runtime-checks", &Target::skipRuntimeChecks}};
+                                {"skip-runtime-checks", &Target::skipRuntimeChecks},
+                                {"packed-api", &Target::packedApi}};
 
 /// Attributes of TI's compiler that change nothing on a CPU target.
 constexpr StringLiteral kInertAttributes[] = {
     "mattr",        "tidl-kernels",   "tidl-runtime",
     "l2-sram-size", "l1d-cache-size", "constants-byte-alignment",
     "vector-width", "debug-alloc",    "use-cpp-api"};
-
-/// Attributes that may only be switched off.
-constexpr StringLiteral kUnavailableSwitches[] = {"packed-api"};
 
 llvm::Error unknown(StringRef what, StringRef word, ArrayRef<StringRef> choices) {
   StringRef nearest = *llvm::min_element(choices, [&](StringRef a, StringRef b) {
@@ -133,18 +132,18 @@ llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
   if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
     return llvm::Error::success();
   const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
-  bool isUnavailable = llvm::is_contained(kUnavailableSwitches, name);
-  if (option == std::end(kSwitches) && !isUnavailable) {
+  if (option == std::end(kSwitches)) {
     SmallVector<StringRef> names{"mcpu"};
     llvm::append_range(names, llvm::map_range(kSwitches, [](const Switch &s) { return s.name; }));
-    llvm::append_range(names, kUnavailableSwitches);
     llvm::append_range(names, kInertAttributes);
     return unknown("target attribute", name, names);
   }
   bool isOn = llvm::is_contained({"", "1", "true"}, value);
   if (!isOn && value != "0" && value != "false")
     return llvm::createStringError("-" + name + " takes 0 or 1, not '" + value + "'");
-  if (isUnavailable || (option->field == &Target::mmalib && !target.firmware))
+  // TVM FFI loads a shared library, which takes an operating system.
+  if ((option->field == &Target::mmalib && !target.firmware) ||
+      (option->field == &Target::packedApi && (target.firmware || target.toolchain.bareMetal)))
     return isOn
                ? llvm::createStringError("-" + name + "=1 is not available for -mcpu=" + target.cpu)
                : llvm::Error::success();
@@ -205,6 +204,8 @@ Target Target::of(Operation *op) {
   }
   return llvm::cantFail(parse("c_static -mcpu=generic"));
 }
+
+bool Target::isBound(ModuleOp module) { return module->hasAttr(kTargetAttr); }
 
 void Target::bindTo(ModuleOp module) const {
   module->setAttr(kTargetAttr, StringAttr::get(module.getContext(), text));

@@ -66,6 +66,7 @@ struct Target {
   static llvm::Expected<Target> parse(llvm::StringRef text);
   /// The target of the module around `op`; `generic` if it names none.
   static Target of(mlir::Operation *op);
+  static bool isBound(mlir::ModuleOp module);
   void bindTo(mlir::ModuleOp module) const;
 
   /// The canonical spelling, with `native` resolved. It parses back to the same target.

@@ -2,7 +2,7 @@
 // RUN: ferrule-opt %s --materialize-padding --bufferize --elide-copies --form-layers --tile-layers -o %t.tiled
 // RUN: ferrule-opt %t.tiled | diff - %t.tiled
 // RUN: ferrule-opt %t.tiled --lower-elementwise --tile-dispatch --flatten-tensor --vectorize-loop \
-// RUN:   --storage-rewrite --outline-scopes -o %t.final
+// RUN:   --storage-rewrite --outline-scopes --split-host-device -o %t.final
 // RUN: ferrule-opt %t.final | diff - %t.final
 // RUN: FileCheck %s < %t.final
 

@@ -1,14 +1,13 @@
 // RUN: ferrule-opt %s --outline-scopes --mlir-print-debuginfo --mlir-print-local-scope | FileCheck %s
 
-// Equal scopes share one function, which stands for both sources. A parallel loop becomes a task.
+// Equal scopes share one function, which stands for both sources.
 // CHECK: func private @clear(%{{.+}}: memref<?xf32>
 // CHECK: memref.store {{.*}} loc(fused["first", "second"])
 // CHECK-NOT: func private @clear
-// CHECK: func private @parallel_task
 // CHECK: func @main
 // CHECK: call @clear({{.*}} loc("first")
 // CHECK: call @clear({{.*}} loc("second")
-// CHECK: loop.launch @parallel_task[%c8
+// CHECK: scf.parallel
 func.func @main(%a: memref<4xf32>, %b: memref<8xf32>) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index

@@ -1,5 +1,23 @@
 // RUN: ferrule-opt %s --split-input-file --tile-dispatch | FileCheck %s
 
+// A move of a whole tile, which is the maximum over a window of one element.
+// CHECK-LABEL: func @main
+// CHECK: loop.scope "max_f32_1x1x4"
+// CHECK: loop.tile max {{.*}}microkernel = "fr_tile_max_f32"
+// CHECK: scf.for
+// CHECK: memref.store
+// CHECK: {{loop.unroll}}
+func.func @main(%x: memref<1x1x1x1x4xf32>, %a: memref<1x1x4xf32>) {
+  loop.tile max ins(%x : memref<1x1x1x1x4xf32>) outs(%a : memref<1x1x4xf32>) epilogue {
+  ^bb0(%element: f32):
+    %zero = arith.constant 0.0 : f32
+    nn.yield %zero : f32
+  }
+  return
+}
+
+// -----
+
 // CHECK-LABEL: func @epilogue
 // CHECK: loop.scope "matmul_f32_1x2x4"
 // CHECK: memref.alloca() {loop.name = "sums"}
@@ -26,5 +44,19 @@ func.func @epilogue(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: me
 func.func @no_kernel(%x: memref<1x2x1x1x8xf64>, %w: memref<1x1x8x4x1xf64>, %y: memref<1x2x4xf64>) {
   loop.tile matmul ins(%x : memref<1x2x1x1x8xf64>) weights(%w : memref<1x1x8x4x1xf64>)
     outs(%y : memref<1x2x4xf64>)
+  return
+}
+
+// -----
+
+// CHECK-LABEL: func @main
+// CHECK: microkernel = "fr_tile_matmul_f32"
+func.func @main(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: memref<1x2x4xf32> {ferrule.output}) {
+  loop.tile matmul ins(%x : memref<1x2x1x1x8xf32>) weights(%w : memref<1x1x8x4x1xf32>)
+    outs(%y : memref<1x2x4xf32>) epilogue {
+  ^bb0(%sum: f32):
+    %0 = math.absf %sum : f32
+    nn.yield %0 : f32
+  }
   return
 }

@@ -1,4 +1,23 @@
-// RUN: ferrule-opt %s --vectorize-loop | FileCheck %s
+// RUN: ferrule-opt %s --split-input-file --vectorize-loop | FileCheck %s
+
+// CHECK-LABEL: func @main
+// CHECK-NOT: scf.for
+// CHECK: %[[V:.+]] = loop.load %arg0{{.*}} : memref<4xf32> to vector<4xf32>
+// CHECK: loop.store %[[V]], %arg1
+module attributes {ferrule.target = "c_static -mcpu=cortex-a53"} {
+  func.func @main(%a: memref<4xf32>, %b: memref<4xf32>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c4 = arith.constant 4 : index
+    scf.for %i = %c0 to %c4 step %c1 {
+      %v = memref.load %a[%i] : memref<4xf32>
+      memref.store %v, %b[%i] : memref<4xf32>
+    } {loop.vectorize}
+    return
+  }
+}
+
+// -----
 
 module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
   // CHECK-LABEL: func @bytes
@@ -76,6 +95,28 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     scf.for %i = %c0 to %n step %c1 {
       memref.store %v, %y[%i] : memref<?xf32>
     }
+    return
+  }
+}
+
+// -----
+
+// RUN: ferrule-opt %s --split-input-file --vectorize-loop=enable-vectorize=false \
+// RUN:   | FileCheck %s --check-prefix=OFF --implicit-check-not="vector<" --implicit-check-not=loop.vectorize
+// OFF: scf.for
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  // CHECK-LABEL: func @main
+  // CHECK: arith.muli {{.*}} vector<8xi32>
+  func.func @main(%x: memref<19xi32>, %y: memref<19xi32> {ferrule.output}) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c19 = arith.constant 19 : index
+    scf.for %i = %c0 to %c19 step %c1 {
+      %v = memref.load %x[%i] : memref<19xi32>
+      %square = arith.muli %v, %v : i32
+      %r = arith.maxsi %square, %v : i32
+      memref.store %r, %y[%i] : memref<19xi32>
+    } {loop.vectorize}
     return
   }
 }

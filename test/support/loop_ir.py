@@ -7,11 +7,19 @@ after = transform(text, "--hoist-if")
 `{ferrule.output}`. A `ferrule.signature` says the same, and allows symbolic dimensions.
 """
 
+import shlex
 import subprocess
 
-from build_tree import built
+from build_tree import ROOT, built
 from ferrule.environment import scratch_folder
 from running import compile_for, run_artifact
+
+
+def last_case(name):
+    """The last program in a pass's IR test, and the flag with which that test runs the pass."""
+    text = (ROOT / "test" / "loop" / f"{name}.mlir").read_text()
+    words = shlex.split(text.partition("\n")[0])
+    return text.split("// -----\n")[-1], next(w for w in words if w.startswith(f"--{name}"))
 
 
 def transform(text, *flags):

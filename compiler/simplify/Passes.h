@@ -1,0 +1,13 @@
+// The passes that simplify loop IR. Passes.td documents each.
+#pragma once
+
+#include "dialect/Loop.h"
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace ferrule {
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "simplify/Passes.h.inc"
+} // namespace ferrule
