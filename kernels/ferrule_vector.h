@@ -86,6 +86,7 @@ FR_INLINE fr_i32v fr_lane_mask(ptrdiff_t count) {
 #ifndef fr_swap_lanes
 FR_INLINE fr_f32v fr_swap_lanes(fr_f32v x, int distance) {
   fr_f32v swapped = x;
+  (void)distance; /* with one lane there is nothing to exchange */
   FR_UNROLL
   for (int lane = 0; lane < FR_LANES; ++lane)
     FR_LANE(swapped, lane) = FR_LANE(x, lane ^ distance);

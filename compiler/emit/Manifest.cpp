@@ -82,22 +82,21 @@ void printObjects(json::OStream &out, StringRef key, const Items &items, Fill fi
 
 /// The buffers that are live in the layer where their sizes have the greatest sum.
 std::vector<ArenaBuffer> peakBuffers(const Program &program) {
-  std::vector<ArenaBuffer> peak;
-  int64_t peakBytes = 0;
-  for (const ArenaBuffer &newest : program.buffers) {
-    std::vector<ArenaBuffer> live;
-    int64_t bytes = 0;
-    for (const ArenaBuffer &buffer : program.buffers) {
-      if (buffer.firstLayer <= newest.firstLayer && newest.firstLayer <= buffer.lastLayer) {
-        live.push_back(buffer);
-        bytes += buffer.bytes;
-      }
-    }
-    if (bytes > peakBytes) {
-      peakBytes = bytes;
-      peak = std::move(live);
-    }
+  std::map<int64_t, int64_t> change;
+  for (const ArenaBuffer &buffer : program.buffers) {
+    change[buffer.firstLayer] += buffer.bytes;
+    change[buffer.lastLayer + 1] -= buffer.bytes;
   }
+  int64_t live = 0, peakBytes = 0, peakLayer = 0;
+  for (auto [layer, bytes] : change) {
+    live += bytes;
+    if (live > peakBytes)
+      std::tie(peakBytes, peakLayer) = std::pair(live, layer);
+  }
+  std::vector<ArenaBuffer> peak;
+  copy_if(program.buffers, std::back_inserter(peak), [&](const ArenaBuffer &buffer) {
+    return buffer.firstLayer <= peakLayer && peakLayer <= buffer.lastLayer;
+  });
   return peak;
 }
 

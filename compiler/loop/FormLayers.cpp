@@ -60,6 +60,8 @@ loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
   operand = operand ? operand : output;
 
   bool rounds = !op.getBlock()->getOps<nn::RoundSaturateOp>().empty();
+  bool picksElement = isa_and_present<memref::LoadOp>(
+      op.getBlock()->getTerminator()->getOperand(0).getDefiningOp());
   StringRef kernel = "elementwise";
   if (isa<linalg::FillOp>(op))
     kernel = "fill";
@@ -69,6 +71,8 @@ loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
     kernel = "copy";
   else if (isa<FloatType>(operand) && rounds && isa<IntegerType>(output))
     kernel = "quantize";
+  else if (picksElement)
+    return {"gather", nameOf(output)};
   else if (isa<IntegerType>(operand) && isa<FloatType>(output))
     kernel = "dequantize";
   return {kernel.str(), nameOf(operand)};

@@ -64,21 +64,26 @@ void findLifetimes(func::FuncOp entry, llvm::MapVector<Value, Buffer> &buffers) 
   }
 }
 
-/// Puts each buffer, in order, at the lowest offset that is free for its whole life. Quadratic in
-/// the number of buffers. Returns the arena's size.
+/// Puts each buffer, in order, at the lowest offset that is free for its whole life, and returns
+/// the arena's size. A buffer is compared only with those that live in the same periods.
 int64_t placeFirstFit(ArrayRef<Buffer *> order) {
+  constexpr int64_t kStepsInPeriod = 256;
   int64_t size = 0;
-  SmallVector<const Buffer *> byOffset;
+  DenseMap<int64_t, SmallVector<const Buffer *>> placedIn;
   for (Buffer *buffer : order) {
-    buffer->offset = 0;
-    for (const Buffer *other : byOffset) {
-      if (other->offset >= buffer->offset + buffer->bytes)
-        break;
-      if (buffer->isLiveWith(*other))
-        buffer->offset = std::max(buffer->offset, other->offset + other->bytes);
+    SmallVector<std::pair<int64_t, int64_t>> taken;
+    for (int64_t period :
+         llvm::seq_inclusive(buffer->first / kStepsInPeriod, buffer->last / kStepsInPeriod)) {
+      for (const Buffer *other : placedIn[period])
+        if (buffer->isLiveWith(*other))
+          taken.emplace_back(other->offset, other->offset + other->bytes);
+      placedIn[period].push_back(buffer);
     }
-    auto isLower = [](const Buffer *a, const Buffer *b) { return a->offset < b->offset; };
-    byOffset.insert(llvm::upper_bound(byOffset, buffer, isLower), buffer);
+    llvm::sort(taken);
+    buffer->offset = 0;
+    for (auto [begin, end] : taken)
+      if (begin < buffer->offset + buffer->bytes)
+        buffer->offset = std::max(buffer->offset, end);
     size = std::max(size, buffer->offset + buffer->bytes);
   }
   return size;
