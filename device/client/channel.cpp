@@ -52,6 +52,7 @@ void Channel::send(Message &request, Milliseconds patience) {
 }
 
 Channel::Outcome Channel::await(Message &reply, bool isInterruptible) {
+  spinner.await(link->messages.get());
   while (true) {
     const int64_t left = (deadline - Clock::now()) / Milliseconds(1) + 1;
     pollfd event{link->messages.get(), POLLIN, 0};

@@ -3,6 +3,7 @@
 #define FERRULE_DEVICE_CHANNEL_H
 
 #include "client/transport.h"
+#include "protocol/spinner.h"
 
 #include <chrono>
 
@@ -38,6 +39,7 @@ private:
   [[noreturn]] void lose(int error);
 
   std::unique_ptr<Transport> link;
+  Spinner spinner;
   pid_t owner = getpid();
   uint32_t sequence, sentType = 0;
   bool isOwed = false;

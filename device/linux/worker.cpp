@@ -1,5 +1,7 @@
 #include "linux/worker.h"
 
+#include "protocol/spinner.h"
+
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -105,6 +107,7 @@ private:
   }
 
   void serveRequest() {
+    spinner.await(client.get());
     if (!receiveRequest(client, ledger.request))
       return endSession();
     ledger.session = session;
@@ -140,6 +143,7 @@ private:
   uint64_t session = 0;
   File client;
   Mapping buffer;
+  Spinner spinner;
 };
 
 } // namespace
