@@ -26,7 +26,7 @@ class ModulePrinter {
 public:
   ModulePrinter(ModuleOp module, StringRef prefix, const llvm::StringMap<int64_t> &globalOffsets,
                 Program &program)
-      : module(module), prefix(prefix), program(program), symbols(module),
+      : module(module), entry(findEntry(module)), prefix(prefix), program(program), symbols(module),
         context{.program = program,
                 .writer = CWriter(program, module.getContext()),
                 .globalOffsets = globalOffsets,
@@ -39,8 +39,7 @@ public:
         out(context.writer) {}
 
   LogicalResult run() {
-    func::FuncOp entry = findEntry(module);
-    nameFunctions(entry);
+    nameFunctions();
     printTables();
     if (failed(printWithCallees(entry)))
       return failure();
@@ -53,7 +52,7 @@ public:
   }
 
 private:
-  void nameFunctions(func::FuncOp entry) {
+  void nameFunctions() {
     context.functions[entry] = (prefix + "_forward").str();
     size_t layer = 0;
     for (auto call : stepsOf<func::CallOp>(entry)) {
@@ -118,8 +117,8 @@ private:
       return failure();
 
     CStatementPrinter body(context);
-    if (function == findEntry(module))
-      openEntry(function, body);
+    if (function == entry)
+      openEntry(body);
     else if (tasks.contains(function))
       openTask(function, body);
     else
@@ -135,8 +134,7 @@ private:
 
   bool returnsStatus(func::FuncOp function) {
     return context.canFail(function) ||
-           (context.isFirmware &&
-            (function == findEntry(module) || context.layerNumbers.contains(function)));
+           (context.isFirmware && (function == entry || context.layerNumbers.contains(function)));
   }
 
   /// module.c exports it, with a context of its own.
@@ -244,7 +242,7 @@ private:
       out.line(formatv("(void){0}, (void){1};", begin, end));
   }
 
-  void openEntry(func::FuncOp entry, CStatementPrinter &body) {
+  void openEntry(CStatementPrinter &body) {
     const Signature &signature = program.signature;
     SmallVector<std::string> parameters{"const ferrule_context *context"};
     SmallVector<std::string> unused{"context"};
@@ -278,6 +276,7 @@ private:
   }
 
   ModuleOp module;
+  func::FuncOp entry;
   StringRef prefix;
   Program &program;
   SymbolTable symbols;

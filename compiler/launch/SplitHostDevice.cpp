@@ -83,6 +83,7 @@ struct SplitHostDevice : impl::SplitHostDevicePassBase<SplitHostDevice> {
     module.walk([&](loop::RangesOp ranges) { regions.push_back(ranges); });
     for (loop::RangesOp ranges : regions)
       outliner.outline(ranges);
+    outliner.mergeSources();
 
     auto deviceSide = StringAttr::get(&getContext(), kDeviceSide);
     SymbolTable symbols(module);

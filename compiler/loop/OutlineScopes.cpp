@@ -17,6 +17,7 @@ struct OutlineScopes : impl::OutlineScopesPassBase<OutlineScopes> {
     getOperation().walk([&](loop::ScopeOp scope) { innermostFirst.push_back(scope); });
     for (loop::ScopeOp scope : innermostFirst)
       outliner.outline(scope);
+    outliner.mergeSources();
     eraseDeadCode(getOperation());
   }
 };

@@ -96,15 +96,21 @@ SmallVector<Value> arguments(Operation *site, func::FuncOp function,
   return values;
 }
 
-/// A shared operation stands for the sources of all its callers.
-void mergeSources(func::FuncOp kept, func::FuncOp duplicate) {
-  SmallVector<Location> locations;
-  duplicate.walk([&](Operation *op) { locations.push_back(op->getLoc()); });
-  Location *next = locations.begin();
-  kept.walk([&](Operation *op) { op->setLoc(fuseSources({op->getLoc(), *next++})); });
-}
-
 } // namespace
+
+// All at once, since adding one caller at a time would build every list of sources anew.
+void Outliner::mergeSources() {
+  for (auto &[function, duplicates] : sharedSources) {
+    size_t position = 0;
+    function->walk([&](Operation *op) {
+      SmallVector<Location> locations{op->getLoc()};
+      for (ArrayRef<Location> duplicate : duplicates)
+        locations.push_back(duplicate[position]);
+      op->setLoc(fuseSources(locations));
+      ++position;
+    });
+  }
+}
 
 Outliner::Outliner(ModuleOp module) : symbols(module) {
   module.walk([](memref::GetGlobalOp reference) {
@@ -152,7 +158,8 @@ func::FuncOp Outliner::declare(func::FuncOp function, Operation *site, bool shar
     function.setSymName(name);
     auto [known, isNew] = shared.try_emplace(text, function);
     if (!isNew) {
-      mergeSources(known->second, function);
+      SmallVector<Location> &locations = sharedSources[known->second].emplace_back();
+      function.walk([&](Operation *op) { locations.push_back(op->getLoc()); });
       function.erase();
       return known->second;
     }

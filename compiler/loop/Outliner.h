@@ -18,6 +18,9 @@ public:
   void outline(loop::ScopeOp scope);
   /// Replaces `ranges` with a launch.
   void outline(loop::RangesOp ranges);
+  /// After the last `outline`, and before the functions change: makes each operation of a shared
+  /// function stand for the sources of all its callers.
+  void mergeSources();
 
 private:
   /// Adds `function` to the module ahead of its caller, or gives an equal one that is there.
@@ -25,6 +28,8 @@ private:
 
   mlir::SymbolTable symbols;
   llvm::StringMap<mlir::func::FuncOp> shared;
+  /// For a shared function, the locations of the operations of each one that it replaced.
+  llvm::DenseMap<mlir::Operation *, std::vector<llvm::SmallVector<mlir::Location>>> sharedSources;
 };
 
 } // namespace ferrule
