@@ -1,6 +1,7 @@
 #include "dialect/Signature.h"
 
 #include "dialect/Loop.h"
+#include "dialect/OutputMarks.h"
 
 #include "mlir/IR/Builders.h"
 
@@ -189,6 +190,17 @@ const TensorInfo *Signature::tensorOfArgument(unsigned number) const {
     return &inputs[index];
   index -= inputs.size();
   return index < outputs.size() ? &outputs[index] : nullptr;
+}
+
+LogicalResult pinSignature(ModuleOp module) {
+  func::FuncOp entry = findEntry(module);
+  if (!entry || Signature::isPresent(entry) || entry.getNumArguments() == 0 ||
+      !entry.getArgAttr(entry.getNumArguments() - 1, kOutputAttr))
+    return success();
+  FailureOr<Signature> signature = Signature::read(entry);
+  if (succeeded(signature))
+    signature->write(entry);
+  return signature;
 }
 
 func::FuncOp findEntry(ModuleOp module) {

@@ -1,4 +1,5 @@
 #include "dialect/Constants.h"
+#include "dialect/OutputMarks.h"
 #include "legalize/NarrowFloats.h"
 #include "legalize/Passes.h"
 #include "loop/LoopBuilder.h"
@@ -35,6 +36,8 @@ public:
       if (computes(op))
         return op->emitOpError() << "computes on a narrow float; run " << computePass
                                  << " first, on plain loops";
+    if (!ops.empty() && failed(pinSignature(module)))
+      return failure();
     // A conversion's direction is read from the types, so those must still be there.
     for (Operation *&op : ops)
       if (isa<arith::ExtFOp, arith::TruncFOp>(op))

@@ -1,5 +1,6 @@
 #include "dialect/Constants.h"
 #include "dialect/LibraryCall.h"
+#include "dialect/OutputMarks.h"
 #include "loop/Passes.h"
 #include "loop/View.h"
 
@@ -99,6 +100,8 @@ void flattenArguments(func::FuncOp function) {
 
 struct FlattenTensor : impl::FlattenTensorPassBase<FlattenTensor> {
   void runOnOperation() override {
+    if (failed(pinSignature(getOperation())))
+      return signalPassFailure();
     ModuleOp module = getOperation();
     // Accesses first: they need the shapes that the roots then lose.
     module.walk(resolveDim);

@@ -1,5 +1,6 @@
 #include "dialect/Constants.h"
 #include "dialect/ControlFlow.h"
+#include "dialect/OutputMarks.h"
 #include "dialect/Signature.h"
 #include "loop/LoopBuilder.h"
 #include "loop/Passes.h"
@@ -132,12 +133,17 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(pinSignature(getOperation())))
+      return signalPassFailure();
     func::FuncOp entry = findEntry(getOperation());
     unsigned arenaIndex = entry ? entry.getNumArguments() : 0;
     if (!entry || (arenaIndex > 0 && entry.getArgAttr(arenaIndex - 1, loop::kArenaAttr)))
       return;
     llvm::MapVector<Value, Buffer> buffers;
     WalkResult sized = entry.walk([&](memref::AllocOp alloc) {
+      if (alloc->getParentOfType<scf::ParallelOp>() || alloc->getParentOfType<loop::RangesOp>())
+        return WalkResult(alloc.emitError("workers would share this buffer's place in the arena; "
+                                          "give each its own with memref.alloca"));
       std::optional<int64_t> bytes = largestSize(alloc);
       if (!bytes)
         return WalkResult(alloc.emitError("the size of this result has no bound below 16 TiB"));

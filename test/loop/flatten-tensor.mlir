@@ -42,9 +42,7 @@ func.func @flat_already(%a: memref<8xf32>, %i: index, %v: f32) {
 // -----
 
 // CHECK-LABEL: func @main(%arg0: memref<12xi32>, %arg1: memref<12xi32>
-func.func @main(%x: memref<3x4xi32>, %y: memref<4x3xi32>) attributes {ferrule.signature = {
-    inputs = [{name = "x", dtype = "i32", shape = affine_map<() -> (3, 4)>}],
-    outputs = [{name = "y", dtype = "i32", shape = affine_map<() -> (4, 3)>}]}} {
+func.func @main(%x: memref<3x4xi32>, %y: memref<4x3xi32> {ferrule.output}) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %c3 = arith.constant 3 : index

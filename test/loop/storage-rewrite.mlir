@@ -53,11 +53,19 @@ func.func @main(%n: index) {
 
 // -----
 
+func.func @main(%n: index) {
+  scf.parallel (%i) = (%n) to (%n) step (%n) {
+    // expected-error @below {{workers would share this buffer's place in the arena}}
+    %a = memref.alloc() : memref<4xf32>
+  }
+  return
+}
+
+// -----
+
 // Buffers that are live together share nothing.
 // CHECK: func @main({{.*}} memref<128xi8> {loop.arena})
-func.func @main(%x: memref<16xi32>, %y: memref<16xi32>) attributes {ferrule.signature = {
-    inputs = [{name = "x", dtype = "i32", shape = affine_map<() -> (16)>}],
-    outputs = [{name = "y", dtype = "i32", shape = affine_map<() -> (16)>}]}} {
+func.func @main(%x: memref<16xi32>, %y: memref<16xi32> {ferrule.output}) {
   %a = memref.alloc() : memref<16xi32>
   %b = memref.alloc() : memref<16xi32>
   %c = memref.alloc() : memref<16xi32>

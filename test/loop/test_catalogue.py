@@ -1,4 +1,4 @@
-"""The meaning of the loop-level passes: the last case of each one's IR test is run before and after.
+"""The meaning of the loop passes: the last case of each one's IR test is run before and after.
 
 Either way it is finished by the reference lowering. That runs the passes without which there is no
 C, so their results are also compared with NumPy's.

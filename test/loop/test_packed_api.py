@@ -68,7 +68,7 @@ def zeros(*shape):
             0,
             zeros(4, 7),
             ValueError,
-            r"0 \(x: f32\[n, 6\]\) must have the extent 6 on axis 1, not 7",
+            r"x: f32\[n, 6\]\) must have the extent 6 on axis 1, not 7",
         ),
         (0, zeros(9, 6), ValueError, "must have n from 1 to 8, not 9"),
         (0, zeros(24), ValueError, "must have rank 2, not 1"),
@@ -149,3 +149,14 @@ def test_what_cannot_be_packed_is_refused():
         compile_ir(program)
     with pytest.raises(ferrule.Error, match="-packed-api=1 is not available for -mcpu=cortex-m7"):
         ferrule.compile("unread.onnx", "c_static -mcpu=cortex-m7 -packed-api=1")
+
+
+def test_a_state_is_an_argument_that_is_updated_in_place():
+    g = Graph()
+    total = g.Add(g.input("x", (3,)), g.input("sofar", (3,)))
+    model = g.model(g.Neg(total), total)
+    module = load(compile_for(model, PACKED, state={"sofar": model.graph.output[1].name}))
+    x, sofar, y = np.float32([1, 2, 3]), zeros(3), zeros(3)
+    for _ in range(2):
+        module.main(x, sofar, y)
+    np.testing.assert_array_equal([sofar, y], [2 * x, -2 * x])
