@@ -19,6 +19,7 @@ import ferrule
 from bench import models
 from bench.markdown import DOCS, replace_section, table
 from bench.measure import check_outputs
+from bench.process import RuntimeFailedError
 from bench.runtimes import Array, onnxruntime, openvino
 
 _TOKENS = 128
@@ -102,7 +103,7 @@ def distilgpt2(cache: Path) -> Case:
             "Ferrule": [keeping_state(vm.reset_state, vm["main"])],
             "ONNX Runtime": [passing_state(lambda feeds: session.run(None, feeds))],
             "OpenVINO": [
-                passing_state(lambda feeds: plain.infer(feeds, share_inputs=True).to_tuple()),
+                passing_state(lambda feeds: plain.infer(feeds).to_tuple()),
                 keeping_state(stateful.reset_state, lambda token: stateful.infer([token])[0]),
             ],
         },
@@ -119,8 +120,14 @@ def measure(case: Case, seconds: float) -> list[str]:
     turns: list[tuple[str, Run, list[float]]] = []
     for name, runs in case.runs.items():
         for run in runs:
-            check_outputs(np.array(run()), references, "f32", ours=name == "Ferrule")
-            turns.append((name, run, []))
+            try:
+                check_outputs(np.array(run()), references, "f32", ours=name == "Ferrule")
+            except RuntimeFailedError as error:
+                print(f"{case.title}, {name}, way {runs.index(run) + 1}: {error}", file=sys.stderr)
+            else:
+                turns.append((name, run, []))
+        if not turns or turns[-1][0] != name:
+            raise SystemExit(f"{case.title}: {name} has no right result to time")
     end = time.perf_counter() + seconds
     while time.perf_counter() < end or len(turns[0][2]) < 3:
         for _, run, samples in turns:

@@ -66,8 +66,8 @@ def measure(blocks: int, width: int) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.scaling", description=__doc__)
-    parser.add_argument("--nodes", type=int, default=1000, help="in the smaller graph")
-    parser.add_argument("--megabytes", type=int, default=100, help="of the smaller weights")
+    parser.add_argument("--nodes", type=int, default=300, help="in the smaller graph")
+    parser.add_argument("--megabytes", type=int, default=50, help="of the smaller weights")
     arguments = parser.parse_args()
     blocks = arguments.nodes // _NODES_PER_BLOCK
     width = (arguments.megabytes * _MEGABYTE / 4 / 10) ** 0.5

@@ -7,6 +7,7 @@ from typing import Any
 sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
 
 import openvino  # noqa: E402
+import openvino.passes  # noqa: E402
 
 from bench.runtimes import Job, Model  # noqa: E402
 

@@ -38,7 +38,7 @@ def generate(vm: ferrule.VirtualMachine, prompt: Sequence[int], count: int) -> I
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="the .onnx file from export.py")
-    parser.add_argument("prompt", nargs="?", default="The lighthouse keeper opened the door and")
+    parser.add_argument("prompt", nargs="?", default="In 1969, scientists")
     parser.add_argument("--tokens", type=int, default=32, help="how many to add (default: 32)")
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="keep the C here")
     arguments = parser.parse_args()
