@@ -7,6 +7,7 @@ Each case is judged by onnx's own comparison, at its own tolerance.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import re
@@ -14,10 +15,11 @@ import subprocess
 import sys
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.backend.test.case.test_case import TestCase
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
@@ -25,10 +27,12 @@ from onnx.backend.test.runner import Runner
 
 import ferrule
 from bench.markdown import DOCS, replace_section, table
-from ferrule import onnx_backend
+from ferrule import onnx_backend, reference
 
 PASSED, FIXED, REFUSED, WRONG, CRASHED = "passed", "fixed", "refused", "wrong", "crashed"
 """FIXED is a pass for which the backend fixed an input that decides a shape or an axis."""
+DISPUTED = "disputed"
+"""No pass: the output is not the stored one, but is what another implementation computes."""
 
 PYTORCH_SUITES = ("pytorch-converted", "pytorch-operator")
 _IMPORTER = DOCS.parent / "build/bin/ferrule-import"
@@ -67,12 +71,39 @@ def data_sets(case: TestCase) -> Iterator[tuple[list[Any], list[Any]]]:
         yield list(map(as_array, inputs)), list(map(as_array, outputs))
 
 
+def _witness(case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any]) -> str | None:
+    """Another implementation that gives `outputs`, to the case's own tolerance."""
+    model = model_of(case)
+
+    def in_f64() -> list[Any]:
+        wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]
+        results = reference.onnx_evaluator(model)(wide)
+        return [y.astype(np.float32) if y.dtype == np.float64 else y for y in results]
+
+    witnesses: dict[str, Callable[[], list[Any]]] = {
+        "ONNX Runtime": lambda: reference.onnx_runtime(model)(inputs),
+        "onnx.reference": lambda: reference.onnx_evaluator(model)(inputs),
+        "onnx.reference in f64": in_f64,
+    }
+    for name, run in witnesses.items():
+        with contextlib.suppress(AssertionError, ferrule.Error):
+            Runner.assert_similar_outputs(run(), outputs, case.rtol, case.atol)
+            return name
+    return None
+
+
 def judge(case: TestCase, **options: Any) -> Result:
     """`options` are those of `ferrule.compile`."""
     try:
         prepared = onnx_backend.prepare(model_of(case), **options)
         for inputs, expected in data_sets(case):
-            Runner.assert_similar_outputs(expected, prepared.run(inputs), case.rtol, case.atol)
+            outputs = prepared.run(inputs)
+            try:
+                Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+            except AssertionError:
+                if witness := _witness(case, inputs, outputs):
+                    return DISPUTED, witness
+                raise
     except ferrule.CompileError as error:
         return REFUSED, str(error)
     except (AssertionError, ferrule.Error) as error:
@@ -117,10 +148,14 @@ def _reason(message: str) -> str:
     return re.sub(r"; it comes from.*", "", problem.partition("': ")[2] or problem)
 
 
+def _describe(verdict: str, detail: str) -> str:
+    return f"disputed: Ferrule agrees with {detail}" if verdict == DISPUTED else verdict
+
+
 def _counts(verdicts: Sequence[str]) -> list[str]:
     count = Counter(verdicts)
     numbers = (len(verdicts), count[PASSED] + count[FIXED], count[FIXED], count[REFUSED])
-    return [f"{number:,}" for number in (*numbers, count[WRONG], count[CRASHED])]
+    return [f"{number:,}" for number in (*numbers, count[DISPUTED], count[WRONG], count[CRASHED])]
 
 
 def write_page(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
@@ -129,7 +164,7 @@ def write_page(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
     for case in cases:
         label = f"node, onnx {onnx.__version__}" if case.kind == "node" else case.kind
         suites[label].append(results[case.name][0])
-    header = ["Cases", "Pass", "With a fixed input", "Refused", "Wrong", "Crash"]
+    header = ["Cases", "Pass", "With a fixed input", "Refused", "Disputed", "Wrong", "Crash"]
     rows = [[suite, *_counts(verdicts)] for suite, verdicts in suites.items()]
     replace_section(page, "totals", table(["Suite", *header], rows))
 
@@ -145,7 +180,7 @@ def write_page(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
     for name in supported:
         total, passed, fixed, *_ = _counts([verdict for verdict, _ in by_operator[name]])
         others = {
-            _reason(detail) if verdict == REFUSED else verdict
+            _reason(detail) if verdict == REFUSED else _describe(verdict, detail)
             for verdict, detail in by_operator[name]
             if verdict not in (PASSED, FIXED)
         }

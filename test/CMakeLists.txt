@@ -10,3 +10,8 @@ lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 if(NOT SKBUILD)
   add_subdirectory(explain/faults)
 endif()
+
+option(FERRULE_FUZZ "Add the libFuzzer programs of test/fuzz" OFF)
+if(FERRULE_FUZZ)
+  add_subdirectory(fuzz)
+endif()

@@ -19,6 +19,9 @@ namespace {
 
 /// A result may have this many elements more than its operands, unless it is needed as weights.
 constexpr int64_t kMostAddedElements = 1 << 14;
+/// Beyond this, even weights are computed when the model runs: a small file could ask for any
+/// number.
+constexpr int64_t kMostAddedWeights = 1 << 27;
 
 /// The tensors whose elements `op` reads, which leaves out its destination.
 SmallVector<Value> tensorsReadBy(Operation *op) {
@@ -58,7 +61,7 @@ bool isWorthFolding(Operation *op, ArrayRef<Value> operands) {
   int64_t added = tensorType(result).getNumElements();
   for (Value operand : operands)
     added -= tensorType(operand).getNumElements();
-  return added <= kMostAddedElements || becomesWeights(result);
+  return added <= kMostAddedElements || (added <= kMostAddedWeights && becomesWeights(result));
 }
 
 /// Folds `op` by way of the elementwise arithmetic that defines it.

@@ -310,7 +310,7 @@ Tensor Builder::cast(const Tensor &x, DType type) {
     TypedAttr &values = function.decoded[x.type][x.elements];
     if (!values)
       values = constant(wide, x.shape, [&](MutableArrayRef<char> bytes) {
-                 decodeAll(x.type, ConstantData::of(x.elements)->bytes(), bytes);
+                 decodeAll(context(), x.type, ConstantData::of(x.elements)->bytes(), bytes);
                }).elements;
     return cast({wide, x.shape, nullptr, values}, type);
   }

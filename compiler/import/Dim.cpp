@@ -369,13 +369,28 @@ bool alwaysAtMost(const Dim &a, const Dim &b) {
 Dim smaller(const Dim &a, const Dim &b) {
   if (alwaysAtMost(a, b))
     return a;
-  require(alwaysAtMost(b, a),
+  if (alwaysAtMost(b, a))
+    return b;
+  // Dividing a difference that leads with a minus sign would make its coefficients huge.
+  Dim excess = a - b;
+  if (excess.str().starts_with('-'))
+    return smaller(b, a);
+  // Sizes have no minimum, but a quotient can say whether the excess is negative. Only enumeration
+  // bounds the result well, and a size from the data is better clamped when the model runs.
+  Interval range = excess.bounds();
+  require(range.min > -kMaxEnumerated && range.max < range.min + kMaxEnumerated &&
+              !excess.lastDataSize(),
           "which of {0} and {1} is smaller depends on the input's size; narrow the --shape range",
           a, b);
-  return b;
+  Dim isNotNegative = excess.floorDiv(std::max(times(range.min, -1), plus(range.max, 1))) + 1;
+  return a - excess * isNotNegative;
 }
 
-Dim larger(const Dim &a, const Dim &b) { return smaller(a, b) == a ? b : a; }
+Dim larger(const Dim &a, const Dim &b) {
+  if (alwaysAtMost(a, b))
+    return b;
+  return alwaysAtMost(b, a) ? a : a + b - smaller(a, b);
+}
 
 bool allFixed(ArrayRef<Dim> sizes) {
   return llvm::all_of(sizes, [](const Dim &size) { return size.constant().has_value(); });

@@ -69,7 +69,7 @@ private:
 
 /// Whether `a <= b` for every value of the symbols.
 bool alwaysAtMost(const Dim &a, const Dim &b);
-/// The same operand must be the answer for every value of the symbols; otherwise these refuse.
+/// Where the answer depends on the symbols, it is neither operand, and its bounds may be loose.
 Dim smaller(const Dim &a, const Dim &b);
 Dim larger(const Dim &a, const Dim &b);
 

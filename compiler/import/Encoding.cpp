@@ -2,6 +2,7 @@
 
 #include "import/Builder.h"
 
+#include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/Support/Endian.h"
 
 #include <cmath>
@@ -16,74 +17,54 @@ using X = const Scalar &;
 constexpr int kF32Mantissa = 23;
 constexpr int kF32Bias = 127;
 constexpr int32_t kF32Infinity = 0x7f800000;
-constexpr int32_t kF32NaN = 0x7fc00000;
 
-/// Which codes are not numbers.
-enum class Specials {
-  /// The highest exponent is infinity or NaN.
-  Ieee,
-  /// The code of all ones, with either sign, is NaN.
-  HighestIsNaN,
-  /// What would be -0 is NaN.
-  NegativeZeroIsNaN,
-  None
-};
-
-struct Format {
-  APFloat::Semantics semantics;
-  int exponent, mantissa, bias;
-  Specials specials;
-
-  [[nodiscard]] int32_t signBit() const { return 1 << (exponent + mantissa); }
-  [[nodiscard]] int32_t highestExponent() const { return signBit() - (1 << mantissa); }
-  [[nodiscard]] int32_t largestNumber() const {
-    if (specials == Specials::Ieee)
-      return highestExponent() - 1;
-    return signBit() - (specials == Specials::HighestIsNaN ? 2 : 1);
+FloatType floatTypeOf(DType type, MLIRContext *context) {
+  switch (type) {
+  case DType::F16:
+    return Float16Type::get(context);
+  case DType::BF16:
+    return BFloat16Type::get(context);
+  case DType::F8E4M3FN:
+    return Float8E4M3FNType::get(context);
+  case DType::F8E4M3FNUZ:
+    return Float8E4M3FNUZType::get(context);
+  case DType::F8E5M2:
+    return Float8E5M2Type::get(context);
+  case DType::F8E5M2FNUZ:
+    return Float8E5M2FNUZType::get(context);
+  case DType::F8E8M0:
+    return Float8E8M0FNUType::get(context);
+  case DType::F6E2M3:
+    return Float6E2M3FNType::get(context);
+  case DType::F6E3M2:
+    return Float6E3M2FNType::get(context);
+  default:
+    return Float4E2M1FNType::get(context);
   }
-  /// The step between subnormal numbers.
-  [[nodiscard]] double leastStep() const { return std::ldexp(1, 1 - bias - mantissa); }
-};
-
-/// In the order of `DType`, from `F16`.
-constexpr Format kFormats[] = {{APFloat::S_IEEEhalf, 5, 10, 15, Specials::Ieee},
-                               {APFloat::S_BFloat, 8, 7, 127, Specials::Ieee},
-                               {APFloat::S_Float8E4M3FN, 4, 3, 7, Specials::HighestIsNaN},
-                               {APFloat::S_Float8E4M3FNUZ, 4, 3, 8, Specials::NegativeZeroIsNaN},
-                               {APFloat::S_Float8E5M2, 5, 2, 15, Specials::Ieee},
-                               {APFloat::S_Float8E5M2FNUZ, 5, 2, 16, Specials::NegativeZeroIsNaN},
-                               {APFloat::S_Float8E8M0FNU, 8, 0, 127, Specials::HighestIsNaN},
-                               {APFloat::S_Float6E2M3FN, 2, 3, 1, Specials::None},
-                               {APFloat::S_Float6E3M2FN, 3, 2, 3, Specials::None},
-                               {APFloat::S_Float4E2M1FN, 2, 1, 1, Specials::None}};
-
-const Format &formatOf(DType type) {
-  return kFormats[llvm::to_underlying(type) - llvm::to_underlying(DType::F16)];
 }
 
-Scalar reinterpreted(X x, DType type) { return {x.builder(), x.stored(), type}; }
-DType codeType(DType type) { return bitsOf(type) == 16 ? DType::U16 : DType::U8; }
+/// A float of fewer than eight bits. It has no infinity and no NaN.
+struct SmallFormat {
+  explicit SmallFormat(FloatType type)
+      : signBit(1 << (type.getWidth() - 1)), toSign(32 - type.getWidth()),
+        mantissa(type.getFPMantissaWidth() - 1),
+        bias(1 - APFloat::semanticsMinExponent(type.getFloatSemantics())) {}
 
-/// The bits of the f32 that `code` stands for.
-Scalar decodeFloat(X code, DType type) {
-  if (type == DType::BF16)
-    return code << 16;
-  if (type == DType::F8E8M0)
-    return select(equal(code, 0xff), kF32NaN,
-                  maximum(code << kF32Mantissa, 1 << (kF32Mantissa - 1)));
-  const Format &f = formatOf(type);
-  Scalar magnitude = code & (f.signBit() - 1);
-  Scalar aligned = magnitude << (kF32Mantissa - f.mantissa);
+  /// The step between subnormal numbers.
+  [[nodiscard]] double leastStep() const { return std::ldexp(1, 1 - bias - mantissa); }
+
+  int signBit, toSign, mantissa, bias;
+};
+
+Scalar reinterpreted(X x, DType type) { return {x.builder(), x.stored(), type}; }
+
+Scalar decodeSmall(X code, const SmallFormat &f) {
+  Scalar magnitude = code & (f.signBit - 1);
   Scalar subnormal = bitcast(magnitude.to(DType::F32) * f.leastStep(), DType::I32);
-  Scalar normal = aligned + ((kF32Bias - f.bias) << kF32Mantissa);
+  Scalar normal =
+      (magnitude << (kF32Mantissa - f.mantissa)) + ((kF32Bias - f.bias) << kF32Mantissa);
   Scalar bits = select(magnitude < (1 << f.mantissa), subnormal, normal);
-  if (f.specials == Specials::Ieee)
-    bits = select(magnitude > f.largestNumber(), aligned | kF32Infinity, bits);
-  else if (f.specials == Specials::HighestIsNaN)
-    bits = select(magnitude > f.largestNumber(), kF32NaN, bits);
-  else if (f.specials == Specials::NegativeZeroIsNaN)
-    bits = select(equal(code, f.signBit()), kF32NaN, bits);
-  return bits | ((code & f.signBit()) << (31 - f.exponent - f.mantissa));
+  return bitcast(bits | ((code & f.signBit) << f.toSign), DType::F32);
 }
 
 /// The bits of `x` as an f32. An inexact one is made odd, so that rounding it again gives what
@@ -113,38 +94,38 @@ Scalar encodePowerOfTwo(X magnitude, Rounding rounding) {
   return select(finite < kOne / 2, 0xff, code);
 }
 
-Scalar encodeFloat(X bits, DType type, Rounding rounding) {
+/// NaN gives -0, as in `ml_dtypes`.
+Scalar encodeSmall(X bits, const SmallFormat &f) {
   Scalar magnitude = bits & INT32_MAX;
-  if (type == DType::F8E8M0)
-    return encodePowerOfTwo(magnitude, rounding);
-  const Format &f = formatOf(type);
   int dropped = kF32Mantissa - f.mantissa;
   int32_t rebias = (kF32Bias - f.bias) << kF32Mantissa;
   Scalar tieBreaker = (magnitude >> dropped) & 1;
-  Scalar code = (magnitude + ((1 << (dropped - 1)) - 1 - rebias) + tieBreaker) >> dropped;
-  if (rebias > 0) {
-    // Adding a float whose last place is the subnormal step rounds, and leaves the code in the sum.
-    auto magic = static_cast<float>(std::ldexp(f.leastStep(), kF32Mantissa));
-    Scalar sum = bitcast(bitcast(magnitude, DType::F32) + magic, DType::I32);
-    code =
-        select(magnitude < rebias + (1 << kF32Mantissa), sum - std::bit_cast<int32_t>(magic), code);
-  }
-  // The code after the largest number is infinity, or else NaN.
-  bool saturates = f.specials == Specials::None || (rounding.saturates && bitsOf(type) == 8);
-  code = minimum(code, f.largestNumber() + (saturates ? 0 : 1));
+  Scalar normal = (magnitude + ((1 << (dropped - 1)) - 1 - rebias) + tieBreaker) >> dropped;
+  // Adding a float whose last place is the subnormal step rounds, and leaves the code in the sum.
+  auto magic = static_cast<float>(std::ldexp(f.leastStep(), kF32Mantissa));
+  Scalar sum = bitcast(bitcast(magnitude, DType::F32) + magic, DType::I32);
+  Scalar code = select(magnitude < rebias + (1 << kF32Mantissa),
+                       sum - std::bit_cast<int32_t>(magic), minimum(normal, f.signBit - 1));
+  return select(magnitude > kF32Infinity, f.signBit, code | ((bits >> f.toSign) & f.signBit));
+}
 
-  Scalar isNaN = magnitude > kF32Infinity;
-  Scalar sign = (bits >> (31 - f.exponent - f.mantissa)) & f.signBit();
-  switch (f.specials) {
-  case Specials::Ieee:
-    return select(isNaN, f.highestExponent() | (1 << (f.mantissa - 1)), code) | sign;
-  case Specials::HighestIsNaN:
-    return select(isNaN, f.signBit() - 1, code) | sign;
-  case Specials::NegativeZeroIsNaN:
-    return select(isNaN, f.signBit(), select(equal(code, 0), 0, code | sign));
-  default:
-    return select(isNaN, f.signBit(), code | sign);
+Scalar encodeFloat(X value, DType type, Rounding rounding) {
+  Builder &b = value.builder();
+  FloatType narrow = floatTypeOf(type, b.context());
+  if (type == DType::F8E8M0)
+    return encodePowerOfTwo(bitsForRounding(value) & INT32_MAX, rounding).to(DType::U8);
+  if (codeBits(type) < 8)
+    return encodeSmall(bitsForRounding(value), SmallFormat(narrow)).to(DType::U8);
+  Scalar x =
+      value.to(value.type() == DType::F32 || bitsOf(value.type()) <= 16 ? DType::F32 : DType::F64);
+  if (rounding.saturates && bitsOf(type) == 8) {
+    double largest = APFloat::getLargest(narrow.getFloatSemantics()).convertToDouble();
+    x = clamp(x, -largest, largest);
   }
+  Value rounded = b.ir().createOrFold<arith::TruncFOp>(b.loc(), narrow, x.stored());
+  return {b,
+          b.ir().createOrFold<arith::BitcastOp>(b.loc(), storageType(type, b.context()), rounded),
+          type};
 }
 
 } // namespace
@@ -152,8 +133,12 @@ Scalar encodeFloat(X bits, DType type, Rounding rounding) {
 Scalar decode(X code) {
   DType type = arithmeticType(code.type());
   if (isFloat(type)) {
-    Scalar bits = reinterpreted(code, codeType(code.type())).to(DType::I32);
-    return bitcast(decodeFloat(bits, code.type()), type);
+    Builder &b = code.builder();
+    FloatType narrow = floatTypeOf(code.type(), b.context());
+    if (codeBits(code.type()) < 8)
+      return decodeSmall(reinterpreted(code, DType::U8).to(DType::I32), SmallFormat(narrow));
+    Value value = b.ir().createOrFold<arith::BitcastOp>(b.loc(), narrow, code.stored());
+    return {b, b.ir().createOrFold<arith::ExtFOp>(b.loc(), b.ir().getF32Type(), value), type};
   }
   int64_t spare = 8 - codeBits(code.type());
   return (reinterpreted(code, type) << spare) >> spare;
@@ -162,8 +147,7 @@ Scalar decode(X code) {
 Scalar encode(X x, DType type, Rounding rounding) {
   Scalar value = x.to(arithmeticType(x.type()));
   if (isFloat(arithmeticType(type)))
-    return reinterpreted(encodeFloat(bitsForRounding(value), type, rounding).to(codeType(type)),
-                         type);
+    return reinterpreted(encodeFloat(value, type, rounding), type);
   if (isFloat(value.type())) {
     int64_t count = int64_t{1} << codeBits(type);
     int64_t least = isUnsigned(arithmeticType(type)) ? 0 : -count / 2;
@@ -172,7 +156,8 @@ Scalar encode(X x, DType type, Rounding rounding) {
   return reinterpreted(value.to(DType::U8) & ((1 << codeBits(type)) - 1), type);
 }
 
-void decodeAll(DType type, ArrayRef<char> codes, MutableArrayRef<char> values) {
+void decodeAll(MLIRContext *context, DType type, ArrayRef<char> codes,
+               MutableArrayRef<char> values) {
   auto bits = static_cast<unsigned>(codeBits(type));
   unsigned mask = (1U << bits) - 1;
   if (!isFloat(arithmeticType(type))) {
@@ -181,11 +166,13 @@ void decodeAll(DType type, ArrayRef<char> codes, MutableArrayRef<char> values) {
                                                                   : code & mask);
     return;
   }
-  const llvm::fltSemantics &semantics = APFloat::EnumToSemantics(formatOf(type).semantics);
+  const llvm::fltSemantics &semantics = floatTypeOf(type, context).getFloatSemantics();
   size_t width = bitsOf(type) / 8;
   size_t count = codes.size() / width;
   auto valueOf = [&](unsigned code) {
-    return APFloat(semantics, APInt(bits, code)).convertToFloat();
+    // A NaN with no mantissa would convert to infinity.
+    APFloat value(semantics, APInt(bits, code));
+    return value.isNaN() ? NAN : value.convertToFloat();
   };
   std::vector<float> table;
   for (unsigned code = 0; count > mask && code <= mask; ++code)

@@ -1,4 +1,5 @@
-// Conversions to and from the encoded types, in 32-bit arithmetic that every target vectorises.
+// Conversions to and from the encoded types. Floats of 8 and 16 bits use `arith.extf` and
+// `arith.truncf`, which compiler/legalize lowers; the rest are written out in integer arithmetic.
 #pragma once
 
 #include "import/Scalar.h"
@@ -22,6 +23,7 @@ Scalar decode(const Scalar &code);
 Scalar encode(const Scalar &x, DType type, Rounding rounding = {});
 
 /// `decode` for a whole constant of `type`.
-void decodeAll(DType type, llvm::ArrayRef<char> codes, llvm::MutableArrayRef<char> values);
+void decodeAll(mlir::MLIRContext *context, DType type, llvm::ArrayRef<char> codes,
+               llvm::MutableArrayRef<char> values);
 
 } // namespace ferrule::importer

@@ -4,6 +4,7 @@
 #include "dialect/Constants.h"
 #include "dialect/NN.h"
 #include "import/Evaluator.h"
+#include "import/ExpandedSize.h"
 #include "import/GraphCut.h"
 #include "import/GraphImporter.h"
 #include "import/GrowingStates.h"
@@ -31,6 +32,7 @@ onnx::ModelProto parseModel(StringRef bytes) {
           "the file is not an ONNX model, or is truncated");
   require(model.has_graph(), "the file is not an ONNX model, or is truncated: it holds no graph");
   require(!model.graph().output().empty(), "the model has no outputs");
+  checkExpandedSize(model);
   return model;
 }
 
@@ -103,7 +105,8 @@ public:
     eraseUnusedOperations(entry);
     if (graph.hasFailed())
       return failure();
-    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(), entry.front().getTerminator()->getOperandTypes()));
+    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(),
+                                          entry.front().getTerminator()->getOperandTypes()));
     signature.write(entry);
     return success();
   }
@@ -166,11 +169,12 @@ private:
       Shape shape = shapes.shapeOf(*inputs[place]);
       if (allFixed(shape))
         require(output.dtype == input->dtype && outputShapes[number] == shape,
-              "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input, state.output,
-              input->dtype, shape, output.dtype, outputShapes[number]);
+                "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input,
+                state.output, input->dtype, shape, output.dtype, outputShapes[number]);
       else
         growing.push_back(asGrowingState(signature, place, number, results[number],
-                                         entry.front().getArgument(signature.dims.size() + place), outputShapes[number]));
+                                         entry.front().getArgument(signature.dims.size() + place),
+                                         outputShapes[number]));
       input->state = state.output;
       output.state = state.input;
       ++number;

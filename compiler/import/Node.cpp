@@ -53,6 +53,9 @@ void Node::refuseUnknown(int64_t i) {
   std::string origin;
   for (const std::string &name : unknownInputs(input(i)))
     origin += (origin.empty() ? "; it comes from" : " and") + (" the model's input '" + name + "'");
+  if (origin.empty())
+    origin = "; it depends on a size that varies, or computing it is above the limit for constant "
+             "folding";
   refuse("input {0} decides a shape or an axis, so its value must be known at compile time{1}", i,
          origin);
 }

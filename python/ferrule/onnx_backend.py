@@ -56,7 +56,8 @@ class PreparedModel(base.BackendRep):
         self._compiled: OrderedDict[Hashable, _Compiled] = OrderedDict()
         self.fixed_inputs: list[str] = []
         """The inputs found so far whose values are compiled in."""
-        if not self._open:
+        # No shape or value makes up for an input that is not a tensor.
+        if not self._open or not all(v.type.HasField("tensor_type") for v in model.graph.input):
             self._try_compiling({})
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -86,7 +87,7 @@ class PreparedModel(base.BackendRep):
     def _try_compiling(self, values: Mapping[str, Array]) -> _Compiled | None:
         """None if it turns out that more inputs must be fixed."""
         fixed = {name: values[name] for name in self.fixed_inputs}
-        shapes = {name: values[name].shape for name in self._open}
+        shapes = {name: values[name].shape for name in self._open if name in values}
         key = (*shapes.values(), *((v.shape, v.dtype, v.tobytes()) for v in fixed.values()))
         if key not in self._compiled:
             try:

@@ -1,5 +1,7 @@
 """Faults that other compilers have had with quantised models."""
 
+import subprocess
+
 import numpy as np
 import pytest
 
@@ -63,6 +65,18 @@ def test_ties_go_to_even(cpu):
     model = g.model(*(quantised(g, y, 0.5) for y in results))
     for y in run(model, [steps, steps / np.float32(4)], cpu):
         assert y.ravel().tolist() == [0, 2, 2, 4, 0, -2, -2, -4] * 5
+
+
+@pytest.mark.parametrize("after", ["import", None], ids=["reference", "optimised"])
+def test_huge_values_saturate(after):
+    """onnx.reference converts to int32 first, and so gives the wrong end."""
+    g = Graph()
+    x = np.float32([3e9, -3e9, 3e38, -3e38, np.inf, -np.inf] * 4)
+    real, scale = g.input("x", x.shape), g.input("scale", ())
+    results = [quantised(g, real, 0.5, 7), quantised(g, x, 0.5, 7)]
+    model = g.model(*results, g.QuantizeLinear(real, scale, np.int8(7)))
+    for y in run(model, [x, np.array(0.5, np.float32)], reference_after=after):
+        assert y.tolist() == [127, -128] * 12
 
 
 def test_a_float_input_is_divided_by_its_scale():
@@ -171,6 +185,8 @@ def test_a_pattern_of_constants_folds():
     artifact = compile_for(model, require_integer=True)
     assert_within_one_unit(model, [x], run_artifact(artifact, [x]))
     assert len(artifact.manifest["layers"]) == 1
+    no_orphans = ["cc", "-c", "-o", "/dev/null", "-Werror=unused-function", "lib0.c"]
+    subprocess.run(no_orphans, cwd=artifact.path, check=True)
 
 
 def test_many_channels_and_a_bias_behind_a_reshape():

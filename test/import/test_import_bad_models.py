@@ -73,7 +73,7 @@ def test_a_function_that_calls_itself():
 def test_a_size_that_depends_on_which_of_two_is_smaller():
     g = Graph()
     model = g.model(g.Slice(g.input("x", ("n",)), [0], [4]))
-    assert "narrow the --shape range" in refusal(model, shapes={"x": ((1, 8),)})
+    assert "narrow the --shape range" in refusal(model, shapes={"x": ((1, 100_000),)})
 
 
 def scaled_by_weights():

@@ -184,3 +184,14 @@ def test_a_scalar_picked_from_a_transposed_tensor(after):
     model = g.model(g.Mul(picked, g.input("factor", ())), g.Add(g.ReduceSum(x, keepdims=0), picked))
     inputs = [floats(range(6), 2, 3), np.int64([2, 1]), np.array(2, np.float32)]
     assert [y.item() for y in run(model, inputs, reference_after=after)] == [10, 20]
+
+
+def test_tiles_and_threads_pad_at_the_true_edges_only(after):
+    """Any padding inside the image would raise a maximum of negative data, or lower a sum."""
+    g = Graph()
+    x = g.input("x", (1, 5, 67, 61))
+    window = {"kernel_shape": [3, 3], "pads": [1] * 4}
+    outputs = [g.MaxPool(x, **window), g.AveragePool(x, count_include_pad=1, **window)]
+    outputs.append(g.Conv(x, np.ones((2, 5, 3, 3), np.float32), **window))
+    negative = -g.random.uniform(1, 2, (1, 5, 67, 61)).astype(np.float32)
+    assert_matches(g.model(*outputs), [negative], threads=3, reference_after=after)

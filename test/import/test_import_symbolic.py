@@ -50,6 +50,21 @@ def test_windows_and_resizes(after):
     check_every_size(g, outputs, ((1, 2), 2, (5, 8), (6, 7)), after)
 
 
+def test_formulas_that_change_within_the_range(after):
+    g = Graph()
+    x = g.input("x", (2, "n"))
+    cropped = g.CenterCropPad(x, [6], axes=[1])
+    outputs = [
+        cropped,
+        g.Slice(x, [1], [7], [1]),
+        g.TopK(x, g.Min(g.Shape(x, start=1), [5]), outputs=2)[0],
+        g.Resize(x, None, [1.0, 0.6]),
+        g.Resize(x, None, None, [2, 4], mode="linear", antialias=1),
+        g.Pad(x, g.Concat([0, 0, 0], g.Max(g.Sub([8], g.Shape(x, start=1)), [0]), axis=0)),
+    ]
+    check_every_size(g, outputs, (2, (3, 11)), after)
+
+
 def test_shape_arithmetic(after):
     g = Graph()
     x = g.input("x", ("n", "length", 6))

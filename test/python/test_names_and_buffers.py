@@ -109,6 +109,31 @@ def test_vector_kernels_stay_inside_their_buffers_and_ignore_the_arenas_content(
     assert_close(actual, onnx_runtime(cnn, inputs)[0])
 
 
+def test_a_callers_buffers_are_never_scratch():
+    """Each operator here works in place, and the output has room for either hidden layer."""
+    g = Graph()
+    x = g.input("x", (16, 16))
+    hidden = g.ScatterElements(x, [[3] * 16], g.Slice(x, [0], [1]), reduction="add")
+    for _ in range(3):
+        hidden = g.Relu(g.MatMul(hidden, g.weights(16, 16)))
+    artifact = assert_matches(g.model(hidden, g.Det(x)), cpu="generic", sanitize=True)
+    assert artifact.manifest["memory"]["arena_bytes"] >= 2 * 16 * 16 * 4
+
+
+def test_an_lstm_is_called_twice_on_a_batch():
+    g = Graph()
+    x, h, c = g.input("x", (2, 3, 5)), g.input("h", (1, 3, 7)), g.input("c", (1, 3, 7))
+    parameters = g.weights(1, 28, 5), g.weights(1, 28, 7), g.weights(1, 56)
+    _, *state = g.LSTM(x, *parameters, None, h, c, hidden_size=7, outputs=3)
+    model = g.model(*state)
+    artifact = compile_for(model)
+    x, *start = random_inputs(artifact)
+    ours = run_artifact(artifact, [x, *run_artifact(artifact, [x, *start])], sanitize=True)
+    theirs = onnx_runtime(model, [x, *onnx_runtime(model, [x, *start])])
+    for actual, expected in zip(ours, theirs, strict=True):
+        assert_close(actual, expected)
+
+
 def test_state_passes_through_inputs_and_outputs():
     g = Graph()
     x, h = g.input("x", ("n", 5)), g.input("h", ("n", 7))

@@ -173,7 +173,16 @@ Tensor softmax(Builder &b, const Tensor &x, Axes axes) {
 
 Tensor logSoftmax(Builder &b, const Tensor &x, Axes axes) {
   Tensor most = reduceMax(b, x, axes);
-  Tensor logSum = mapReal(b, sumOfShiftedExps(b, x, most, axes), log);
+  // The largest elements give terms of 1. Kept apart, they do not swallow the small ones, on which
+  // the logarithm of a probability near 1 rests.
+  auto sumOf = [&](function_ref<Scalar(X)> term) {
+    return b.accumulate(x.shape, axes, {x, alongKeptAxes(most, axes)}, b.scalar(x.type, 0),
+                        [&](X sum, Scalars e) { return sum + term(e[0] - e[1]); });
+  };
+  Tensor ones = sumOf([&](X d) { return select(equal(d, 0), b.scalar(x.type, 1), 0); });
+  Tensor rest = sumOf([](X d) { return select(equal(d, 0), 0, exp(d)); });
+  Tensor logSum =
+      b.map({ones, rest}, [](Scalars e) { return apply<math::Log1pOp>(e[0] - 1 + e[1]); });
   return b.compute(x.shape, {x, alongKeptAxes(most, axes), alongKeptAxes(logSum, axes)},
                    [](Scalars e) { return e[0] - e[1] - e[2]; });
 }

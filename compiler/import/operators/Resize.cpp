@@ -15,8 +15,29 @@ using X = const Scalar &;
 
 /// An interpolation with up to this many taps is written out, not looped over.
 constexpr int64_t kMaxUnrolledTaps = 4;
-/// A scale that is applied to a symbolic size must be a multiple of the reciprocal of this.
-constexpr int64_t kScaleDenominator = 1024;
+/// A scale that is applied to a symbolic size must act as a fraction with at most this denominator.
+constexpr int64_t kLargestDenominator = 1024;
+
+/// In f32, as ONNX's shape inference does: 10 * 0.7f is 7.
+int64_t scaledSize(int64_t size, float scale) {
+  return static_cast<int64_t>(scale * static_cast<float>(size));
+}
+
+Dim scaledSize(const Dim &size, float scale) {
+  double parts = static_cast<double>(scale) * kLargestDenominator;
+  if (parts == std::floor(parts))
+    return (size * static_cast<int64_t>(parts)).floorDiv(kLargestDenominator);
+  if (std::optional<int64_t> fixed = size.constant())
+    return scaledSize(*fixed, scale);
+  Interval range = size.bounds();
+  for (int64_t by = 1; by <= kLargestDenominator && range.max <= kMaxWindowValue; ++by) {
+    int64_t times = std::llround(static_cast<double>(scale) * static_cast<double>(by));
+    if (llvm::all_of(llvm::seq_inclusive(range.min, range.max),
+                     [&](int64_t n) { return n * times / by == scaledSize(n, scale); }))
+      return (size * times).floorDiv(by);
+  }
+  refuse("scale {0} rounds irregularly on size {1}; narrow the --shape range", scale, size);
+}
 
 struct Axis {
   int64_t number;
@@ -103,12 +124,7 @@ private:
     for (auto [axis, scale] : llvm::zip(axes, scales)) {
       require(scale > 0 && scale <= kMaxWindowValue, "scale {0} is out of range", scale);
       axis.scale = scale;
-      double parts = scale * kScaleDenominator;
-      if (parts == std::floor(parts))
-        axis.to = (axis.from * static_cast<int64_t>(parts)).floorDiv(kScaleDenominator);
-      else // In f32, as ONNX's shape inference does: 10 * 0.7f is 7.
-        axis.to = static_cast<int64_t>(
-            *axis.scale * static_cast<float>(fixedSize(axis.from, "a size with an inexact scale")));
+      axis.to = scaledSize(axis.from, *axis.scale);
     }
   }
 
@@ -208,19 +224,22 @@ private:
     return mode == "linear" ? maximum(1 - d, 0) : cubicWeight(d, cubicCoefficient);
   }
 
-  /// How much antialiasing narrows distances, which widens the filter.
-  [[nodiscard]] double narrowing(const Axis &axis) const {
+  /// The least factor by which antialiasing narrows distances, which widens the filter.
+  [[nodiscard]] double leastNarrowing(const Axis &axis) const {
     if (!antialiases || alwaysAtMost(axis.from, axis.to))
       return 1;
-    auto size = [](const Dim &d) {
-      return static_cast<double>(fixedSize(d, "an antialiased size"));
-    };
-    return std::min(axis.scale ? *axis.scale : size(axis.to) / size(axis.from), 1.0);
+    double ratio = static_cast<double>(std::max<int64_t>(axis.to.bounds().min, 1)) /
+                   static_cast<double>(axis.from.bounds().max);
+    return std::min(axis.scale ? *axis.scale : ratio, 1.0);
   }
 
   Tensor interpolateAxis(const Tensor &input, const Axis &axis) {
-    double narrow = narrowing(axis);
-    auto half = static_cast<int64_t>(std::ceil((mode == "linear" ? 1 : 2) / narrow));
+    double narrow = leastNarrowing(axis);
+    bool narrowingVaries = narrow < 1 && !axis.scale && !allFixed({axis.from, axis.to});
+    double reach = std::ceil((mode == "linear" ? 1 : 2) / narrow);
+    require(reach <= kMaxWindowValue, "the antialiasing filter is above the limit of {0} taps",
+            2 * kMaxWindowValue);
+    auto half = static_cast<int64_t>(reach);
     Shape taps{axis.to, 2 * half};
     auto position = [&](Scalars i) {
       return floor(coordinate(axis, i[0])) + (i[1].to(DType::F64) + (1 - half));
@@ -228,7 +247,8 @@ private:
     Tensor sources = table(taps, [&](Scalars i) { return clampedIndex(axis, position(i)); });
     Tensor weights = node.generate(taps, [&](Scalars i) {
       Scalar p = position(i);
-      Scalar weight = filter(abs(p - coordinate(axis, i[0])) * narrow);
+      Scalar factor = narrowingVaries ? minimum(real(axis.to) / axis.from, 1) : narrow;
+      Scalar weight = filter(abs(p - coordinate(axis, i[0])) * factor);
       if (excludesOutside)
         weight = select((p >= 0) & (p < axis.from), weight, 0);
       return weight.to(input.type);

@@ -1,0 +1,18 @@
+# Only the code under test is instrumented. The rest, MLIR included, is linked as it is.
+add_library(FerruleFuzzing INTERFACE)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function
+    -fno-sanitize-recover=all)
+# Without optimisation the importer builds in a third of the time.
+target_compile_options(FerruleFuzzing INTERFACE -O0 -gline-tables-only ${sanitizers})
+target_link_options(FerruleFuzzing INTERFACE ${sanitizers})
+
+file(GLOB_RECURSE importer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/import/*.cpp)
+add_executable(fuzz-importer EXCLUDE_FROM_ALL FuzzImporter.cpp ${importer_sources})
+target_link_libraries(fuzz-importer PRIVATE
+  FerruleFlags FerruleFuzzing FerruleDialect FerruleOnnxSchema)
+target_precompile_headers(fuzz-importer PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
+add_dependencies(fuzz-importer FerruleGeneratedHeaders)
+
+add_executable(fuzz-weights EXCLUDE_FROM_ALL fuzz_weights.c)
+target_include_directories(fuzz-weights PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
+target_link_libraries(fuzz-weights PRIVATE FerruleFuzzing)

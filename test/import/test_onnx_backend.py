@@ -1,0 +1,56 @@
+"""`ferrule.onnx_backend`, and onnx's own cases run through it."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import ferrule
+from ferrule import onnx_backend
+from graphs import Graph
+
+TARGET = "c_static -mcpu=generic"
+LEAST_PASSING_SHARE = 1500 / 1765
+
+
+def test_only_an_input_that_decides_a_shape_is_fixed():
+    g = Graph()
+    x, sizes = g.input("x", ("n", 6)), g.input("sizes", (2,), np.int64)
+    y = g.Reshape(g.Mul(x, g.input("factor", ())), g.Abs(sizes))
+    prepared = onnx_backend.prepare(g.model(y), target=TARGET)
+    values = np.arange(12, dtype=np.float32).reshape(2, 6)
+    for rows, shape, factor in ((2, (3, 4), 2), (2, (3, 4), 5), (1, (2, 3), 5)):
+        inputs = {"x": values[:rows], "sizes": np.int64(shape), "factor": np.float32(factor)}
+        np.testing.assert_array_equal(
+            prepared.run(inputs)[y], values[:rows].reshape(shape) * factor
+        )
+    assert prepared.fixed_inputs == ["sizes"]
+    with pytest.raises(ferrule.InputError, match="takes 3 inputs, but got 1"):
+        prepared.run(values)
+    with pytest.raises(ferrule.InputError, match="'sizes' has dtype int32"):
+        prepared.run([values, np.int32([3, 4]), np.float32(1)])
+
+
+def test_a_node_a_device_and_a_refusal():
+    node = onnx.helper.make_node("Clip", ["x", "", "most"], ["y"])
+    (y,) = onnx_backend.run_node(node, [np.int32([1, 9]), np.int32(4)], target=TARGET)
+    assert y.tolist() == [1, 4]
+    assert onnx_backend.supports_device("CPU")
+    assert not onnx_backend.supports_device("CUDA:0")
+    g = Graph()
+    with pytest.raises(ferrule.CompileError, match="draws random numbers"):
+        onnx_backend.prepare(g.model(g.Bernoulli(g.input("x", (2,)))))
+
+
+@pytest.mark.slow
+def test_no_case_gives_a_wrong_answer(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2])
+    from bench import operators
+
+    cases = operators.load_cases()
+    results = operators.sweep(cases, tmp_path / "log", TARGET)
+    assert not {n: r for n, r in results.items() if r[0] in (operators.WRONG, operators.CRASHED)}
+    verdicts = [results[case.name][0] for case in cases if case.kind == "node"]
+    passes = verdicts.count(operators.PASSED) + verdicts.count(operators.FIXED)
+    assert passes >= LEAST_PASSING_SHARE * len(verdicts)
