@@ -1,5 +1,6 @@
 #include "dialect/Sizes.h"
 
+#include "dialect/ArenaSlots.h"
 #include "dialect/Loop.h"
 #include "dialect/NN.h"
 #include "dialect/Signature.h"
@@ -287,6 +288,45 @@ AffineExpr extremeOf(AffineExpr expr, bool greatest,
   bool divides = expr.getKind() != AffineExprKind::Add && expr.getKind() != AffineExprKind::Mul;
   return getAffineBinaryOpExpr(expr.getKind(), left(greatest != negates),
                                right(greatest != divides));
+}
+
+AffineExpr extremeOverDims(Value index, bool greatest) {
+  MLIRContext *context = index.getContext();
+  auto argument = dyn_cast<BlockArgument>(index);
+  if (argument && isa<func::FuncOp>(argument.getOwner()->getParentOp()))
+    return getAffineSymbolExpr(argument.getArgNumber(), context);
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
+    return greatest ? extremeOverDims(loop.getUpperBound(), true) - 1
+                    : extremeOverDims(loop.getLowerBound(), false);
+  Operation *op = index.getDefiningOp();
+  Interval known = boundsOf(index).value_or(Interval{});
+  AffineExpr fallback = getAffineConstantExpr(greatest ? known.max : known.min, context);
+  if (!isa_and_present<affine::AffineApplyOp, affine::AffineMinOp, affine::AffineMaxOp>(op))
+    return fallback;
+
+  AffineMap map = cast<AffineMapAttr>(*op->getInherentAttr("map")).getValue();
+  auto extreme = [&](AffineExpr expr) {
+    SmallVector<AffineExpr> symbols(map.getNumInputs());
+    bindSymbolsList(context, MutableArrayRef(symbols));
+    expr = expr.replaceDimsAndSymbols(symbols, ArrayRef(symbols).drop_front(map.getNumDims()));
+    return extremeOf(expr, greatest, [&](unsigned position, bool side) {
+      return extremeOverDims(op->getOperand(position), side);
+    });
+  };
+  if (map.getNumResults() == 1)
+    return extreme(map.getResult(0));
+  if (!greatest)
+    return fallback;
+  // A minimum is at most its tightest operand, and a maximum at most the sum of its operands.
+  AffineExpr sum = getAffineConstantExpr(0, context);
+  for (AffineExpr expr : map.getResults()) {
+    Bounds bounds = boundsOf(expr, map.getNumDims(), op->getOperands());
+    if (isa<affine::AffineMinOp>(op) && bounds && bounds->max == known.max)
+      return extreme(expr);
+    if (isa<affine::AffineMaxOp>(op) && bounds)
+      sum = sum + extreme(expr) - std::min<int64_t>(bounds->min, 0);
+  }
+  return isa<affine::AffineMaxOp>(op) ? sum : fallback;
 }
 
 void setArgumentBounds(BlockArgument argument, Interval bounds) {

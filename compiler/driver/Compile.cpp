@@ -111,6 +111,8 @@ private:
     ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
     options.outputs = request.pipeline.outputs;
     options.state = request.pipeline.state;
+    Target target = llvm::cantFail(Target::parse(request.target));
+    options.allowsUnbounded = !target.firmware && !target.toolchain.bareMetal;
     if (isMlir() && (!options.outputs.empty() || !options.state.empty()))
       return reject("--outputs and --state do not apply to an MLIR module");
     if (isMlir() && !request.shapes.empty())

@@ -1,5 +1,6 @@
 #include "emit/Program.h"
 
+#include "dialect/ArenaSlots.h"
 #include "dialect/ControlFlow.h"
 #include "dialect/Loop.h"
 #include "dialect/Sizes.h"
@@ -70,15 +71,36 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
       auto view = loop::underlyingBuffer(operand).getDefiningOp<memref::ViewOp>();
       if (!view || view.getSource().getDefiningOp<loop::FastMemoryOp>())
         continue;
-      int64_t count = view.getSizes().empty()
-                          ? view.getType().getNumElements()
-                          : boundsOf(view.getSizes().front()).value_or(Interval{}).max;
+      Interval range =
+          view.getSizes().empty()
+              ? Interval{view.getType().getNumElements(), view.getType().getNumElements()}
+              : boundsOf(view.getSizes().front()).value_or(Interval{});
+      int64_t count = program.arenaSlots.empty() ? range.max : range.min;
       ArenaBuffer buffer{view.getLoc(), getConstantIntValue(view.getByteShift()).value_or(0),
                          count * elementBytes(view.getType().getElementType()), number, number};
       buffers.insert({view, buffer}).first->second.lastLayer = number;
     }
   }
   llvm::append_range(program.buffers, llvm::make_second_range(buffers));
+}
+
+LogicalResult sizeArena(func::FuncOp entry, Program &program) {
+  auto arena = cast<MemRefType>(entry.getArgumentTypes().back());
+  program.arenaBytes = arena.hasStaticShape() ? arena.getNumElements() : 0;
+  if (arena.hasStaticShape())
+    return success();
+  auto slots = entry->getAttrOfType<ArrayAttr>(kArenaSlotsAttr);
+  if (!slots)
+    return entry.emitError("the arena has no size");
+  auto least = llvm::map_to_vector(program.signature.dims, [&](const SymbolicDim &dim) {
+    return getAffineConstantExpr(dim.min, entry.getContext());
+  });
+  for (AffineMap slot : slots.getAsValueRange<AffineMapAttr>()) {
+    program.arenaSlots.push_back(slot);
+    program.arenaBytes +=
+        *llvm::max_element(slot.replaceDimsAndSymbols({}, least, 0, 0).getConstantResults());
+  }
+  return success();
 }
 
 void chooseHeaders(ModuleOp module, Program &program) {
@@ -120,7 +142,8 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
     return failure();
 
   Program program{.signature = *signature};
-  program.arenaBytes = cast<MemRefType>(entry.getArgumentTypes().back()).getNumElements();
+  if (failed(sizeArena(entry, program)))
+    return failure();
   for (auto memory : entry.getOps<loop::FastMemoryOp>())
     program.fastMemoryBytes = memory.getType().getNumElements();
   SymbolTable symbols(module);

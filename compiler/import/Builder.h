@@ -11,6 +11,12 @@ namespace ferrule::importer {
 
 class Evaluator;
 
+/// Sizes that come from data, and any tensor that was found along with them.
+struct Finding {
+  Shape sizes;
+  Tensor tensor;
+};
+
 /// What all the nodes of one function share.
 struct Function {
   /// Inserts where the next node goes.
@@ -22,6 +28,7 @@ struct Function {
   llvm::SmallVector<mlir::DenseResourceElementsAttr> blobs;
   /// The sizes that the data decides, in the order of `symbols`.
   llvm::SmallVector<Dim> dataSizes;
+  std::map<std::pair<mlir::Block *, std::string>, Finding> findings;
   /// The values of encoded constants, by their type and their bits, for all nodes to share.
   std::map<DType, llvm::DenseMap<mlir::Attribute, mlir::TypedAttr>> decoded;
 };
@@ -50,6 +57,7 @@ public:
   mlir::OpBuilder &ir() { return inner; }
   [[nodiscard]] mlir::Location loc() const { return location; }
   [[nodiscard]] mlir::MLIRContext *context() const { return inner.getContext(); }
+  Function &owner() { return function; }
   /// A builder for operations that stand for another source.
   [[nodiscard]] Builder at(mlir::Location loc) const { return {function, loc}; }
 

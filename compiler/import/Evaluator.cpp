@@ -99,6 +99,10 @@ Dim substitute(AffineExpr expr, ArrayRef<Dim> symbols) {
 }
 
 std::optional<Dim> applyToSizes(Operation *op, ArrayRef<Dim> x) {
+  // No --shape could settle this, so it is left to run time.
+  if (isa<arith::MinSIOp, arith::MaxSIOp>(op) && (x[0] - x[1]).lastDataSize() &&
+      !alwaysAtMost(x[0], x[1]) && !alwaysAtMost(x[1], x[0]))
+    return std::nullopt;
   return TypeSwitch<Operation *, std::optional<Dim>>(op)
       .Case([&](affine::AffineApplyOp apply) { return substitute(apply.getMap().getResult(0), x); })
       .Case<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>([&](auto) { return x[0]; })

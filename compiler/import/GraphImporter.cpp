@@ -2,6 +2,7 @@
 
 #include "dialect/Decisions.h"
 #include "import/Evaluator.h"
+#include "import/GraphCut.h"
 #include "import/Limits.h"
 #include "import/TensorReader.h"
 #include "import/operators/Operators.h"
@@ -27,7 +28,7 @@ SmallVector<int> executionOrder(const google::protobuf::RepeatedPtrField<onnx::N
   SmallVector<int> waiting(nodes.size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;
   for (int i = 0; i < nodes.size(); ++i) {
-    for (const std::string &name : nodes[i].input()) {
+    for (StringRef name : namesReadBy(nodes[i])) {
       if (auto producer = producers.find(name); producer != producers.end()) {
         consumers[producer->second].push_back(i);
         ++waiting[i];
@@ -120,7 +121,9 @@ bool GraphImporter::attempt(Location loc, function_ref<void()> action) {
     action();
     return true;
   } catch (const Refusal &refusal) {
-    emitError(loc) << refusal.reason;
+    if (!refusal.reason.empty())
+      emitError(loc) << refusal.reason;
+    reasons += refusal.reason + "\n";
     failed = true;
     return false;
   }
@@ -140,6 +143,10 @@ std::optional<Tensor> GraphImporter::output(Builder &builder, StringRef name) {
 std::optional<Tensor> GraphImporter::lookup(Builder &builder, StringRef name, Scope &scope) {
   if (auto found = scope.values.find(name); found != scope.values.end())
     return found->second;
+  if (const onnx::TensorProto *constant = scope.constants.lookup(name))
+    return scope.values[name] = readTensor(builder, *constant, folder);
+  if (scope.enclosing)
+    return lookup(builder, name, *scope.enclosing);
   onnx::TensorProto *initializer = scope.initializers.lookup(name);
   require(initializer != nullptr, "no input, initializer or earlier node defines '{0}'", name);
   std::optional<Tensor> &tensor = scope.values[name];
@@ -197,7 +204,7 @@ void GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
   nodeCount += nodes.size();
   require(nodeCount <= kMaxNodes, "the model is above the limit of {0} nodes", kMaxNodes);
   for (const onnx::NodeProto &proto : nodes)
-    scope.used.insert_range(proto.input());
+    scope.used.insert_range(namesReadBy(proto));
   for (int number : executionOrder(nodes)) {
     const onnx::NodeProto &proto = nodes[number];
     Source source = sourceOf(proto, scope);
@@ -229,6 +236,9 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
   Node::Contents contents{opsetOf(domain, *scope.opsets)};
   contents.attributes = attributesOf(proto, scope.attributes);
   contents.folder = folder;
+  contents.importGraph = [&](const onnx::GraphProto &graph, ArrayRef<Tensor> inputs) {
+    return importSubgraph(builder, graph, inputs, scope);
+  };
   for (const std::string &name : proto.output())
     contents.isOutputUsed.push_back(!name.empty() && scope.used.contains(name));
   bool followsRefusal = false;
@@ -245,6 +255,41 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
   for (auto [name, tensor] : llvm::zip(proto.output(), node.finish()))
     if (!name.empty())
       scope.values[name] = tensor;
+}
+
+SmallVector<Tensor, 2> GraphImporter::importSubgraph(Builder &builder,
+                                                     const onnx::GraphProto &graph,
+                                                     ArrayRef<Tensor> inputs, Scope &scope) {
+  if (scope.depth >= kMaxCallDepth) {
+    nodeCount = kMaxNodes + 1;
+    refuse("subgraphs are nested above the limit of {0} deep", kMaxCallDepth);
+  }
+  require(graph.input_size() == std::ssize(inputs), "its body takes {0} inputs, but is given {1}",
+          graph.input_size(), inputs.size());
+  require(graph.sparse_initializer().empty(), "sparse initializers are not supported");
+  Scope body{.absent = scope.absent,
+             .attributes = scope.attributes,
+             .opsets = scope.opsets,
+             .caller = scope.caller,
+             .depth = scope.depth + 1,
+             .enclosing = &scope};
+  for (auto [declared, tensor] : llvm::zip(graph.input(), inputs))
+    body.values[declared.name()] = tensor;
+  for (const onnx::TensorProto &constant : graph.initializer())
+    body.constants[constant.name()] = &constant;
+  for (const onnx::ValueInfoProto &output : graph.output())
+    body.used.insert(output.name());
+
+  importNodes(graph.node(), body);
+  SmallVector<Tensor, 2> outputs;
+  for (const onnx::ValueInfoProto &output : graph.output()) {
+    std::optional<Tensor> tensor =
+        nodeCount > kMaxNodes ? std::nullopt : lookup(builder, output.name(), body);
+    if (!tensor)
+      throw Refusal();
+    outputs.push_back(*tensor);
+  }
+  return outputs;
 }
 
 void GraphImporter::importCall(const onnx::NodeProto &proto, const onnx::FunctionProto &callee,

@@ -26,12 +26,16 @@ public:
   /// Runs `action`, and reports its refusal at `loc`.
   bool attempt(mlir::Location loc, llvm::function_ref<void()> action);
   [[nodiscard]] bool hasFailed() const { return failed; }
+  /// Whether the reason for some refusal holds `name`.
+  [[nodiscard]] bool hasRefusedOver(llvm::StringRef name) const {
+    return llvm::StringRef(reasons).contains(name);
+  }
 
 private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
   using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
 
-  /// The names of the main graph, or of one call of a function.
+  /// The names of the main graph, of a subgraph, or of one call of a function.
   struct Scope {
     /// Null for a value whose producer was refused.
     llvm::StringMap<std::optional<Tensor>> values;
@@ -46,12 +50,17 @@ private:
     /// The call, if this is a function's body.
     const Source *caller = nullptr;
     int64_t depth = 0;
+    /// For a subgraph: the scope whose names it also sees, and its own constants.
+    Scope *enclosing = nullptr;
+    llvm::StringMap<const onnx::TensorProto *> constants;
   };
 
   void importNodes(const Nodes &nodes, Scope &scope);
   void importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope);
   void importCall(const onnx::NodeProto &proto, const onnx::FunctionProto &callee,
                   const Source &source, Scope &scope);
+  llvm::SmallVector<Tensor, 2> importSubgraph(Builder &builder, const onnx::GraphProto &graph,
+                                              llvm::ArrayRef<Tensor> inputs, Scope &scope);
   Source sourceOf(const onnx::NodeProto &proto, const Scope &scope);
   std::optional<Tensor> lookup(Builder &builder, llvm::StringRef name, Scope &scope);
   std::optional<Tensor> standIn(Builder &builder, llvm::StringRef name);
@@ -68,6 +77,7 @@ private:
   llvm::StringMap<int64_t> nodeNames;
   int64_t nodeCount = 0;
   bool failed = false;
+  std::string reasons;
 };
 
 } // namespace ferrule::importer

@@ -79,7 +79,7 @@ class EntryImporter {
 public:
   EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
       : model(model), entry(entry), states(cutGraph(*model.mutable_graph(), options)),
-        inputs(runtimeInputs(model.graph())), shapes(inputs, options.shapes),
+        inputs(runtimeInputs(model.graph())), shapes(model, inputs, options),
         function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, evaluator},
         graph(model, function, shapes, options.folder) {}
 
@@ -104,7 +104,7 @@ public:
       growInPlace(entry, signature, growing);
     eraseUnusedOperations(entry);
     if (graph.hasFailed())
-      return failure();
+      return suggestBounds();
     entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(),
                                           entry.front().getTerminator()->getOperandTypes()));
     signature.write(entry);
@@ -112,6 +112,17 @@ public:
   }
 
 private:
+  /// A model often works only for some sizes, and then fails in a way that does not say so.
+  LogicalResult suggestBounds() {
+    for (const SymbolicDim &dim : signature.dims)
+      if (dim.isUnbounded && graph.hasRefusedOver(dim.name))
+        emitError(entry.getLoc())
+            << "dimension '" << dim.name
+            << "' has no bound, so the model must work for any size from " << dim.min
+            << " up; --shape gives it a size, as in 64, or a range, as in 32..64 or 32..";
+    return failure();
+  }
+
   void addSymbols() {
     signature.dims.assign(shapes.dims());
     for (auto [position, dim] : llvm::enumerate(signature.dims)) {

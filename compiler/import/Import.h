@@ -8,12 +8,15 @@ namespace ferrule {
 
 struct ImportOptions {
   /// Each is `NAME=1..4x3x32..64x64`: a size or inclusive bounds for every dimension of one input.
+  /// `32..` has no upper bound.
   /// `NAME=` may be left out for a model with one input.
   std::vector<std::string> shapes;
   /// The folder that external weights are read from. Empty refuses them.
   std::string folder;
   /// What to call the model in locations that belong to no node.
   std::string name;
+  /// False refuses a dimension that has no bound, for a target whose memory must be static.
+  bool allowsUnbounded = true;
   /// The tensors to return instead of the model's outputs. What they do not need is not imported.
   std::vector<std::string> outputs;
   /// Each is `IN=OUT`: the input `IN` is a state, and the tensor `OUT` is its value in the next

@@ -11,6 +11,17 @@ namespace {
 
 using Declared = onnx::TensorShapeProto::Dimension;
 
+/// The `max` of a range that has no upper bound.
+constexpr int64_t kOpen = INT64_MAX;
+
+/// Sizes must fit in 64 bits even so. Attention squares a length, and the dimensions of one input
+/// multiply.
+int64_t limitFor(int64_t openAxes) {
+  constexpr int64_t kBits[] = {24, 24, 16, 14};
+  constexpr int64_t kBitsInAll = 44;
+  return int64_t{1} << (openAxes < std::ssize(kBits) ? kBits[openAxes] : kBitsInAll / openAxes);
+}
+
 bool isFixed(const Declared &size) { return size.has_dim_value() && size.dim_value() >= 0; }
 
 /// Empty for the placeholders that some exporters give to every unknown size.
@@ -21,6 +32,8 @@ StringRef nameOf(const Declared &size) {
 
 std::string spell(Interval range) {
   std::string text = std::to_string(range.min);
+  if (range.max == kOpen)
+    return text + "..";
   return range.min == range.max ? text : text + ".." + std::to_string(range.max);
 }
 
@@ -30,13 +43,14 @@ SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
     return ranges;
   for (StringRef part : llvm::split(text, 'x')) {
     auto [low, high] = part.contains("..") ? part.split("..") : std::pair(part, part);
-    Interval range{};
-    require(llvm::to_integer(low, range.min, 10) && llvm::to_integer(high, range.max, 10) &&
-                range.min >= 0,
+    Interval range{0, kOpen};
+    require(llvm::to_integer(low, range.min, 10) &&
+                (high.empty() || llvm::to_integer(high, range.max, 10)) && range.min >= 0,
             "--shape {0}: '{1}' is not a size or a range; write it like x=1..4x3x224x224", option,
             part);
     require(range.min <= range.max, "--shape {0}: the range {1} is empty", option, part);
-    require(range.max <= kMaxElements, "--shape {0}: {1} is too large", option, range.max);
+    int64_t largest = high.empty() ? range.min : range.max;
+    require(largest <= kMaxElements, "--shape {0}: {1} is too large", option, largest);
     ranges.push_back(range);
   }
   return ranges;
@@ -44,12 +58,14 @@ SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
 
 } // namespace
 
-InputShapes::InputShapes(ArrayRef<const onnx::ValueInfoProto *> inputs,
-                         ArrayRef<std::string> options) {
+InputShapes::InputShapes(const onnx::ModelProto &model,
+                         ArrayRef<const onnx::ValueInfoProto *> inputs,
+                         const ImportOptions &options)
+    : allowsUnbounded(options.allowsUnbounded) {
   SmallVector<StringRef> names =
       llvm::map_to_vector(inputs, [](const auto *input) { return StringRef(input->name()); });
   llvm::StringMap<SmallVector<Interval>> requests;
-  for (StringRef option : options) {
+  for (StringRef option : options.shapes) {
     auto [name, sizes] = option.rsplit('=');
     if (!option.contains('=')) {
       require(names.size() == 1, "--shape {0} must say which input it is for: {1}", option,
@@ -63,10 +79,47 @@ InputShapes::InputShapes(ArrayRef<const onnx::ValueInfoProto *> inputs,
     require(requests.try_emplace(name, parseRanges(sizes, option)).second,
             "--shape is given twice for input '{0}'", name);
   }
+  int64_t openAxes = 0;
+  for (const onnx::ValueInfoProto *input : inputs) {
+    auto request = requests.find(input->name());
+    openAxes = std::max<int64_t>(
+        openAxes,
+        request != requests.end()
+            ? llvm::count_if(request->second, [](Interval range) { return range.max == kOpen; })
+            : llvm::count_if(input->type().tensor_type().shape().dim(), std::not_fn(isFixed)));
+  }
+  limit = limitFor(openAxes);
   // In the model's order, so that the order of the options does not change the interface.
   for (const onnx::ValueInfoProto *input : inputs)
     if (auto request = requests.find(input->name()); request != requests.end())
       bind(*input, request->second);
+  for (const onnx::ValueInfoProto *input : inputs)
+    if (!given.contains(input->name()) && input->type().tensor_type().has_shape())
+      bindRemaining(model, *input);
+}
+
+void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::ValueInfoProto &input) {
+  Shape shape;
+  for (auto [axis, size] : llvm::enumerate(input.type().tensor_type().shape().dim())) {
+    StringRef name = nameOf(size);
+    if (isFixed(size) || named.contains(name)) {
+      shape.push_back(isFixed(size) ? Dim(size.dim_value()) : named.at(name));
+      continue;
+    }
+    SmallVector<Interval> range{{1, kOpen}};
+    for (const onnx::StringStringEntryProto &entry : model.metadata_props())
+      if (entry.key() == "ferrule.dim." + name.str() && !entry.value().empty())
+        range = parseRanges(entry.value(), entry.key());
+    // `shapeOf` refuses it, at the input.
+    if (range.front().max == kOpen && !allowsUnbounded)
+      return;
+    shape.push_back(
+        sizeFor(name.empty() ? llvm::formatv("{0}_dim{1}", input.name(), axis).str() : name.str(),
+                range[0]));
+    if (!name.empty())
+      named[name] = shape.back();
+  }
+  given[input.name()] = shape;
 }
 
 Dim InputShapes::sizeFor(std::string name, Interval range) {
@@ -74,8 +127,16 @@ Dim InputShapes::sizeFor(std::string name, Interval range) {
     return range.min;
   while (llvm::any_of(symbols, [&](const SymbolicDim &other) { return other.name == name; }))
     name += "_";
-  symbols.push_back({name, range.min, range.max});
-  return Dim::symbol(symbols.size() - 1, name, range);
+  bool isUnbounded = range.max == kOpen;
+  require(allowsUnbounded || !isUnbounded, "on this target, dimension '{0}' needs an upper bound",
+          name);
+  if (isUnbounded) {
+    require(range.min < limit, "dimension '{0}' needs an upper bound to start at {1}", name,
+            range.min);
+    range.max = limit;
+  }
+  symbols.push_back({name, range.min, range.max, isUnbounded});
+  return Dim::symbol(symbols.size() - 1, name, range, isUnbounded);
 }
 
 void InputShapes::bind(const onnx::ValueInfoProto &input, ArrayRef<Interval> ranges) {
@@ -100,6 +161,8 @@ void InputShapes::bind(const onnx::ValueInfoProto &input, ArrayRef<Interval> ran
       named[name] = sizeFor(name.str(), range);
     shape.push_back(named[name]);
     Interval earlier = shape.back().bounds();
+    if (shape.back().isUnbounded())
+      earlier.max = kOpen;
     require(earlier.min == range.min && earlier.max == range.max,
             "--shape gives dimension '{0}' as both {1} and {2}", name, spell(earlier),
             spell(range));
@@ -139,7 +202,8 @@ Shape InputShapes::shapeOf(const onnx::ValueInfoProto &input) const {
     fixed.emplace_back(axis == 0 ? "1" : "64");
     ranged.emplace_back(axis == 0 ? "1..4" : "32..64");
   }
-  refuse("{0} {1} {2} no bound; pass a size, as in --shape {3}={4}, or a range, as in --shape "
+  refuse("{0} {1} {2} no bound, which this target needs; pass a size, as in --shape {3}={4}, or a "
+         "range, as in --shape "
          "{3}={5}",
          unbounded.size() == 1 ? "dimension" : "dimensions", llvm::join(unbounded, ", "),
          unbounded.size() == 1 ? "has" : "have", input.name(), llvm::join(fixed, "x"),

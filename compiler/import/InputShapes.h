@@ -3,8 +3,10 @@
 
 #include "dialect/Signature.h"
 #include "import/Dim.h"
+#include "import/Import.h"
 
 namespace onnx {
+class ModelProto;
 class ValueInfoProto;
 } // namespace onnx
 
@@ -13,10 +15,12 @@ namespace ferrule::importer {
 class InputShapes {
 public:
   /// Refuses an option that is malformed, names no input or contradicts the model.
-  InputShapes(llvm::ArrayRef<const onnx::ValueInfoProto *> inputs,
-              llvm::ArrayRef<std::string> options);
+  /// A dimension that no option covers has the range in the model's metadata under
+  /// `ferrule.dim.NAME`, or else is 1 or more.
+  InputShapes(const onnx::ModelProto &model, llvm::ArrayRef<const onnx::ValueInfoProto *> inputs,
+              const ImportOptions &options);
 
-  /// Refuses a dimension that has no bound, saying which option gives it one.
+  /// Refuses a dimension that needs a bound and has none, saying which option gives it one.
   [[nodiscard]] Shape shapeOf(const onnx::ValueInfoProto &input) const;
   /// The shape that the model declares for any value, if all of it is known.
   [[nodiscard]] std::optional<Shape> declaredShape(const onnx::ValueInfoProto &value) const;
@@ -26,8 +30,12 @@ public:
 
 private:
   void bind(const onnx::ValueInfoProto &input, llvm::ArrayRef<Interval> ranges);
+  void bindRemaining(const onnx::ModelProto &model, const onnx::ValueInfoProto &input);
   Dim sizeFor(std::string name, Interval range);
 
+  bool allowsUnbounded;
+  /// The greatest value of a dimension that has no bound.
+  int64_t limit;
   llvm::SmallVector<SymbolicDim> symbols;
   /// By the input's name.
   llvm::StringMap<Shape> given;

@@ -11,6 +11,8 @@ constexpr int64_t kNewestOpset = 29;
 
 constexpr int64_t kMaxRank = 16;
 constexpr int64_t kMaxElements = int64_t{1} << 36;
+/// For a shape that depends on a dimension with no bound, at that dimension's own limit.
+constexpr int64_t kMaxUnboundedElements = int64_t{1} << 54;
 /// Nodes, counting a function's body at each call.
 constexpr int64_t kMaxNodes = 1'000'000;
 constexpr int64_t kMaxCallDepth = 64;

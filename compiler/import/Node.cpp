@@ -145,6 +145,14 @@ Tensor Node::tensor(StringRef name) {
   return readTensor(*this, attribute(name, AttributeProto::TENSOR).t(), contents.folder);
 }
 
+SmallVector<StringRef> Node::texts(StringRef name) {
+  return llvm::to_vector_of<StringRef>(attribute(name, AttributeProto::STRINGS).strings());
+}
+
+SmallVector<Tensor, 2> Node::subgraph(StringRef name, ArrayRef<Tensor> inputs) {
+  return contents.importGraph(attribute(name, AttributeProto::GRAPH).g(), inputs);
+}
+
 void Node::ignore(ArrayRef<StringRef> names) {
   for (StringRef name : names)
     if (const auto *found = contents.attributes.find(name); found != contents.attributes.end())

@@ -8,6 +8,7 @@
 
 namespace onnx {
 class AttributeProto;
+class GraphProto;
 } // namespace onnx
 
 namespace ferrule::importer {
@@ -27,6 +28,9 @@ public:
     llvm::SmallVector<bool> isOutputUsed;
     /// Where external data lies.
     llvm::StringRef folder;
+    /// Imports a graph that an attribute holds, where the function's builder inserts.
+    std::function<llvm::SmallVector<Tensor, 2>(const onnx::GraphProto &, llvm::ArrayRef<Tensor>)>
+        importGraph;
   };
 
   Node(const Builder &builder, Contents contents);
@@ -74,6 +78,9 @@ public:
   Integers integers(llvm::StringRef name, std::optional<Integers> fallback = std::nullopt);
   llvm::SmallVector<double> reals(llvm::StringRef name);
   Tensor tensor(llvm::StringRef name);
+  llvm::SmallVector<llvm::StringRef> texts(llvm::StringRef name);
+  /// Imports the graph in attribute `name` on `inputs`, and gives its outputs.
+  llvm::SmallVector<Tensor, 2> subgraph(llvm::StringRef name, llvm::ArrayRef<Tensor> inputs);
   /// For attributes that have no bearing on inference with the types that we support.
   void ignore(llvm::ArrayRef<llvm::StringRef> names);
 

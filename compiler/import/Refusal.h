@@ -12,6 +12,7 @@
 namespace ferrule::importer {
 
 struct Refusal {
+  /// Empty if it follows from one that was reported.
   std::string reason;
 };
 

@@ -11,12 +11,14 @@ RankedTensorType tensorType(DType type, const Shape &shape, MLIRContext *context
   require(std::ssize(shape) <= kMaxRank, "rank {0} is above the limit of {1}", shape.size(),
           kMaxRank);
   Integers extents;
-  int64_t room = kMaxElements;
+  bool isUnbounded = llvm::any_of(shape, [](const Dim &size) { return size.isUnbounded(); });
+  int64_t limit = isUnbounded ? kMaxUnboundedElements : kMaxElements;
+  int64_t room = limit;
   for (const Dim &size : shape) {
     Interval bounds = size.bounds();
     require(bounds.min >= 0 || alwaysAtMost(0, size), "shape {0} has a negative size", shape);
     room /= std::max<int64_t>(bounds.max, 1);
-    require(room > 0, "shape {0} is above the limit of {1} elements", shape, kMaxElements);
+    require(room > 0, "shape {0} is above the limit of {1} elements", shape, limit);
     extents.push_back(size.constant().value_or(ShapedType::kDynamic));
   }
   return RankedTensorType::get(extents, storageType(type, context));

@@ -33,7 +33,13 @@ std::string nameOf(Type type) {
 int64_t largestElementCount(Operation *user, Value buffer, size_t firstAxis = 0) {
   LoopBuilder b(user);
   Indices sizes = View::of(b, buffer).sizes;
-  return b.bounds(b.product(ArrayRef(sizes).drop_front(firstAxis))).value_or(Interval{}).max;
+  Interval count = b.bounds(b.product(ArrayRef(sizes).drop_front(firstAxis))).value_or(Interval{});
+  // With no largest size, the figures are for the least.
+  auto entry = user->getParentOfType<func::FuncOp>();
+  std::optional<Signature> signature;
+  if (count.min != count.max && Signature::isPresent(entry))
+    signature = Signature::read(entry);
+  return signature && signature->hasUnboundedDims() ? count.min : count.max;
 }
 
 loop::LayerInfo describeConv(nn::ConvOp conv) {

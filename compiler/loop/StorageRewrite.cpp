@@ -1,3 +1,4 @@
+#include "dialect/ArenaSlots.h"
 #include "dialect/Constants.h"
 #include "dialect/ControlFlow.h"
 #include "dialect/OutputMarks.h"
@@ -20,6 +21,8 @@ namespace {
 constexpr int64_t kAlignment = 64;
 /// Far beyond any machine, and small enough that sums of sizes cannot overflow.
 constexpr int64_t kLargestBuffer = int64_t{1} << 44;
+/// The same for a buffer that is sized on each run, at the limits of the dimensions.
+constexpr int64_t kLargestGrowingBuffer = int64_t{1} << 60;
 /// How often the planner retries with the topmost buffer moved to the front of the order.
 constexpr int kRefinements = 32;
 
@@ -29,18 +32,20 @@ struct Buffer {
   /// The first and last step that use it.
   int64_t first = INT64_MAX, last = -1;
   int64_t offset = 0;
+  /// Set instead, for a buffer that is placed on each run.
+  Value runtimeOffset;
 
   [[nodiscard]] bool isLiveWith(const Buffer &other) const {
     return first <= other.last && other.first <= last;
   }
 };
 
-std::optional<int64_t> largestSize(memref::AllocOp alloc) {
+std::optional<int64_t> largestSize(memref::AllocOp alloc, int64_t limit) {
   std::optional<int64_t> bytes = elementBytes(alloc.getType().getElementType());
   for (OpFoldResult size : alloc.getMixedSizes()) {
     std::optional<Interval> bounds = boundsOf(size);
     bytes = bounds ? llvm::checkedMul(*bytes, std::max<int64_t>(bounds->max, 0)) : std::nullopt;
-    if (!bytes || *bytes > kLargestBuffer)
+    if (!bytes || *bytes > limit)
       return std::nullopt;
   }
   return llvm::alignTo(*bytes, kAlignment);
@@ -129,6 +134,60 @@ int64_t plan(SmallVector<Buffer *> order) {
   return placeFirstFit(best);
 }
 
+AffineExpr bytesOverDims(memref::AllocOp alloc) {
+  MemRefType type = alloc.getType();
+  int64_t fixed = elementBytes(type.getElementType());
+  for (int64_t size : type.getShape())
+    fixed *= ShapedType::isDynamic(size) ? 1 : size;
+  AffineExpr bytes = getAffineConstantExpr(fixed, alloc.getContext());
+  for (Value size : alloc.getDynamicSizes())
+    bytes = bytes * extremeOverDims(size, /*greatest=*/true);
+  return bytes.ceilDiv(kAlignment) * kAlignment;
+}
+
+/// For dimensions with no bound. Buffers of fixed sizes are planned as ever, at the arena's start.
+/// The others follow in slots: those that are never live together share one, which is as large as
+/// the largest of them on each run. That wastes more than a plan for known sizes, but is cheap to
+/// evaluate.
+void planInSlots(func::FuncOp entry, unsigned numDims, SmallVector<Buffer *> buffers) {
+  llvm::sort(buffers, [](const Buffer *a, const Buffer *b) {
+    return std::tie(b->bytes, a) < std::tie(a->bytes, b);
+  });
+  SmallVector<Buffer *> fixed;
+  SmallVector<SmallVector<Buffer *>> slots;
+  for (Buffer *buffer : buffers) {
+    if (buffer->alloc.getType().hasStaticShape()) {
+      fixed.push_back(buffer);
+      continue;
+    }
+    auto *slot = llvm::find_if(slots, [&](ArrayRef<Buffer *> members) {
+      return llvm::none_of(members,
+                           [&](const Buffer *other) { return buffer->isLiveWith(*other); });
+    });
+    (slot == slots.end() ? slots.emplace_back() : *slot).push_back(buffer);
+  }
+  LoopBuilder b(&entry.front().front());
+  b.setLoc(entry.getLoc());
+  Index offset = b.constant(plan(fixed));
+  SmallVector<AffineMap> sizes{AffineMap::get(0, numDims, offset)};
+  for (ArrayRef<Buffer *> members : slots) {
+    b.setLoc(members.front()->alloc.getLoc());
+    offset = b.let("offset", offset);
+    SetVector<AffineExpr> candidates;
+    candidates.insert(b.constant(0));
+    for (Buffer *buffer : members) {
+      buffer->runtimeOffset = b.value(offset);
+      candidates.insert(bytesOverDims(buffer->alloc));
+    }
+    sizes.push_back(AffineMap::get(0, numDims, candidates.getArrayRef(), entry.getContext()));
+    if (sizes.size() <= slots.size())
+      offset = offset + b.index(affine::AffineMaxOp::create(
+                                    b, sizes.back(), entry.getArguments().take_front(numDims))
+                                    .getResult());
+  }
+  entry->setAttr(kArenaSlotsAttr, b.getAffineMapArrayAttr(sizes));
+}
+
 struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
   using Base::Base;
 
@@ -139,12 +198,18 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
     unsigned arenaIndex = entry ? entry.getNumArguments() : 0;
     if (!entry || (arenaIndex > 0 && entry.getArgAttr(arenaIndex - 1, loop::kArenaAttr)))
       return;
+    FailureOr<Signature> signature =
+        Signature::isPresent(entry) ? Signature::read(entry) : Signature();
+    if (failed(signature))
+      return signalPassFailure();
+    bool grows = signature->hasUnboundedDims();
     llvm::MapVector<Value, Buffer> buffers;
     WalkResult sized = entry.walk([&](memref::AllocOp alloc) {
       if (alloc->getParentOfType<scf::ParallelOp>() || alloc->getParentOfType<loop::RangesOp>())
         return WalkResult(alloc.emitError("workers would share this buffer's place in the arena; "
                                           "give each its own with memref.alloca"));
-      std::optional<int64_t> bytes = largestSize(alloc);
+      std::optional<int64_t> bytes =
+          largestSize(alloc, grows ? kLargestGrowingBuffer : kLargestBuffer);
       if (!bytes)
         return WalkResult(alloc.emitError("the size of this result has no bound below 16 TiB"));
       buffers[alloc] = {alloc, *bytes};
@@ -161,7 +226,10 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
       order.push_back(&buffer);
     }
     Builder builder(&getContext());
-    auto arenaType = MemRefType::get({plan(order)}, builder.getI8Type());
+    if (grows)
+      planInSlots(entry, signature->dims.size(), order);
+    auto arenaType =
+        MemRefType::get({grows ? ShapedType::kDynamic : plan(order)}, builder.getI8Type());
     if (failed(entry.insertArgument(
             arenaIndex, arenaType,
             builder.getDictionaryAttr({{loop::kArenaAttr, builder.getUnitAttr()}}),
@@ -170,9 +238,10 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
     for (Buffer *buffer : order) {
       memref::AllocOp alloc = buffer->alloc;
       LoopBuilder b(alloc);
-      auto view =
-          memref::ViewOp::create(b, alloc.getType(), entry.getArgument(arenaIndex),
-                                 b.value(b.constant(buffer->offset)), alloc.getDynamicSizes());
+      Value offset =
+          buffer->runtimeOffset ? buffer->runtimeOffset : b.value(b.constant(buffer->offset));
+      auto view = memref::ViewOp::create(b, alloc.getType(), entry.getArgument(arenaIndex), offset,
+                                         alloc.getDynamicSizes());
       view->setDiscardableAttrs(alloc->getDiscardableAttrDictionary());
       alloc.replaceAllUsesWith(view.getResult());
       alloc.erase();

@@ -1,3 +1,4 @@
+#include "dialect/ArenaSlots.h"
 #include "dialect/ControlFlow.h"
 #include "dialect/Signature.h"
 #include "loop/Passes.h"
@@ -17,6 +18,9 @@ namespace {
 
 /// The most combinations of dimensions to try. Larger spaces are sampled evenly, corners included.
 constexpr double kMostShapes = 4096;
+/// With a dimension that has no bound, offsets vary too, so the run is replayed for each shape.
+constexpr double kMostReplays = 8;
+constexpr int64_t kSmallRange = 101;
 constexpr int64_t kRequiredAlignment = 64;
 
 /// What an index that is read from data is taken to be: far out of range, on either side.
@@ -53,14 +57,13 @@ Attribute evaluate(Value value, ArrayRef<int64_t> dims, int64_t data) {
                                 : cast<Attribute>(results[0]);
 }
 
-std::vector<SmallVector<int64_t>> shapesToTry(ArrayRef<SymbolicDim> dims) {
-  auto samples = static_cast<int64_t>(std::max(
-      2.0, std::pow(kMostShapes, 1.0 / static_cast<double>(std::max<size_t>(1, dims.size())))));
+std::vector<SmallVector<int64_t>> shapesToTry(ArrayRef<SymbolicDim> dims, double most) {
+  auto samples = static_cast<int64_t>(
+      std::max(2.0, std::pow(most, 1.0 / static_cast<double>(std::max<size_t>(1, dims.size())))));
   std::vector<SmallVector<int64_t>> shapes(1);
   for (const SymbolicDim &dim : dims) {
-    int64_t count = static_cast<double>(shapes.size()) > kMostShapes
-                        ? 1
-                        : std::min(samples, dim.max - dim.min + 1);
+    int64_t count =
+        static_cast<double>(shapes.size()) > most ? 1 : std::min(samples, dim.max - dim.min + 1);
     std::vector<SmallVector<int64_t>> longer;
     for (const SmallVector<int64_t> &shape : shapes)
       for (int64_t i = 0; i < count; ++i)
@@ -75,9 +78,24 @@ struct Extent {
   int64_t begin, end;
 };
 
+int64_t arenaBytes(memref::ViewOp view, ArrayRef<int64_t> dims) {
+  MemRefType arena = view.getSource().getType();
+  auto slots = view->getParentOfType<func::FuncOp>()->getAttrOfType<ArrayAttr>(kArenaSlotsAttr);
+  if (arena.hasStaticShape() || !slots)
+    return arena.hasStaticShape() ? arena.getNumElements() : 0;
+  int64_t bytes = 0;
+  for (AffineMap slot : slots.getAsValueRange<AffineMapAttr>())
+    bytes += *llvm::max_element(
+        slot.replaceDimsAndSymbols({}, getAffineConstantExprs(dims, view.getContext()), 0, 0)
+            .getConstantResults());
+  return bytes;
+}
+
 /// The bytes that `view` reaches at any of `shapes`.
 FailureOr<Extent> measure(memref::ViewOp view, ArrayRef<SmallVector<int64_t>> shapes) {
   std::optional<int64_t> begin = getConstantIntValue(view.getByteShift());
+  if (Attribute offset = shapes.size() == 1 ? evaluate(view.getByteShift(), shapes[0], 0) : nullptr)
+    begin = cast<IntegerAttr>(offset).getInt();
   if (!begin || *begin < 0 || *begin % kRequiredAlignment != 0)
     return view.emitError("buffer has no constant, aligned offset in the arena");
   MemRefType type = view.getType();
@@ -97,7 +115,7 @@ FailureOr<Extent> measure(memref::ViewOp view, ArrayRef<SmallVector<int64_t>> sh
       extent.end = std::max(extent.end, *begin + bytes);
     }
   }
-  int64_t arena = view.getSource().getType().getNumElements();
+  int64_t arena = arenaBytes(view, shapes.front());
   if (extent.end > arena)
     return view.emitError() << "buffer ends at byte " << extent.end << " of an arena of " << arena;
   return extent;
@@ -175,12 +193,7 @@ LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &bu
   return success();
 }
 
-LogicalResult verifyStorage(func::FuncOp entry) {
-  FailureOr<Signature> signature =
-      Signature::isPresent(entry) ? Signature::read(entry) : Signature();
-  if (failed(signature))
-    return failure();
-  std::vector<SmallVector<int64_t>> shapes = shapesToTry(signature->dims);
+LogicalResult verifyAt(func::FuncOp entry, ArrayRef<SmallVector<int64_t>> shapes) {
   llvm::MapVector<Operation *, Extent> buffers;
   WalkResult measured = entry.walk([&](Operation *op) -> WalkResult {
     if (isa<memref::AllocOp>(op))
@@ -194,6 +207,22 @@ LogicalResult verifyStorage(func::FuncOp entry) {
     return LogicalResult(extent);
   });
   return failure(measured.wasInterrupted() || failed(replay(entry.front(), buffers)));
+}
+
+LogicalResult verifyStorage(func::FuncOp entry) {
+  FailureOr<Signature> signature =
+      Signature::isPresent(entry) ? Signature::read(entry) : Signature();
+  if (failed(signature))
+    return failure();
+  if (!signature->hasUnboundedDims())
+    return verifyAt(entry, shapesToTry(signature->dims, kMostShapes));
+  std::vector<SmallVector<int64_t>> shapes = shapesToTry(signature->dims, kMostReplays);
+  for (SymbolicDim &dim : signature->dims)
+    dim.max = std::min(dim.max, dim.min + kSmallRange);
+  llvm::append_range(shapes, shapesToTry(signature->dims, kMostReplays));
+  return success(llvm::all_of(shapes, [&](const SmallVector<int64_t> &shape) {
+    return succeeded(verifyAt(entry, shape));
+  }));
 }
 
 struct VerifyStorage : impl::VerifyStoragePassBase<VerifyStorage> {

@@ -11,6 +11,12 @@ _SHOWN_TENSORS = 12
 
 def check_arena(manifest: Manifest, limit: int | None, model: str) -> None:
     memory = manifest["memory"]
+    unbounded = [dim["name"] for dim in manifest["dims"] if dim.get("unbounded")]
+    if limit is not None and unbounded:
+        raise BudgetError(
+            f"{model}: dimension '{unbounded[0]}' has no bound, and so neither has the arena "
+            "(--max-arena); give it one with --shape"
+        )
     if limit is None or memory["arena_bytes"] <= limit:
         return
     peak = sorted(memory["peak"], key=lambda tensor: -tensor["bytes"])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from . import reference, unrounded
+from . import boundary, reference, unrounded
 from .compiler import compile
 from .contract import Verdict, compare_float, compare_quantised
 from .emulation import open_machine
@@ -85,6 +85,8 @@ def find_oracle(
         return Oracle("the reference lowering", open_machine(plain).run)
 
     model = reference.load_onnx(source)
+    if options.get("outputs") or options.get("state"):
+        return _oracle_for_part(source, model, options, float_model)
     name, run = _framework(source, model)
     if not unrounded.is_quantised(model):
         return Oracle(name, run, model, options=options)
@@ -96,6 +98,24 @@ def find_oracle(
             raise InputError(f"{float_model.label}: has not the same outputs as {source.label}")
         _, run_float = _framework(float_model, floats)
     return Oracle(name, run, model, run_float, unrounded.output_units(model), options)
+
+
+def _oracle_for_part(
+    source: Source, whole: onnx.ModelProto, options: Mapping[str, Any], float_model: Source | None
+) -> Oracle:
+    """PyTorch has no names for the tensors inside a program, so the ONNX form stands for it."""
+
+    def runner(model: onnx.ModelProto) -> tuple[str, Reference]:
+        part = boundary.Part(model, options)
+        name, run = reference.any_onnx_reference(part.model, source.label)
+        return name, part.keeping_state(run)
+
+    name, run = runner(whole)
+    seen = boundary.Part(whole, options).as_callers_see_it()
+    if not unrounded.is_quantised(seen):
+        return Oracle(name, run, seen, options=options)
+    floats = reference.load_onnx(float_model) if float_model else unrounded.without_rounding(whole)
+    return Oracle(name, run, seen, runner(floats)[1], unrounded.output_units(seen), options)
 
 
 def _framework(source: Source, model: onnx.ModelProto) -> tuple[str, Reference]:

@@ -100,7 +100,7 @@ def compile(
             progress(description)
 
     pipeline = _preprocessing(input_type, input_layout, mean, std)
-    pipeline.outputs = _texts("outputs", outputs)
+    pipeline.outputs = text_list("outputs", outputs)
     pipeline.state = state_arguments(state)
     pipeline.require_integer = bool(require_integer)
     pipeline.integer_io = bool(integer_io)
@@ -167,7 +167,7 @@ def _text(option: str, value: object) -> str:
     return value.encode(errors="backslashreplace").decode()
 
 
-def _texts(option: str, values: object) -> list[str]:
+def text_list(option: str, values: object) -> list[str]:
     if values is None:
         return []
     return [_text(option, v) for v in (values if isinstance(values, list | tuple) else [values])]
@@ -177,7 +177,7 @@ def state_arguments(state: object) -> list[str]:
     """The forms that `compile` takes `state` in, as arguments of --state."""
     if isinstance(state, Mapping):
         return [f"{_text('state', old)}={_text('state', new)}" for old, new in state.items()]
-    return _texts("state", state)
+    return text_list("state", state)
 
 
 def _preprocessing(

@@ -14,6 +14,9 @@ from .units import plural
 
 Shape = tuple[int, ...]
 
+# How far above its least a dimension with no bound goes in random inputs.
+_UNBOUNDED_SPAN = 32
+
 
 def format_shape(shape: Sequence[object]) -> str:
     return "x".join(map(str, shape)) or "scalar"
@@ -71,6 +74,7 @@ class Interface:
         self.dims: dict[str, tuple[int, int]] = {
             dim["name"]: (dim["min"], dim["max"]) for dim in manifest.get("dims", [])
         }
+        self.unbounded = {dim["name"] for dim in manifest.get("dims", []) if dim.get("unbounded")}
 
     def accept(self, values: Sequence[object]) -> list[Array]:
         """Checks a caller's tensors, and makes them dense and aligned. Nothing is ever cast."""
@@ -108,8 +112,11 @@ class Interface:
         random = np.random.default_rng(seed)
         arrays = []
         for info in self.inputs:
-            bounds = zip(info.min_shape, info.max_shape, strict=True)
-            shape = tuple(low + round((high - low) * size) for low, high in bounds)
+            bounds = zip(info.shape, info.min_shape, info.max_shape, strict=True)
+            shape = tuple(
+                low + round((_UNBOUNDED_SPAN if dim in self.unbounded else high - low) * size)
+                for dim, low, high in bounds
+            )
             arrays.append(_random_array(random, info, shape))
         return arrays
 

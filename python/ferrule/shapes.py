@@ -6,8 +6,8 @@ from typing import Any
 
 from .errors import CompileError
 
-Extent = int | str | tuple[int, int] | range
-"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`."""
+Extent = int | str | tuple[int, int | None] | range
+"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`. `(1, None)` has no bound."""
 
 Shapes = Mapping[str, str | Sequence[Extent]] | Sequence[str] | str
 """`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, or arguments of --shape."""
@@ -41,6 +41,6 @@ def _extent_text(extent: Any) -> str:
     if isinstance(extent, range):
         extent = (extent[0], extent[-1])
     if isinstance(extent, tuple | list):
-        least, greatest = map(operator.index, extent)
-        return f"{least}..{greatest}"
+        least, greatest = extent
+        return f"{operator.index(least)}..{'' if greatest is None else operator.index(greatest)}"
     return str(operator.index(extent))

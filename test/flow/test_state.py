@@ -3,27 +3,14 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule
-from ferrule.emulation import StandaloneMachine
+from ferrule import cli, reference
 from graphs import Graph
-from running import SANITIZER_FLAGS, assert_close, compile_for, onnx_reference, onnx_runtime
-
-
-def assert_streams(model, state, frames, machine, reference=onnx_runtime):
-    """The source model, with its states passed back in by hand, is the reference."""
-    inputs = [value.name for value in model.graph.input]
-    outputs = [value.name for value in model.graph.output]
-    values = {name: array.copy() for name, array in machine.state.items()}
-    for frame, actual in zip(frames, machine.stream(frames), strict=True):
-        values |= zip([name for name in inputs if name not in state], frame, strict=True)
-        results = dict(zip(outputs, reference(model, [values[n] for n in inputs]), strict=True))
-        values |= {old: results[new] for old, new in state.items()}
-        for info, array in zip(machine.interface.outputs, actual, strict=True):
-            assert_close(array, results[info.name], name=info.name)
-    for name, array in machine.state.items():
-        assert_close(array, values[name], name=name)
+from running import compile_for
+from streams import assert_streams, sanitized_machine
 
 
 def tangled_states():
@@ -79,15 +66,14 @@ def test_a_cache_update_writes_its_rows_and_copies_nothing():
     model, state = caches()
     artifact = compile_for(model, state=state, shapes={"rows": (1, 2, (1, 4), 8)})
     assert artifact.manifest["memory"]["arena_bytes"] == 0
-    launcher = ("env", "ASAN_OPTIONS=detect_leaks=0")
-    with StandaloneMachine(artifact.path, SANITIZER_FLAGS, launcher) as machine:
+    with sanitized_machine(artifact) as machine:
 
         def frame(position, size):
             rows, _, row = machine.interface.random_inputs(abs(position), size)
             return [rows, np.array([position]), row]
 
         frames = [frame(0, 1), frame(4, 0), frame(5, 0.5), frame(8, 1), frame(60, 1)]
-        assert_streams(model, state, frames, machine, onnx_reference)
+        assert_streams(model, state, frames, machine, reference.onnx_evaluator)
         before = machine.state["keys"].copy()
         machine.stream([frame(64, 1), frame(-4, 1), frame(2**63 - 1, 1)])
         np.testing.assert_array_equal(machine.state["keys"], before)
@@ -129,3 +115,10 @@ def test_outputs_cuts_off_an_unsupported_tail_and_its_inputs():
 def test_a_wrong_name_or_pair_is_refused(options, message):
     with pytest.raises(ferrule.CompileError, match=re.escape(message)):
         compile_for(with_unsupported_tail(), **options)
+
+
+def test_check_compares_with_the_same_part_of_the_source(tmp_path, capsys):
+    onnx.save(with_unsupported_tail(), tmp_path / "model.onnx")
+    options = ["--outputs", "activation", "--state", "h=total"]
+    assert cli.main(["check", str(tmp_path / "model.onnx"), *options]) == 0
+    assert "PASS" in capsys.readouterr().out

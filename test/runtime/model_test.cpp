@@ -101,6 +101,37 @@ TEST_F(ModelTest, OutputShapeFollowsTheInputAndRunsTakeNoMemory) {
   EXPECT_EQ(pool.used(), used);
 }
 
+TEST_F(ModelTest, KeepsItsOwnStateOrTheCallers) {
+  ferrule_model stateful = gainModel();
+  stateful.state_bytes = FERRULE_ALIGNMENT;
+  stateful.reset_state = [](void *state, size_t) -> int {
+    *static_cast<char *>(state) = 'r';
+    return FERRULE_OK;
+  };
+  ASSERT_EQ(model.load(stateful, pool), Status::Ok);
+  EXPECT_EQ(*static_cast<char *>(model.state()), 'r');
+
+  alignas(FERRULE_ALIGNMENT) char block[FERRULE_ALIGNMENT] = {};
+  model.setState(block, sizeof block);
+  ASSERT_EQ(runOn(input), Status::Ok);
+  EXPECT_EQ(lastContext.state, block);
+  EXPECT_EQ(block[0], 0);
+  ASSERT_EQ(model.resetState(), Status::Ok);
+  EXPECT_EQ(block[0], 'r');
+  input.data = block;
+  EXPECT_EQ(runOn(input), Status::Overlap);
+}
+
+TEST_F(ModelTest, IgnoresTheFieldsThatTheFirstAbiLacks) {
+  ferrule_model old = gainModel();
+  old.abi_version = 1;
+  old.state_bytes = SIZE_MAX / 2;
+  old.reset_state = [](void *, size_t) -> int { return FERRULE_ERROR_KERNEL; };
+  EXPECT_EQ(Model::poolBytes(old), Model::poolBytes(gainModel()));
+  ASSERT_EQ(model.load(old, pool), Status::Ok);
+  EXPECT_EQ(runOn(input), Status::Ok);
+}
+
 TEST_F(ModelTest, InfersShapesWithoutData) {
   input.data = nullptr;
   ASSERT_EQ(model.inferShapes(&input, 1), Status::Ok);

@@ -1,4 +1,5 @@
 // Operators that copy elements to places that only their attributes and shapes decide.
+#include "import/DataSizes.h"
 #include "import/Limits.h"
 #include "import/operators/Operators.h"
 
@@ -28,13 +29,62 @@ Dim clampedPosition(Dim position, const Dim &size, const Dim &low, const Dim &hi
   return smaller(larger(position, low), high);
 }
 
+/// Where a slice starts along an axis of `size`, and how many elements it has.
+Shape knownSpan(const Dim &first, const Dim &last, int64_t step, const Dim &size) {
+  Dim top = step > 0 ? size : size - 1;
+  Dim start = clampedPosition(first, size, 0, top);
+  Dim end = clampedPosition(last, size, step > 0 ? 0 : -1, top);
+  return {start, larger(step > 0 ? end - start : start - end, 0).ceilDiv(std::abs(step))};
+}
+
+/// The same for two positions, each of one element, that may be known only at run time.
+Shape spanOf(Builder &b, const Tensor &first, const Tensor &last, int64_t step, const Dim &size) {
+  std::optional<Shape> from = b.knownSizes(first);
+  std::optional<Shape> to = b.knownSizes(last);
+  try {
+    if (from && to)
+      return knownSpan(from->front(), to->front(), step, size);
+  } catch (const Refusal &) {
+    if (!size.lastDataSize() && !from->front().lastDataSize() && !to->front().lastDataSize())
+      throw;
+  }
+  auto find = [&] {
+    Dim top = step > 0 ? size : size - 1;
+    auto position = [&](const Tensor &given, int64_t low) {
+      Scalar at = b.load(given, {0}).to(DType::I64);
+      return clamp(select(at < 0, at + size, at), low, top);
+    };
+    Scalar start = position(first, 0);
+    Scalar end = position(last, step > 0 ? 0 : -1);
+    Dim most = size;
+    if (to && step > 0 && to->front().bounds().min >= 0 &&
+        to->front().bounds().max < size.bounds().max)
+      most = to->front();
+    bool isFromZero = from && from->front().constant() == 0;
+    Dim offset = isFromZero ? 0 : b.sizeFromData(start, size);
+    Dim span = b.sizeFromData(step > 0 ? end - start : start - end, most);
+    return Finding{{offset, span.ceilDiv(std::abs(step))}};
+  };
+  std::string key = llvm::formatv("slice {0} {1} {2} of {3}", identityOf(b, first),
+                                  identityOf(b, last), step, size);
+  return findOnce(b, key, find).sizes;
+}
+
 Tensor importSlice(Node &node) {
   const Tensor &x = node.input(0);
+  // One tensor for each axis.
   auto positions = [&](StringRef name, int64_t i) {
-    return node.opset() < 10 ? llvm::to_vector_of<Dim, 4>(node.integers(name)) : node.sizesInput(i);
+    std::optional<Shape> known = node.opset() < 10 ? llvm::to_vector_of<Dim, 4>(node.integers(name))
+                                                   : node.knownSizes(node.input(i));
+    int64_t count = known ? std::ssize(*known) : fixedSize(node.input(i).size(), name);
+    require(count <= x.rank(), "{0} has {1} values for rank {2}", name, count, x.rank());
+    return llvm::map_to_vector<2>(axisRange(0, count), [&](int64_t k) {
+      return known ? node.integerTensor({1}, (*known)[k])
+                   : node.sliceAxis(node.reshape(node.input(i), {count}), 0, k, 1);
+    });
   };
-  Shape firsts = positions("starts", 1);
-  Shape lasts = positions("ends", 2);
+  SmallVector<Tensor, 2> firsts = positions("starts", 1);
+  SmallVector<Tensor, 2> lasts = positions("ends", 2);
   int64_t count = std::ssize(firsts);
   Integers axes =
       normalizeAxes(node.movedIntegers("axes", 10, 3).value_or(axisRange(0, count)), x.rank());
@@ -48,12 +98,9 @@ Tensor importSlice(Node &node) {
   for (auto [axis, first, last, wanted] : llvm::zip(axes, firsts, lasts, given)) {
     require(wanted != 0, "a step is 0");
     int64_t step = std::clamp(wanted, -kMaxElements, kMaxElements);
-    const Dim &size = x.shape[axis];
-    Dim top = step > 0 ? size : size - 1;
-    starts[axis] = clampedPosition(first, size, 0, top);
-    Dim end = clampedPosition(last, size, step > 0 ? 0 : -1, top);
-    Dim span = step > 0 ? end - starts[axis] : starts[axis] - end;
-    sizes[axis] = larger(span, 0).ceilDiv(std::abs(step));
+    Shape span = spanOf(node, first, last, step, x.shape[axis]);
+    starts[axis] = span[0];
+    sizes[axis] = span[1];
     steps[axis] = sizes[axis] == 1 ? 1 : step;
   }
   return node.slice(x, starts, sizes, steps);

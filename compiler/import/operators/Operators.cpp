@@ -79,7 +79,9 @@ const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable all;
     addAttentionOperators(all);
+    addControlFlowOperators(all);
     addConvolutionOperators(all);
+    addDetectionOperators(all);
     addEinsumOperator(all);
     addElementwiseOperators(all);
     addGridSampleOperators(all);
@@ -92,9 +94,11 @@ const OperatorTable &operatorTable() {
     addPatchOperators(all);
     addPoolingOperators(all);
     addQuantizationOperators(all);
+    addRecurrentOperators(all);
     addReductionOperators(all);
     addResizeOperators(all);
     addScanOperators(all);
+    addSelectionOperators(all);
     addShapeOperators(all);
     addSignalOperators(all);
     for (auto &[name, importer] : all)
@@ -112,12 +116,6 @@ const Importer *findOperator(StringRef domain, StringRef name) {
 
 StringRef reasonForRefusing(StringRef name) {
   auto isOneOf = [&](ArrayRef<StringRef> names) { return llvm::is_contained(names, name); };
-  if (isOneOf({"If", "Loop", "Scan"}))
-    return "it is control flow";
-  if (isOneOf({"LSTM", "GRU", "RNN"}))
-    return "it is a recurrent layer";
-  if (isOneOf({"NonZero", "NonMaxSuppression", "Unique", "Compress"}))
-    return "the size of its output depends on the data";
   if (name.contains("Sequence") || name.starts_with("Optional"))
     return "it works on sequences or optionals, not tensors";
   if (name.starts_with("String") || isOneOf({"RegexFullMatch", "TfIdfVectorizer"}))

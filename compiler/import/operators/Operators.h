@@ -12,7 +12,9 @@ using Importer = std::function<Tensor(Node &)>;
 using OperatorTable = std::map<std::string, Importer>;
 
 void addAttentionOperators(OperatorTable &table);
+void addControlFlowOperators(OperatorTable &table);
 void addConvolutionOperators(OperatorTable &table);
+void addDetectionOperators(OperatorTable &table);
 void addEinsumOperator(OperatorTable &table);
 void addElementwiseOperators(OperatorTable &table);
 void addGridSampleOperators(OperatorTable &table);
@@ -25,9 +27,11 @@ void addPackingOperators(OperatorTable &table);
 void addPatchOperators(OperatorTable &table);
 void addPoolingOperators(OperatorTable &table);
 void addQuantizationOperators(OperatorTable &table);
+void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
 void addResizeOperators(OperatorTable &table);
 void addScanOperators(OperatorTable &table);
+void addSelectionOperators(OperatorTable &table);
 void addShapeOperators(OperatorTable &table);
 void addSignalOperators(OperatorTable &table);
 

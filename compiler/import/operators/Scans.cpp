@@ -1,4 +1,5 @@
 // Operators that walk along an axis and carry something from each step to the next.
+#include "import/DataSizes.h"
 #include "import/Sequential.h"
 #include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
@@ -117,9 +118,8 @@ private:
 Tensor importTopK(Node &node) {
   const Tensor &x = node.input(0);
   int64_t axis = normalizeAxis(node.integer("axis", -1), x.rank());
-  if (node.opset() >= 10)
-    node.scalarInput(1);
-  Dim k = node.opset() < 10 ? Dim(node.integer("k")) : node.sizesInput(1).front();
+  Dim k =
+      node.opset() < 10 ? Dim(node.integer("k")) : sizeOf(node, node.scalarInput(1), x.shape[axis]);
   require(alwaysAtMost(k, x.shape[axis]), "k is {0}, but axis {1} has {2} elements", k, axis,
           x.shape[axis]);
   bool takesLargest = node.flag("largest", true);

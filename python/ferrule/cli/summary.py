@@ -7,7 +7,7 @@ from typing import Any
 from .. import _native
 from ..artifact import LIBRARY, Manifest
 from ..c7x import dload
-from ..interface import Interface
+from ..interface import Interface, format_shape
 from ..units import format_bytes, format_count, plural
 from .table import format_table
 
@@ -46,7 +46,8 @@ def summarise(manifest: Manifest, verbose: bool = False) -> str:
 def _tensors(interface: Interface) -> dict[str, list[str]]:
     return {
         heading: [
-            f"{info.name}: {info.dtype} {info.bounds}"
+            f"{info.name}: {info.dtype} "
+            + (format_shape(info.shape) if interface.unbounded else info.bounds)
             + (f", scale {info.scale:.6g}, zero point {info.zero_point}" if info.scale else "")
             for info in infos
         ]
@@ -61,6 +62,8 @@ def _tensors(interface: Interface) -> dict[str, list[str]]:
 def _memory(manifest: Manifest) -> dict[str, list[str]]:
     memory = manifest["memory"]
     weights, arena = format_bytes(memory["weights_bytes"]), format_bytes(memory["arena_bytes"])
+    if unbounded := sorted(Interface(manifest).unbounded):
+        arena = f"{arena} or more: {', '.join(unbounded)} can be any size; --shape sets a bound"
     if "code_bytes" not in memory:
         return {"flash": [f"{weights} of weights, and the code"], "arena": [arena]}
     flash, code = format_bytes(memory["flash_bytes"]), format_bytes(memory["code_bytes"])

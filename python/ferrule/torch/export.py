@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 
 from ..errors import CompileError
-from . import locations, unsupported
+from . import dimensions, locations, unsupported
 from .translations import OPSET, TRANSLATIONS, Translations
 
 _NOISY_LOGGERS = (
@@ -65,6 +65,7 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
         locations.annotate(model)
         locations.annotate_boundary(model)
         locations.name_nodes(model)
+        dimensions.record_ranges(program, model)
     proto: onnx.ModelProto = ir.to_proto(model)
     return proto
 

@@ -1,0 +1,119 @@
+"""Sizes that the data decides, and dimensions that have no bound."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ferrule
+from graphs import Graph
+from running import compile_for
+from streams import assert_agrees
+
+
+def selections():
+    g = Graph()
+    x, k = g.input("x", ("n", 3)), g.input("k", (1,), np.int64)
+    first = g.Squeeze(g.Slice(x, [0], [1], [1]), [1])
+    mask = g.Greater(first, 0.0)
+    rows = g.GatherND(x, g.Transpose(g.NonZero(mask)))
+    # Found separately, and yet known to have one length.
+    paired = g.Concat(rows, g.Unsqueeze(g.Compress(first, mask), [1]), axis=1)
+    return g.model(
+        g.NonZero(g.Reshape(x, [-1, 1, 3])),
+        g.Relu(g.MatMul(paired, g.weights(4, 5))),
+        g.Slice(rows, [0], [2]),
+        g.Slice(x, k, [-100], [0], [-2]),
+        g.ReduceSum(rows, [0]),
+        g.Shape(rows),
+        *g.TopK(x, k, axis=0, outputs=2),
+        *g.Unique(x, outputs=4),
+        *g.Unique(x, axis=0, sorted=0, outputs=4),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rows", "after"),
+    [pytest.param((1, 19), "import", marks=pytest.mark.slow), ((1, 19), None), ((1, None), None)],
+    ids=["reference", "bounded", "unbounded"],
+)
+def test_outputs_have_the_length_that_the_data_gives(rows, after):
+    model = selections()
+    artifact = compile_for(model, shapes={"x": (rows, 3)}, reference_after=after)
+    random = np.random.default_rng(0)
+    frames = [
+        [random.integers(low, high, (n, 3)).astype(np.float32), np.array([k])]
+        for n, k, low, high in ((19, 19, 1, 3), (19, 4, -1, 2), (7, 1, -2, 1), (1, 1, 0, 1))
+    ]
+    assert_agrees(model, artifact, frames, sanitize=rows[1] is None)
+
+
+def test_a_detector_head_suppresses_boxes_and_pools_the_rest():
+    g = Graph()
+    image, scores = g.input("image", (1, 3, 12, 10)), g.input("scores", (1, 2, 30))
+    boxes, limit = g.input("boxes", (1, 30, 4)), g.input("limit", (1,), np.int64)
+    features = g.Conv(image, g.weights(5, 3, 3, 3), pads=[1] * 4)
+    kept = g.NonMaxSuppression(boxes, scores, [8], [0.3], [0.5])
+    rois = g.Gather(g.Squeeze(boxes, [0]), g.Gather(kept, 2, axis=1))
+    which = g.Gather(kept, 0, axis=1)
+    size = {"output_height": 3, "output_width": 2}
+    pooled = g.RoiAlign(features, rois, which, spatial_scale=0.5, **size)
+    model = g.model(
+        kept,
+        g.Conv(pooled, g.weights(4, 5, 3, 2)),
+        g.RoiAlign(features, rois, which, mode="max", sampling_ratio=2, **size),
+        g.NonMaxSuppression(boxes, scores, limit, [0.1], center_point_box=1),
+    )
+    artifact = compile_for(model)
+    assert artifact.manifest["outputs"][0]["max_shape"] == [16, 3]
+    random = np.random.default_rng(0)
+
+    def frame(best, limit):
+        corners = random.uniform(-2, 16, (1, 30, 2))
+        sides = corners, corners + random.uniform(0.1, 12, corners.shape)
+        arrays = random.normal(size=(1, 3, 12, 10)), random.uniform(0, best, (1, 2, 30))
+        floats = [array.astype(np.float32) for array in (*arrays, np.concatenate(sides, 2))]
+        return [*floats, np.array([limit])]
+
+    frames = [frame(1, 100), frame(0.55, 3), frame(0.4, 0)]
+    assert_agrees(model, artifact, frames, sanitize=True)
+
+
+def convolutions():
+    g = Graph()
+    x = g.input("x", ("batch", 3, "height", "width"))
+    y = g.Relu(g.Conv(x, g.weights(8, 3, 3, 3), pads=[1] * 4))
+    y = g.Add(y, g.Conv(y, g.weights(8, 8, 3, 3), pads=[1] * 4))
+    y = g.MaxPool(y, kernel_shape=[2, 2], strides=[2, 2])
+    return g.model(y, g.Softmax(g.Flatten(g.GlobalAveragePool(y))))
+
+
+def test_the_arena_grows_with_dimensions_that_have_no_bound(tmp_path):
+    model = convolutions()
+    artifact = compile_for(model, shapes="1..x3x2..x2..", embed_weights=True)
+    random = np.random.default_rng(0)
+    shapes = ((1, 3, 2, 2), (3, 3, 17, 40), (1, 3, 300, 5), (2, 3, 4, 4))
+    assert_agrees(model, artifact, [[random.standard_normal(s, np.float32)] for s in shapes])
+
+    assert "MODEL_ARENA_BYTES" not in (artifact.path / "lib0.h").read_text()
+    source = Path(__file__).with_name("sized_arena.c")
+    library = artifact.path / "lib0.out"
+    command = ["cc", f"-I{artifact.path}", source, library, "-o", tmp_path / "program"]
+    subprocess.run(command, check=True)
+    subprocess.run([tmp_path / "program"], check=True)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "options", "message"),
+    [
+        ("generic", {}, "dimension 'height' has no bound, so the model must work for any size"),
+        ("cortex-m7", {}, "have no bound, which this target needs"),
+        ("c7x", {"shapes": "1x3x2..x8"}, "dimension 'height' needs an upper bound"),
+        ("generic", {"shapes": "1..x3x8x8", "max_arena": 1 << 30}, "'batch' has no bound"),
+    ],
+)
+def test_a_missing_bound_is_named_where_one_is_needed(cpu, options, message):
+    with pytest.raises(ferrule.CompileError, match=re.escape(message)):
+        ferrule.compile(convolutions(), f"c_static -mcpu={cpu}", **options)
