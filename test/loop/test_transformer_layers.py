@@ -113,3 +113,25 @@ def test_weights_of_a_float_matmul_stay_one_byte_each():
     artifact = assert_matches(g.model(g.Relu(y)))
     assert kernels(artifact) == ["matmul"]
     assert artifact.manifest["memory"]["weights_bytes"] < 1.1 * 256 * 384
+
+
+@pytest.mark.parametrize("cpu", ["native", "generic"])
+def test_a_dynamically_quantised_matmul_runs_on_the_integer_kernels(cpu):
+    g = Graph()
+    x, _, zero = g.DynamicQuantizeLinear(g.input("x", (2, 9, 70)), outputs=3)
+    signed = g.random.integers(-128, 128, (70, 21), dtype=np.int8)
+    unsigned = g.random.integers(0, 256, (70, 21), dtype=np.uint8)
+    rows = g.input("rows", (9, 70), np.int8)
+    model = g.model(
+        g.MatMulInteger(x, signed, zero),
+        g.MatMulInteger(x, unsigned, zero, unsigned[0]),
+        g.MatMulInteger(rows, signed, np.int8(-7), np.int8(3)),
+    )
+    artifact = compile_for(model, cpu)
+    products = [layer for layer in artifact.manifest["layers"] if layer["macs"]]
+    assert [(layer["dtype"], layer["declined"]) for layer in products] == [("i8", [])] * 3
+    inputs = random_inputs(artifact)
+    for actual, expected in zip(
+        run_artifact(artifact, inputs), onnx_reference(model, inputs), strict=True
+    ):
+        np.testing.assert_array_equal(actual, expected)

@@ -8,6 +8,10 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
+constexpr int kSignBit = 128;
+/// So many products of a byte and a signed byte fit in 32 bits.
+constexpr int64_t kDeepestByteSum = INT32_MAX / (UINT8_MAX * kSignBit);
+
 Shape withLeadingOnes(const Shape &shape, size_t rank) {
   Shape result(rank - shape.size(), 1);
   result.append(shape);
@@ -45,21 +49,66 @@ Tensor swapLastAxes(Builder &builder, const Tensor &x) {
   return builder.transpose(x, order);
 }
 
-Tensor importMatMulInteger(Node &node) {
-  auto centred = [&](int64_t i) {
-    const Tensor &x = node.input(i);
-    require(isInteger(x.type), "input {0} must hold integers, not {1}", i, x.type);
-    if (!node.hasInput(i + 2))
-      return node.cast(x, DType::I32);
-    Tensor zero = node.input(i + 2);
-    // A list of zero points is per row of the first operand and per column of the second.
-    if (i == 0 && zero.rank() == 1 && x.rank() > 1)
-      zero = node.reshape(zero, {zero.shape[0], 1});
-    return node.compute(x.shape, {x, zero},
-                        [](Scalars e) { return e[0].to(DType::I32) - e[1].to(DType::I32); });
+/// The zero point of operand `i` of MatMulInteger, in a shape that broadcasts against the operand.
+Tensor zeroPointOf(Node &node, int64_t i) {
+  require(isInteger(node.input(i).type), "input {0} must hold integers, not {1}", i,
+          node.input(i).type);
+  if (!node.hasInput(i + 2))
+    return node.constant(DType::I32, {}, [](MutableArrayRef<char>) {});
+  Tensor zero = node.cast(node.input(i + 2), DType::I32);
+  // A list of zero points is per row of the first operand and per column of the second.
+  bool isPerRow = i == 0 && zero.rank() == 1 && node.input(i).rank() > 1;
+  return isPerRow ? node.reshape(zero, {zero.shape[0], 1}) : zero;
+}
+
+/// Multiplies the bytes as they are, on the integer kernels, and corrects for the zero points:
+/// `sum((a - p) (b - q)) = sum(a b) - p sum(b) - q sum(a - p)`.
+Tensor multiplyBytes(Node &node, const Tensor &a, const Tensor &p, Tensor b, Tensor q) {
+  using X = const Scalar &;
+  if (b.type == DType::U8) {
+    b = node.map(b, [](X e) { return (e.to(DType::I32) - kSignBit).to(DType::I8); });
+    q = node.map(q, [](X e) { return e - kSignBit; });
+  }
+  auto sumAlong = [&](const Tensor &x, int64_t axis) {
+    Tensor sums = node.accumulate(x.shape, axis, {x}, node.scalar(DType::I32, 0),
+                                  [](X sum, Scalars e) { return sum + e[0].to(DType::I32); });
+    return node.reshape(sums, withUnitAxes(x.shape, axis));
   };
-  Tensor a = centred(0);
-  return matmul(node, a, centred(1));
+  // Before the product, so that the correction can be its epilogue.
+  SmallVector<Tensor, 5> terms{p, sumAlong(b, 0)};
+  std::optional<Shape> known = node.knownSizes(q);
+  if (!known || llvm::any_of(*known, [](const Dim &zero) { return zero != Dim(0); }))
+    terms.append({q, sumAlong(a, a.rank() - 1)});
+  Shape shape = a.shape;
+  shape.back() = b.shape[1];
+  Value input = node.valueOf(a);
+  Value weights = node.valueOf(b);
+  auto op = nn::MatmulOp::create(node.ir(), node.loc(), input, weights, Value(),
+                                 node.empty(DType::I32, shape));
+  op.setInputUnsigned(a.type == DType::U8);
+  terms.push_back({DType::I32, shape, op.getResult()});
+  return node.compute(shape, SmallVector<Operand, 5>(terms.begin(), terms.end()), [&](Scalars e) {
+    Scalar sum = e.back() - e[0] * e[1];
+    return e.size() > 3 ? sum - e[2] * (e[3] - e[0] * *b.shape[0].constant()) : sum;
+  });
+}
+
+Tensor importMatMulInteger(Node &node) {
+  const Tensor &a = node.input(0);
+  const Tensor &b = node.input(1);
+  Tensor p = zeroPointOf(node, 0);
+  Tensor q = zeroPointOf(node, 1);
+  auto isBytes = [](const Tensor &x) { return x.type == DType::I8 || x.type == DType::U8; };
+  // A zero point must be the same all along the reduction.
+  if (isBytes(a) && isBytes(b) && a.rank() >= 2 && !a.isEmpty() && b.elements && b.rank() == 2 &&
+      !b.isEmpty() && a.shape.back() == b.shape[0] && b.shape[0].bounds().max <= kDeepestByteSum &&
+      (p.rank() == 0 || p.shape.back() == Dim(1)) && q.rank() <= 1)
+    return multiplyBytes(node, a, p, b, q);
+  auto centred = [&](const Tensor &x, const Tensor &zero) {
+    return node.compute(x.shape, {x, zero}, [](Scalars e) { return e[0].to(DType::I32) - e[1]; });
+  };
+  Tensor left = centred(a, p);
+  return matmul(node, left, centred(b, q));
 }
 
 } // namespace
