@@ -97,6 +97,15 @@ bool removeUnusedArguments(ModuleOp module) {
   return changed;
 }
 
+void removeIdleLaunches(ModuleOp module) {
+  SymbolTable symbols(module);
+  module.walk([&](loop::LaunchOp launch) {
+    auto task = symbols.lookup<func::FuncOp>(launch.getTask());
+    if (!task.isExternal() && llvm::hasSingleElement(task.getBody().getOps()))
+      launch.erase();
+  });
+}
+
 struct RemoveNoOp : impl::RemoveNoOpPassBase<RemoveNoOp> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
@@ -106,6 +115,8 @@ struct RemoveNoOp : impl::RemoveNoOpPassBase<RemoveNoOp> {
       removeUnreadBuffers(module);
       eraseDeadCode(module);
     } while (removeUnusedArguments(module));
+    removeIdleLaunches(module);
+    eraseDeadCode(module);
   }
 };
 

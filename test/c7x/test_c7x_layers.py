@@ -177,7 +177,7 @@ def _steps_from(first, target):
     "step",
     [
         step
-        if step in ("lower-to-fixed-point", "pipeline-transfers", "outline-scopes")
+        if step in ("lower-to-fixed-point", "pipeline-transfers", "decorate-device-scope")
         else pytest.param(step, marks=pytest.mark.slow)
         for step in _steps_from("offload-mma", MMALIB)
     ],

@@ -28,6 +28,18 @@ func.func @restores_an_old_value(%a: memref<i32>, %v: i32, %ok: i1) {
 
 // -----
 
+// CHECK-LABEL: func @launches_nothing
+// CHECK-NEXT: return
+func.func private @idle(%a: memref<?xi32>, %begin: index, %end: index) {
+  return
+}
+func.func @launches_nothing(%a: memref<?xi32>, %n: index) {
+  loop.launch @idle[%n](%a) : (memref<?xi32>)
+  return
+}
+
+// -----
+
 // CHECK-LABEL: func private @copy(%arg0: memref<16xi32>, %arg1: memref<16xi32>)
 // CHECK-NOT: memref.alloc
 // CHECK: call @copy

@@ -28,6 +28,7 @@ LOOP_STEPS = [
     "vectorize-loop",
     "storage-rewrite",
     "outline-scopes",
+    "remove-no-op",
 ]
 
 
