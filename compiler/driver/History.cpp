@@ -76,6 +76,14 @@ private:
   std::optional<AsmState> state;
 };
 
+void History::List::add(const json::Value &item) {
+  llvm::raw_string_ostream(items) << (count++ == 0 ? "" : ",") << item;
+}
+
+void History::List::moveTo(std::string &file, StringRef key) {
+  llvm::raw_string_ostream(file) << ",\"" << key << "\":[" << std::exchange(items, {}) << "]";
+}
+
 int64_t History::numberOf(Location loc) {
   auto [entry, isNew] = locations.try_emplace(loc);
   if (isNew) {
@@ -88,9 +96,9 @@ int64_t History::numberOf(Location loc) {
 }
 
 int64_t History::addEntry(provenance::OpId id, Operation *op, Printer &printer) {
-  ops.push_back(json::Array{id, op->getName().getStringRef().str(), numberOf(op->getLoc()),
-                            text(printer.print(op))});
-  return entryOf[id] = std::ssize(ops) - 1;
+  ops.add(json::Array{id, op->getName().getStringRef().str(), numberOf(op->getLoc()),
+                      text(printer.print(op))});
+  return entryOf[id] = ops.size() - 1;
 }
 
 json::Array History::takeRemovedSources(ModuleOp module) {
@@ -139,7 +147,7 @@ std::vector<const Mutation *> History::addStep(StringRef name, ModuleOp module,
     for (const provenance::OpRef &ref : mutation.from)
       if (auto entry = entryOf.find(ref.id); entry != entryOf.end())
         from.push_back(entry->second);
-  auto firstEntry = std::ssize(ops);
+  auto firstEntry = ops.size();
   std::vector<const Mutation *> named;
   llvm::MapVector<Location, int64_t> unnamed;
   json::Object counts;
@@ -167,13 +175,13 @@ std::vector<const Mutation *> History::addStep(StringRef name, ModuleOp module,
 
   bool changed = steps.empty() || !mutations.empty();
   json::Array removed = changed ? takeRemovedSources(module) : json::Array();
-  steps.push_back(json::Object{{"name", name.str()},
-                               {"counts", std::move(counts)},
-                               {"mutations", std::move(records)},
-                               {"inner", std::move(inner)},
-                               {"decisions", std::move(notes)},
-                               {"declines", std::move(reasons)},
-                               {"removed", std::move(removed)}});
+  steps.add(json::Object{{"name", name.str()},
+                         {"counts", std::move(counts)},
+                         {"mutations", std::move(records)},
+                         {"inner", std::move(inner)},
+                         {"decisions", std::move(notes)},
+                         {"declines", std::move(reasons)},
+                         {"removed", std::move(removed)}});
   return named;
 }
 
@@ -188,7 +196,7 @@ void History::addListing(StringRef title, ModuleOp module) {
         if (unsigned line = dump.lines.lookup(op); line > 0 && line <= lines.size())
           lines[line - 1] = numberOf((isa<loop::ScopeOp>(layer) ? op : layer)->getLoc());
       });
-  listings.push_back(json::Object{
+  listings.add(json::Object{
       {"title", title.str()}, {"text", text(dump.text)}, {"lines", json::Array(lines)}});
 }
 
@@ -220,7 +228,7 @@ void History::addLayerGraph(ModuleOp module) {
         writers[buffer].insert(layer);
     }
     for (int64_t producer : producers)
-      edges.push_back(json::Array{producer, layer});
+      edges.add(json::Array{producer, layer});
     ++layer;
   }
 }
@@ -231,7 +239,7 @@ void History::addFastBuffers(ModuleOp module) {
     return;
   llvm::MapVector<memref::ViewOp, std::pair<int64_t, int64_t>> lives;
   int64_t layer = 0;
-  for (auto scope : entry.getOps<loop::ScopeOp>()) {
+  for (auto scope : stepsOf<loop::ScopeOp>(entry)) {
     if (!scope.getLayer())
       continue;
     scope.walk([&](Operation *op) {
@@ -243,7 +251,7 @@ void History::addFastBuffers(ModuleOp module) {
     ++layer;
   }
   for (auto [view, life] : lives)
-    fastBuffers.push_back(json::Object{
+    fastBuffers.add(json::Object{
         {"location", numberOf(view.getLoc())},
         {"offset", getConstantIntValue(view.getByteShift()).value_or(0)},
         {"bytes", view.getType().getNumElements() * elementBytes(view.getType().getElementType())},
@@ -252,36 +260,34 @@ void History::addFastBuffers(ModuleOp module) {
 }
 
 std::string History::finish(const Program &program) {
-  json::Array layers, buffers, sourceList, locationList;
+  List layers, buffers, sourceList, locationList;
   for (const Layer &layer : program.layers)
-    layers.push_back(numberOf(layer.loc));
+    layers.add(numberOf(layer.loc));
   for (const ArenaBuffer &buffer : program.buffers)
-    buffers.push_back(json::Object{{"location", numberOf(buffer.loc)},
-                                   {"offset", buffer.offset},
-                                   {"bytes", buffer.bytes},
-                                   {"first", buffer.firstLayer},
-                                   {"last", buffer.lastLayer}});
+    buffers.add(json::Object{{"location", numberOf(buffer.loc)},
+                             {"offset", buffer.offset},
+                             {"bytes", buffer.bytes},
+                             {"first", buffer.firstLayer},
+                             {"last", buffer.lastLayer}});
   for (const Source &source : llvm::make_second_range(sources))
-    sourceList.push_back(json::Object{{"name", text(source.name)},
-                                      {"op", text(source.op)},
-                                      {"module", text(source.module)},
-                                      {"file", text(source.file)},
-                                      {"line", source.line}});
+    sourceList.add(json::Object{{"name", text(source.name)},
+                                {"op", text(source.op)},
+                                {"module", text(source.module)},
+                                {"file", text(source.file)},
+                                {"line", source.line}});
   for (const auto &numbers : llvm::make_second_range(locations))
-    locationList.push_back(json::Array(numbers));
-  std::string result;
-  llvm::raw_string_ostream(result)
-      << json::Value(json::Object{{"format", kFormat},
-                                  {"sources", std::move(sourceList)},
-                                  {"locations", std::move(locationList)},
-                                  {"ops", std::move(ops)},
-                                  {"steps", std::move(steps)},
-                                  {"listings", std::move(listings)},
-                                  {"layers", std::move(layers)},
-                                  {"edges", std::move(edges)},
-                                  {"buffers", std::move(buffers)},
-                                  {"l2_buffers", std::move(fastBuffers)}})
-      << "\n";
+    locationList.add(json::Array(numbers));
+  std::string result = "{\"format\":" + std::to_string(kFormat);
+  sourceList.moveTo(result, "sources");
+  locationList.moveTo(result, "locations");
+  ops.moveTo(result, "ops");
+  steps.moveTo(result, "steps");
+  listings.moveTo(result, "listings");
+  layers.moveTo(result, "layers");
+  edges.moveTo(result, "edges");
+  buffers.moveTo(result, "buffers");
+  fastBuffers.moveTo(result, "l2_buffers");
+  result += "}\n";
   return result;
 }
 

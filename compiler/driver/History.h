@@ -43,6 +43,20 @@ public:
 private:
   class Printer;
 
+  /// Holds its items as text, which takes far less memory than their trees.
+  class List {
+  public:
+    void add(const llvm::json::Value &item);
+    [[nodiscard]] int64_t size() const { return count; }
+    [[nodiscard]] bool empty() const { return count == 0; }
+    /// Appends `,"key":[items]` to `file`, and forgets the items.
+    void moveTo(std::string &file, llvm::StringRef key);
+
+  private:
+    std::string items;
+    int64_t count = 0;
+  };
+
   int64_t numberOf(mlir::Location loc);
   int64_t addEntry(provenance::OpId id, mlir::Operation *op, Printer &printer);
   llvm::json::Array takeRemovedSources(mlir::ModuleOp module);
@@ -55,7 +69,7 @@ private:
   std::vector<bool> isAlive;
   /// The latest entry of `ops` for each named operation.
   llvm::DenseMap<provenance::OpId, int64_t> entryOf;
-  llvm::json::Array ops, steps, listings, edges, fastBuffers;
+  List ops, steps, listings, edges, fastBuffers;
 };
 
 } // namespace ferrule

@@ -14,6 +14,9 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
+/// Of one TVM FFI value.
+constexpr int64_t kPackedValueBytes = 16;
+
 /// Whether `buffer` brings memory into the function, where any other only renames some.
 bool isDeclaration(Value buffer) {
   Operation *op = buffer.getDefiningOp();
@@ -25,6 +28,8 @@ bool isDeclaration(Value buffer) {
 }
 
 std::string spaceOf(Value buffer) {
+  if (buffer.getDefiningOp<loop::AbiAllocaOp>())
+    return "stack";
   if (Attribute space = cast<BaseMemRefType>(buffer.getType()).getMemorySpace()) {
     if (auto name = dyn_cast<StringAttr>(space))
       return name.str();
@@ -53,6 +58,8 @@ std::string spaceOf(Value buffer) {
 }
 
 std::optional<int64_t> largestBytes(Value buffer) {
+  if (auto slots = buffer.getDefiningOp<loop::AbiAllocaOp>())
+    return llvm::checkedMul<int64_t>(slots.getCount(), kPackedValueBytes);
   auto type = dyn_cast<MemRefType>(buffer.getType());
   Type scalar = type ? getElementTypeOrSelf(type.getElementType()) : Type();
   if (!scalar || !scalar.isIntOrIndexOrFloat())
@@ -105,7 +112,7 @@ std::vector<BufferFacts> EditableModule::buffers(OpHandle handle) {
   // All the references to one global are one buffer.
   llvm::MapVector<const void *, SmallVector<Value, 1>> declared;
   auto visit = [&](Value value) {
-    if (!isa<BaseMemRefType>(value.getType()))
+    if (!isa<BaseMemRefType>(value.getType()) && !value.getDefiningOp<loop::AbiAllocaOp>())
       return;
     valueOrder.try_emplace(value, valueOrder.size());
     if (auto global = value.getDefiningOp<memref::GetGlobalOp>())

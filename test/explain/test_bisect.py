@@ -1,5 +1,6 @@
 """`ferrule bisect` against planted miscompiles. It is told nothing but the model."""
 
+import itertools
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import pytest
 
 import ferrule
 from build_tree import ROOT
+from ferrule.explain.slicing import shrink
 
 slow = pytest.mark.slow
 
@@ -103,7 +105,7 @@ def resnet18(tmp_path_factory):
         ("reverse-weights", "layer1.1.conv2", "pass: reverse-weights"),
         ("shift-zero-point", "layer2.1.conv1", "pass: shift-zero-point"),
         ("shift-padding", "layer4.0.conv1", "pass: shift-padding"),
-        ("drop-epilogue", "layer3.0.conv2", "pass: drop-epilogue"),
+        ("drop-epilogue", "layer3.1.conv2", "pass: drop-epilogue"),
         ("sum-for-max", "maxpool", "pass: sum-for-max"),
         ("fill-with-ones", "conv1", "pass: fill-with-ones"),
         ("drop-tile-bias", "layer4.0.downsample.0", "pass: drop-tile-bias"),
@@ -123,3 +125,10 @@ def test_resnet18_within_two_minutes(command, resnet18, fault, node, guilty):
     assert f"Guilty {guilty}\n" in result.stdout, result.stdout + result.stderr
     assert re.search(rf"^Source: .*'{node}", result.stdout, re.MULTILINE)
     assert seconds < 120
+
+
+def test_shrinking_finds_exactly_the_nodes_that_a_fault_needs():
+    for count in range(1, 20):
+        for first, last in itertools.combinations(range(count + 1), 2):
+            found = shrink(count, lambda b, e, first=first, last=last: b <= first and last <= e)
+            assert found == (first, last)

@@ -55,16 +55,17 @@ def test_errors(command, compiled, tmp_path):
 
 
 def assert_everything_is_linked(artifact):
-    """Returns how many functions several layers share."""
+    """Returns how many lines compute, and how many functions several layers share."""
     explainer = Explainer(artifact)
     history, listing = explainer.history, explainer.listing
-    shared = 0
+    computing = shared = 0
     for function, lines in listing.functions.items():
         layers = listing.layers_running(function)
         owners = {source for layer in layers for source in history.layers[layer]}
         for number in lines[1:] if layers else ():
             line = listing.lines[number - 1]
             if re.search(r" = |\w\(.*\);", line) and not re.search("arguments|context->", line):
+                computing += 1
                 sources = listing.sources.get(number)
                 assert sources, f"{number}: {line}"
                 assert set(sources) <= owners, f"{number}: {line}"
@@ -81,7 +82,7 @@ def assert_everything_is_linked(artifact):
     for index, source in enumerate(history.sources):
         if source.op not in ("", "input", "output"):
             assert listing.lines_of({index}) or history.removed_by(index), source
-    return shared
+    return computing, shared
 
 
 def test_c_and_sources_lead_to_each_other(compiled):
@@ -118,4 +119,9 @@ def test_c_and_python_lead_to_each_other(name, target):
         exported = ferrule.quantize(model, [image])
     else:
         exported = torch.export.export(model, (image,))
-    assert assert_everything_is_linked(ferrule.compile(exported, target)) > 0
+    artifact = ferrule.compile(exported, target)
+    computing, shared = assert_everything_is_linked(artifact)
+    print(f"{name}: {computing} lines compute, {shared} functions are shared")
+    assert computing > len(artifact.manifest["layers"])
+    # On the C7x the shared code is the firmware's.
+    assert shared > 0 or target == MMALIB

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from build_tree import BUILD, built, cmake_setting
+from build_tree import BUILD, ROOT, built, cmake_setting
 
 HERE = Path(__file__).parent
 PIPELINE = (
@@ -79,10 +79,15 @@ def test_a_log_that_cannot_be_written_is_an_error(opt, program, tmp_path):
     assert "missing/log" in result.stderr
 
 
-def test_another_tool_adopts_the_package_and_tells_its_story(tmp_path):
+@pytest.mark.parametrize("alone", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_another_tool_adopts_the_package_and_tells_its_story(tmp_path, alone):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     settings = [f"-D{n}={cmake_setting(n)}" for n in ("MLIR_DIR", "CMAKE_CXX_COMPILER")]
-    run("cmake", "--install", BUILD, "--component", "provenance", "--prefix", prefix)
+    package = tmp_path / "package" if alone else BUILD
+    if alone:
+        run("cmake", "-S", ROOT / "provenance", "-B", package, *settings)
+        run("cmake", "--build", package)
+    run("cmake", "--install", package, "--component", "provenance", "--prefix", prefix)
     run("cmake", "-S", HERE / "story", "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}", *settings)
     run("cmake", "--build", build)
     tool = build / "story-opt", HERE / "story" / "story.mlir"

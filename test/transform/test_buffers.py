@@ -68,3 +68,30 @@ def test_a_planned_model(small_model):
     pairs = [(lives[b.value], lives[other.value]) for b in carved for other in b.overlaps]
     assert pairs
     assert all(max(x) < min(y) or max(y) < min(x) for x, y in pairs)
+
+
+def test_after_the_calling_convention_is_lowered(small_model):
+    module = ir.load(small_model, "make-packed-api", target="c_static -packed-api=1")
+    for function in module:
+        assert_each_name_has_one_buffer(function)
+    packed = module["__tvm_ffi_main"].buffers()
+    x, y = (b for b in packed if b.declaration.name == "loop.abi_buffer")
+    assert [(b.memory_space, b.bytes) for b in (x, y)] == [("caller", 768), ("caller", 2048)]
+    assert [use.operation.name for use in x.uses] == ["func.call"]
+
+
+def test_the_slots_of_a_packed_call_are_declared():
+    text = """
+    func.func @main() {
+      %one = arith.constant 1 : i64
+      loop.call_packed "callback" ins(%one : i64)
+      return
+    }"""
+    before = ir.parse(text)
+    assert before["main"].buffers() == []
+    main = transform.LowerTVMBuiltin()(before)["main"]
+    assert_each_name_has_one_buffer(main)
+    (slots,) = main.buffers()
+    assert slots.declaration.name == "loop.abi_alloca"
+    assert (slots.memory_space, slots.shape, slots.bytes) == ("stack", (2,), 32)
+    assert any(use.writes for use in slots.uses)

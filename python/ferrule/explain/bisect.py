@@ -4,16 +4,18 @@ The model is first cut down to a few nodes that are still wrong, because the pla
 the IR after a step are slow. What is found there is then confirmed on the whole model.
 """
 
+import contextlib
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from .. import reference
 from ..artifact import Artifact
 from ..environment import log
-from ..errors import Error
+from ..errors import CompileError, Error, InternalError
+from ..inspection import name_list
 from ..interface import Interface
 from ..source import Source
 from ..units import plural
@@ -129,21 +131,25 @@ def _search(subject: Subject, artifact: Artifact, progress: Progress) -> Culprit
     if not is_wrong_after(len(steps) - 1):
         for kernel in kernels_in(artifact):
             progress(f"Running without {kernel}")
-            if not subject.is_wrong(disable_kernels=_with(subject, kernel)):
+            if not _is_wrong_without(subject, "disable_kernels", kernel):
                 return Culprit("kernel", kernel, steps[-1])
         return Culprit("target", "", steps[-1])
     index = first_true(-1, len(steps) - 1, is_wrong_after)
     return Culprit("pass", steps[index], steps[index - 1]) if index else Culprit("import", steps[0])
 
 
-def _with(subject: Subject, kernel: str) -> Sequence[str]:
-    disabled = subject.options.get("disable_kernels", [])
-    return [*([disabled] if isinstance(disabled, str) else disabled), kernel]
+def _is_wrong_without(subject: Subject, option: str, name: str) -> bool:
+    disabled = name_list(option, subject.options.get(option, []))
+    return subject.is_wrong(**{option: [*disabled, name]})
 
 
 def _explains(culprit: Culprit, whole: Subject) -> bool:
     if culprit.kind == "kernel":
-        return not whole.is_wrong(disable_kernels=_with(whole, culprit.name))
+        return not _is_wrong_without(whole, "disable_kernels", culprit.name)
+    # Optimised code answers far sooner than plain loops, where the compile can do without the step.
+    with contextlib.suppress(CompileError, InternalError):
+        if culprit.kind == "pass" and not _is_wrong_without(whole, "disable_passes", culprit.name):
+            return True
     if culprit.last_good and whole.is_wrong(reference_after=culprit.last_good):
         return False
     return not culprit.name or whole.is_wrong(reference_after=culprit.name)

@@ -128,19 +128,17 @@ def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
 def shrink(count: int, fails: Callable[[int, int], bool]) -> tuple[int, int]:
     """A short range that still fails, given that `0, count` does.
 
-    Trying each half alone makes the work a geometric series. Only a fault that needs nodes on both
-    sides of the middle is then closed in on from each end.
+    Only first halves are tried on the way down, so the work is one geometric series. A fault that
+    needs nodes on both sides of a middle shows on the way back up, and is closed in on from there.
     """
-    begin, end = 0, count
-    while end - begin > 1:
+    path = [(0, count, True)]
+    while path[-1][1] - path[-1][0] > 1:
+        begin, end, _ = path[-1]
         middle = (begin + end) // 2
-        if fails(begin, middle):
-            end = middle
-        elif fails(middle, end):
-            begin = middle
-        else:
-            break
-    else:
+        path.append((begin, middle, True) if fails(begin, middle) else (middle, end, False))
+    begin, end = next((b, e) for b, e, is_known in reversed(path) if is_known or fails(b, e))
+    if end - begin <= 1:
         return begin, end
+    middle = (begin + end) // 2
     end = first_true(middle, end, lambda at: fails(begin, at))
     return first_true(begin, middle, lambda at: not fails(at, end)) - 1, end

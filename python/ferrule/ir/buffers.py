@@ -48,6 +48,9 @@ class Buffer:
 
     @property
     def shape(self) -> tuple[int | None, ...] | None:
+        """The slots of a packed call, whose type is opaque, count as a list of values."""
+        if self.type.shape is None and "count" in self.declaration.attributes:
+            return (self.declaration.attributes["count"],)
         return self.type.shape
 
     @property

@@ -73,7 +73,8 @@ class BuiltinPass(Pass):
         try:
             module.editable.run_passes(f"{step_name(self.info.name)}{{{options}}}")
         except IRError as error:
-            raise type(error)(f"{self.info.name}: {error}") from None
+            reason = str(error).removeprefix("MLIR Textual PassPipeline Parser:1:1: error: ")
+            raise type(error)(f"{self.info.name}: {reason}") from None
 
 
 class Sequential(Pass):

@@ -137,7 +137,7 @@ struct Fault {
 };
 
 constexpr Fault kFaults[] = {
-    {"drop-bias", "simplify-graph", dropBias},
+    {"drop-bias", "simplify-graph.2", dropBias},
     {"subtract-for-add", "fold-constants", subtractForAdd},
     {"reverse-weights", "fold-into-weights", reverseWeights},
     {"shift-zero-point", "lower-qdq", shiftZeroPoint},

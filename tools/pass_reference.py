@@ -1,0 +1,223 @@
+"""Writes docs/passes.md and docs/passes/ from the passes' definitions, tests and pipelines.
+
+usage: python tools/pass_reference.py     (after a build, with ferrule importable)
+"""
+
+import json
+import re
+import shlex
+import subprocess
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ferrule import _native, transform
+from ferrule.transform.names import step_name
+
+ROOT = Path(__file__).resolve().parents[1]
+_BUILD = ROOT / "build"
+_OPT = _BUILD / "bin" / "ferrule-opt"
+_NOTICE = "<!-- Written by tools/pass_reference.py. Edit the pass's Passes.td or test instead. -->"
+_LONGEST_EXAMPLE = 60
+
+_STAGES = {
+    "graph": "Graph passes",
+    "c7x": "C7x passes",
+    "loop": "Loop and storage passes",
+    "simplify": "Simplification passes",
+    "legalize": "Type and intrinsic passes",
+    "launch": "Host and device passes",
+    "abi": "Calling convention passes",
+}
+_CPUS = ("generic", "x86-64-v3", "x86-64-v4", "cortex-a53", "cortex-a76", "cortex-m7")
+_DSPS = ("c7x", "c7x -mmalib=1")
+_ATTRIBUTES = ("-packed-api=1", "-skip-runtime-checks=1")
+_OPTIONS = {
+    "input preprocessing": ("input_type", "u8"),
+    "`--integer-io`": ("integer_io", True),
+    "`check --per-layer`": ("expose_layers", True),
+}
+_OUTSIDE_THE_LIST = {"verify-sources": "As a check, after every step"}
+
+_INTRODUCTION = """\
+Each pass has one name in `ferrule-opt`, `--dump-ir`, `--disable-pass` and `FERRULE_LOG`.
+[`ferrule.transform`](python-passes.md) runs any of them as `BuiltinPass(name, **options)`, and has
+a factory for those with a Python name. `ferrule.pipeline_steps(target)` gives their order. Some
+are skipped when the IR holds nothing that they apply to, such as a bfloat16 value.
+
+Each example is the first case of the pass's test, with the output that the pass gives today.
+"""
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    summary: str
+    description: str
+    options: list[dict[str, Any]]
+
+
+def _definitions(file: Path) -> list[Definition]:
+    cache = (_BUILD / "CMakeCache.txt").read_text()
+    llvm = Path(re.findall(r"^MLIR_DIR:\w+=(.*)", cache, re.MULTILINE)[0]).parents[2]
+    includes = [f"-I{llvm / 'include'}", f"-I{ROOT / 'compiler'}"]
+    command = [llvm / "bin" / "llvm-tblgen", "--dump-json", *includes, file]
+    records = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    passes = [records[name] for name in records["!instanceof"]["PassBase"]]
+    return [
+        Definition(
+            record["argument"],
+            record["summary"],
+            textwrap.dedent(record["description"]).strip(),
+            [records[option["def"]] for option in record["options"]],
+        )
+        for record in sorted(passes, key=lambda r: int(r["!locs"][0].rpartition(":")[2]))
+    ]
+
+
+def _steps(cpu: str, **settings: object) -> list[str]:
+    options = _native.PipelineOptions()
+    for key, value in settings.items():
+        setattr(options, key, value)
+    return _native.pipeline_steps(_native.Target(f"c_static -mcpu={cpu}"), options)
+
+
+class _Pipelines:
+    """Where each pass runs, found by asking the compiler for its steps."""
+
+    def __init__(self) -> None:
+        self.targets = {cpu: _steps(cpu) for cpu in (*_CPUS, *_DSPS)}
+        self.options = {
+            **{f"`{text}`": _steps(f"generic {text}") for text in _ATTRIBUTES},
+            **{text: _steps("generic", **{key: v}) for text, (key, v) in _OPTIONS.items()},
+        }
+        self.options[f"`{' '.join(_ATTRIBUTES)}`"] = _steps(f"generic {' '.join(_ATTRIBUTES)}")
+        listed = _opt("", ["--ferrule-reference", "--dump-pass-pipeline"]).stderr
+        self.reference = set(re.findall(r"[\w-]+", re.sub(r"{.*?}", "", listed)))
+
+    def where(self, name: str) -> str:
+        cpus = [cpu for cpu, steps in self.targets.items() if name in steps]
+        groups = {(*_CPUS, *_DSPS): "Every target", _CPUS: "CPU targets", _DSPS: "`c7x`"}
+        for members, group in sorted(groups.items(), key=lambda item: len(item[0])):
+            rest = [f"`{cpu}`" for cpu in members if cpu not in cpus]
+            if set(cpus) <= set(members) and len(rest) < len(cpus):
+                return f"{group} but {' and '.join(rest)}" if rest else group
+        if cpus:
+            return ", ".join(f"`{cpu}`" for cpu in cpus)
+        for option, steps in self.options.items():
+            if name in steps:
+                return f"With {option}"
+        return _OUTSIDE_THE_LIST.get(name, "Only where you add it")
+
+    def sentence(self, name: str) -> str:
+        text = self.where(name)
+        for steps in (*self.targets.values(), *self.options.values()):
+            if name in steps:
+                earlier = dict(zip(steps, ["import", *steps], strict=False))
+                runs = [step for step in steps if step.partition(".")[0] == name]
+                text += ", after " + " and again after ".join(f"`{earlier[s]}`" for s in runs)
+                break
+        return text + (". The reference lowering runs it too." if name in self.reference else ".")
+
+
+def _opt(text: str, flags: list[str]) -> subprocess.CompletedProcess[str]:
+    command = [str(_OPT), "--mlir-disable-threading", *flags]
+    return subprocess.run(command, input=text, capture_output=True, text=True)
+
+
+def _first_case(test: str) -> str:
+    """Cases are split by a marker, or else are the functions of the file."""
+    case, marker, _ = test.partition("\n// -----")
+    code = "\n".join(line for line in case.split("\n") if not line.lstrip().startswith("//"))
+    if not marker and case.count("CHECK-LABEL") > 1:
+        code = "".join(code.partition("\n}\n")[:2])
+    for line, alias in re.findall(r"^(([#!]\w+) = .*\n)", code, re.MULTILINE):
+        if len(re.findall(rf"{alias}\b", code)) == 1:
+            code = code.replace(line, "")
+    return re.sub(r"\n{3,}", "\n\n", code).strip()
+
+
+def _unwrapped(module: str) -> str:
+    body = re.search(r"^module {\n(.*)^}\n", module, re.DOTALL | re.MULTILINE)
+    return (module.replace(body[0], textwrap.dedent(body[1])) if body else module).strip()
+
+
+def _example(name: str) -> Iterator[str]:
+    tests = {file: file.read_text() for file in sorted((ROOT / "test").glob("*/*.mlir"))}
+    links = {file: f"[`{file.name}`](../../{file.relative_to(ROOT)})" for file in tests}
+    own = next((file for file in tests if file.stem == name), None)
+    if own is None:
+        running = [f for f in tests if re.search(rf"RUN:.* --{name}[ =]", tests[f])]
+        if running:
+            yield f"Tested in {', '.join(links[file] for file in running)}."
+        return
+    words = shlex.split(re.findall(r"RUN: (?:not )?ferrule-opt ([^|\n]*)", tests[own])[0])
+    harness = ("--split-input-file", "--verify-diagnostics")
+    flags = [word for word in words if word.startswith("--") and word not in harness]
+    case = _first_case(tests[own])
+    result = _opt(case, flags)
+    errors = "\n".join(re.findall(r"^<stdin>:[\d:]+ ((?:error|note): .*)", result.stderr, re.M))
+    output = _unwrapped(result.stdout) if result.returncode == 0 else errors
+    if case.count("\n") > _LONGEST_EXAMPLE:
+        yield f"Tested in {links[own]}."
+        return
+    yield f"From {links[own]}:"
+    yield f"```mlir\n{case}\n```"
+    command = f"`ferrule-opt {shlex.join(flags)}`"
+    if output == _unwrapped(_opt(case, []).stdout):
+        yield f"{command} accepts it, and changes nothing."
+    elif output.count("\n") > _LONGEST_EXAMPLE:
+        yield f"The test gives the main lines of what {command} makes of it."
+    else:
+        yield f"{command} gives:"
+        yield f"```{'mlir' if result.returncode == 0 else ''}\n{output}\n```"
+
+
+def _section(definition: Definition, factory: str | None, pipelines: _Pipelines) -> Iterator[str]:
+    yield f"## {definition.name}"
+    yield f"{definition.summary}.\n{definition.description}".strip()
+    python = f"\n- Python: `ferrule.transform.{factory}`" if factory else ""
+    yield f"- Runs: {pipelines.sentence(definition.name)}{python}"
+    if definition.options:
+        rows = (
+            f"| `{o['argument']}` | {o['defaultValue'].strip(chr(34))} | {o['description']} |"
+            for o in definition.options
+        )
+        yield "\n".join(["| Option | Default | Meaning |", "|---|---|---|", *rows])
+    yield from _example(definition.name)
+
+
+def pages() -> dict[Path, str]:
+    pipelines = _Pipelines()
+    factories = {step_name(name): name for name in transform.__all__}
+    found = {file.parent.name: file for file in sorted(ROOT.glob("compiler/*/Passes.td"))}
+    index, written = ["# Pass reference", _NOTICE, _INTRODUCTION.strip()], {}
+    for stage in dict.fromkeys((*(stage for stage in _STAGES if stage in found), *found)):
+        title = _STAGES.get(stage, f"{stage.capitalize()} passes")
+        page = [f"# {title}", _NOTICE, f"Those of `compiler/{stage}`. [All passes](../passes.md)."]
+        rows = ["| Pass | Python | Runs | Job |", "|---|---|---|---|"]
+        for definition in _definitions(found[stage]):
+            name = definition.name
+            page += _section(definition, factories.get(name), pipelines)
+            python = f"`{factories[name]}`" if name in factories else ""
+            link = f"[`{name}`](passes/{stage}.md#{name})"
+            rows.append(f"| {link} | {python} | {pipelines.where(name)} | {definition.summary} |")
+        index += [f"## {title}", "\n".join(rows)]
+        written[ROOT / "docs" / "passes" / f"{stage}.md"] = page
+    written[ROOT / "docs" / "passes.md"] = index
+    return {file: "\n\n".join(parts) + "\n" for file, parts in written.items()}
+
+
+def main() -> None:
+    current = pages()
+    for file in set((ROOT / "docs" / "passes").glob("*.md")) - set(current):
+        file.unlink()
+    for file, text in current.items():
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
