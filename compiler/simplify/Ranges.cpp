@@ -37,7 +37,9 @@ ConstantIntRanges infer(Value value, int depth) {
   ConstantIntRanges result = ConstantIntRanges::maxRange(bits);
   if (depth == 0)
     return result;
-  if (scf::ForOp loop = scf::getForInductionVarOwner(value); loop && !loop.getUnsignedCmp()) {
+  // Upstream gives the loop for a carried value too.
+  if (scf::ForOp loop = scf::getForInductionVarOwner(value);
+      loop && value == loop.getInductionVar() && !loop.getUnsignedCmp()) {
     APInt first = infer(loop.getLowerBound(), depth - 1).smin();
     APInt end = infer(loop.getUpperBound(), depth - 1).smax();
     return first.slt(end) ? ConstantIntRanges::fromSigned(first, end - 1) : result;

@@ -121,6 +121,18 @@ def test_patches_and_regions():
     assert_matches(model)
 
 
+def test_integer_sums_along_the_last_axis_and_the_error_function_of_integers():
+    g = Graph(opset=11)
+    x = g.input("x", (2, 3), np.int32)
+    model = g.model(g.ReduceL1(x, axes=[1], keepdims=0), g.MatMul(x, g.Transpose(x)), g.Erf(x))
+    outputs = run(model, [np.int32([[-9, 0, 1], [2, 3, 9]])], "generic")
+    assert [y.tolist() for y in outputs] == [
+        [10, 14],
+        [[82, -9], [-9, 94]],
+        [[-1, 0, 0], [0, 0, 1]],
+    ]
+
+
 def test_packing_round_trips():
     g = Graph(opset=29)
     x = g.input("x", (2, 23), np.uint8)

@@ -31,6 +31,11 @@ Scalar sign(X x) {
   return select(x > 0, 1, select(x < 0, -1, x));
 }
 
+/// Opsets 9 to 12 allow integers.
+Scalar errorFunction(X x) {
+  return apply<math::ErfOp>(isInteger(x.type()) ? x.to(DType::F32) : x).to(x.type());
+}
+
 Scalar shrink(Node &node, X element) {
   Scalar x = isFloat(element.type()) ? element : element.to(DType::F64);
   float bias = node.real("bias", 0);
@@ -177,7 +182,7 @@ constexpr std::pair<StringLiteral, Scalar (*)(X)> kUnary[] = {
     {"Ceil", ceil},
     {"Cos", apply<math::CosOp>},
     {"Cosh", apply<math::CoshOp>},
-    {"Erf", apply<math::ErfOp>},
+    {"Erf", errorFunction},
     {"Exp", exp},
     {"Expm1", apply<math::ExpM1Op>},
     {"Floor", floor},
