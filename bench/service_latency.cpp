@@ -1,8 +1,10 @@
-// For service.py: `latency MODULE COUNT` prints the microseconds of each of COUNT runs.
+// For service.py: `latency MODULE COUNT PAUSE` prints the microseconds of each of COUNT runs, which
+// are PAUSE microseconds apart.
 #include <c7x_runtime.h>
 
 #include <chrono>
 #include <cstdio>
+#include <thread>
 
 int main(int /*argc*/, char **argv) {
   c7x::Module module = c7x::Module::Load(argv[1]);
@@ -10,6 +12,7 @@ int main(int /*argc*/, char **argv) {
   const DLTensor *input = module.CreateInput(&length, 1, {kDLFloat, 32, 1});
   std::vector<std::chrono::duration<double, std::micro>> times(std::stoul(argv[2]));
   for (auto &time : times) {
+    std::this_thread::sleep_for(std::chrono::microseconds(std::stoi(argv[3])));
     const auto start = std::chrono::steady_clock::now();
     module.Run(input);
     time = std::chrono::steady_clock::now() - start;

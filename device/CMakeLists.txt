@@ -21,6 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra)
 set(device ${CMAKE_CURRENT_SOURCE_DIR})
+get_filename_component(kernels ../kernels ABSOLUTE)
 set(imported ${CMAKE_CURRENT_BINARY_DIR}/imported)
 
 # Copies a library that is only headers to where a cross compiler can see it without seeing the rest
@@ -42,7 +43,7 @@ ferrule_import_headers(FERRULE_JSON_DIR nlohmann/json.hpp nlohmann-json3-dev)
 add_library(c7x_client OBJECT
   client/board.cpp client/channel.cpp client/client.cpp client/client_inference.cpp
   client/installation.cpp client/rpmsg_transport.cpp client/socket_transport.cpp)
-target_include_directories(c7x_client PUBLIC . client/include PRIVATE ../kernels)
+target_include_directories(c7x_client PUBLIC . client/include PRIVATE ${kernels})
 target_include_directories(c7x_client SYSTEM PUBLIC ${imported})
 target_link_libraries(c7x_client PUBLIC ${CMAKE_DL_LIBS})
 
@@ -69,7 +70,7 @@ if(FERRULE_DEVICE_SERVICE)
   add_library(c7x_platforms STATIC
     linux/emulated_mma.c linux/linux_platform.cpp linux/process_backend.cpp linux/server.cpp
     linux/worker.cpp qemu/qemu_backend.cpp)
-  target_include_directories(c7x_platforms PRIVATE ../kernels ../kernels/c7x)
+  target_include_directories(c7x_platforms PRIVATE ${kernels} ${kernels}/c7x)
   target_link_libraries(c7x_platforms PUBLIC c7x_service_core)
 
   add_subdirectory(../tools/ferrule-service ferrule-service)

@@ -1,6 +1,7 @@
 #include "client/channel.h"
 
 #include <climits>
+#include <tuple>
 
 namespace c7x {
 
@@ -100,8 +101,9 @@ Mapping Channel::disconnect() {
   if (!link)
     return {};
   Mapping addresses = std::move(link->buffer);
-  mmap(addresses.get(), kShared.bytes, PROT_READ | PROT_WRITE,
-       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  // If this fails the buffer stays mapped, which is as safe.
+  std::ignore = mmap(addresses.get(), kShared.bytes, PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   link.reset();
   isOwed = false;
   return addresses;

@@ -31,7 +31,6 @@ void gather(const DLTensor &tensor, int axis, const uint8_t *from, std::vector<u
 OutputTensor view(const Tensor &tensor) {
   OutputTensor output;
   output.dl.data = tensor.data;
-  output.dl.device = {kDLCPU, 0};
   output.dl.ndim = tensor.ndim;
   output.dl.dtype = {uint8_t(tensor.dtype_code), uint8_t(tensor.dtype_bits), 1};
   std::copy_n(tensor.shape, tensor.ndim, output._shape);

@@ -141,7 +141,8 @@ private:
       for (const std::string &path : board.endpointFiles(kEndpointName)) {
         if (std::count(before.begin(), before.end(), path) != 0)
           continue;
-        if ((messages = tryOpen(path)))
+        messages = tryOpen(path);
+        if (messages)
           return path;
         error = errno;
       }

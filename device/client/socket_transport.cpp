@@ -61,13 +61,14 @@ private:
   pid_t owner = getpid();
 };
 
-/// In a process group of its own, so that Ctrl-C at a prompt does not take the service away.
+/// In a process group of its own, so that Ctrl-C at a prompt does not take the service away. It
+/// has no time limit but its client's.
 pid_t spawnService(const File &connection) {
   constexpr int kInherited = 3;
   std::string program = findInstalled(std::string("bin/") + kProgram);
   if (program.empty())
     program = kProgram;
-  const char *arguments[] = {kProgram, "--quiet", "--connection=3", nullptr};
+  const char *arguments[] = {kProgram, "--quiet", "--timeout=0", "--connection=3", nullptr};
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);

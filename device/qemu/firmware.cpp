@@ -58,12 +58,6 @@ void ringDone() {
   device(kUartData) = board::kDone;
 }
 
-/// The doorbell interrupts only a module, and what the module calls.
-struct Interruptible {
-  Interruptible() { __asm__ volatile("msr daifclr, 2" : : : "memory"); }
-  ~Interruptible() { __asm__ volatile("msr daifset, 2" : : : "memory"); }
-};
-
 class QemuPlatform final : public Platform {
 public:
   uint16_t machine() const override { return kMachineArm; }
@@ -92,13 +86,24 @@ public:
   }
 
   int call(EntryPoint entry, Any *inputs, int count, Any *constants, Any *output) override {
-    const Interruptible scope;
-    return entry(inputs, count, constants, output);
+    setStoppable(true);
+    const int returned = entry(inputs, count, constants, output);
+    setStoppable(false);
+    return returned;
   }
 
   void call(Hook hook) override {
-    const Interruptible scope;
+    setStoppable(true);
     hook();
+    setStoppable(false);
+  }
+
+  /// The doorbell interrupts only a module, so the service's own state is always whole.
+  void setStoppable(bool isStoppable) override {
+    if (isStoppable)
+      __asm__ volatile("msr daifclr, 2" : : : "memory");
+    else
+      __asm__ volatile("msr daifset, 2" : : : "memory");
   }
 };
 

@@ -70,7 +70,13 @@ int doNothing() { return 0; }
 
 void abortModule() { current->platform.abortModule(); }
 
+struct Unstoppable {
+  Unstoppable() { current->platform.setStoppable(false); }
+  ~Unstoppable() { current->platform.setStoppable(true); }
+};
+
 void *allocateDdr(uint64_t bytes, uint64_t alignment, Pool::Owner owner) {
+  const Unstoppable scope;
   void *block = current->ddr.allocate(bytes, alignment, owner);
   if (!block && bytes != 0)
     current->shortage = current->ddr.shortage(bytes);
@@ -85,15 +91,20 @@ void *allocateZeroed(size_t count, size_t size) {
   return block ? memset(block, 0, bytes) : nullptr;
 }
 
-void releaseHeap(void *block) { current->ddr.release(block, current->heapOwner); }
+void releaseHeap(void *block) {
+  const Unstoppable scope;
+  current->ddr.release(block, current->heapOwner);
+}
 
 void *allocateFromPool(size_t bytes, size_t alignment, int pool) {
-  if (pool == kSramPool)
-    return current->sram.allocate(bytes, alignment, kCallOwner);
-  return pool == kDdrPool ? allocateDdr(bytes, alignment, kCallOwner) : nullptr;
+  if (pool == kDdrPool)
+    return allocateDdr(bytes, alignment, kCallOwner);
+  const Unstoppable scope;
+  return pool == kSramPool ? current->sram.allocate(bytes, alignment, kCallOwner) : nullptr;
 }
 
 void releaseToPool(void *block) {
+  const Unstoppable scope;
   if (!current->ddr.release(block, kCallOwner))
     current->sram.release(block, kCallOwner);
 }
@@ -190,8 +201,8 @@ const void *Environment::find(const char *name) const {
       {"bcmp", addressOf(memcmp)},
       {"strlen", addressOf(strlen)},
       {"putchar", addressOf(putCharacter)},
-      {"stdout", &stream},
-      {"stderr", &stream},
+      {"stdout", addressOf(&stream)},
+      {"stderr", addressOf(&stream)},
       {"__tls_get_addr", addressOf(threadLocalAddress)},
       {"__stack_chk_fail", addressOf(abortModule)},
       {"__stack_chk_guard", &stackGuard},

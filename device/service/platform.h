@@ -43,6 +43,8 @@ public:
     return entry(inputs, count, constants, output);
   }
   virtual void call(Hook hook) { hook(); }
+  /// Brackets each change that a module makes to a pool, which must not be stopped half done.
+  virtual void setStoppable(bool /*isStoppable*/) {}
 
 protected:
   ~Platform() = default;

@@ -17,7 +17,7 @@ PROGRAMS = Path(__file__).parent / "programs"
 Do = enum.IntEnum(
     "Do",
     "ECHO CRASH HANG ABORT RECURSE RETURN PRINT ALLOCATE OUTPUTS BYTES CONSTANT COUNT ADDRESS RANK "
-    "WRITE_CODE MULTIPLY COPY_THROUGH_L2",
+    "WRITE_CODE MULTIPLY COPY_THROUGH_L2 CHURN",
     start=0,
 )
 
@@ -58,6 +58,18 @@ def wait_until(condition):
         time.sleep(0.005)
 
 
+def descendants(pid):
+    """Parents come before their children."""
+    found = []
+    for status in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
+                found.append(int(status.parent.name))
+        except (OSError, IndexError):
+            continue
+    return found + [grandchild for child in found for grandchild in descendants(child)]
+
+
 class Service:
     def __init__(self, socket, kind="linux", *options):
         self.socket, self.kind = Path(socket), kind
@@ -76,16 +88,8 @@ class Service:
     def log(self):
         return self._log.read_text(errors="replace")
 
-    def descendants(self, pid=None):
-        pid = pid or self.process.pid
-        found = []
-        for status in Path("/proc").glob("[0-9]*/stat"):
-            try:
-                if int(status.read_text().rpartition(")")[2].split()[1]) == pid:
-                    found.append(int(status.parent.name))
-            except OSError:
-                continue
-        return found + [grandchild for child in found for grandchild in self.descendants(child)]
+    def descendants(self):
+        return descendants(self.process.pid)
 
     def __enter__(self):
         return self

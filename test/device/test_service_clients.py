@@ -7,7 +7,6 @@ import pickle
 import signal
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,7 +17,7 @@ import service_models
 from build_tree import BUILD, ROOT, built
 from ferrule.c7x import C7xVirtualMachine
 from running import random_inputs, require_tools, run_artifact
-from services import PROGRAMS, Do, Service, c7x_compute, check, order
+from services import PROGRAMS, Do, Service, c7x_compute, check, descendants, order
 
 DIGITS = ROOT / "examples/digits"
 
@@ -89,6 +88,15 @@ def test_many_inputs_and_outputs_of_varying_length(wide):
                 assert_array_equal(view, wanted, strict=True)
 
 
+def test_an_output_whose_length_depends_on_the_data():
+    with C7xVirtualMachine(ferrule.compile(service_models.data_dependent()).path) as vm:
+        for threshold in (3, 12, -1):
+            x = np.arange(12, dtype=np.float32) - threshold
+            indices, mask = vm["main"](x)
+            assert_array_equal(indices, np.array(np.nonzero(x > 0)), strict=True)
+            assert_array_equal(mask, x > 0, strict=True)
+
+
 def test_state_lasts_until_it_is_reset():
     artifact = ferrule.compile(service_models.running_total(), state={"total": "next"})
     with C7xVirtualMachine(artifact.path) as vm:
@@ -123,7 +131,7 @@ def test_wrong_inputs_are_explained_and_cost_nothing(digits_int8):
 
 def test_it_connects_on_first_use_and_its_own_service_ends_with_it(host_probe):
     def children():
-        return Path(f"/proc/self/task/{os.getpid()}/children").read_text()
+        return descendants(os.getpid())
 
     before = children()
     vm = C7xVirtualMachine(host_probe)

@@ -42,6 +42,17 @@ def test_a_crash_or_a_hang_costs_one_request(service, probe):
         assert wire.pools() == loaded
 
 
+def test_stopping_a_module_that_is_allocating_leaves_the_pool_whole(service, probe):
+    with Wire(service.socket) as wire:
+        # With a gap ahead of them, each allocation moves the entries of the other modules.
+        first, *others = (wire.load(probe) for _ in range(8))
+        wire.unload(first)
+        loaded = wire.pools()
+        for _ in range(10):
+            assert wire.infer(others[0], order(Do.CHURN), timeout_ms=10).status == w.TIMEOUT
+            assert wire.pools() == loaded
+
+
 @pytest.mark.parametrize("kind", ["linux", "qemu"])
 def test_the_services_own_time_limit(socket_path, kind, probe_for):
     with Service(socket_path, kind, "--timeout", "1") as service, Wire(socket_path) as wire:

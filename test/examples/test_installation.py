@@ -26,6 +26,15 @@ def install_and_check(source, folder):
     for model in ("digits.onnx", "digits_int8.onnx"):
         run(folder / "bin/ferrule", "check", ROOT / "examples/digits" / model, cwd=folder)
     assert "--pass-pipeline" in run(folder / "bin/ferrule-opt", "--help")
+    assert "--socket" in run(folder / "bin/ferrule-service", "--help")
+    run(
+        folder / "bin/ferrule",
+        "compile",
+        ROOT / "examples/digits/digits.onnx",
+        "-o",
+        folder / "out",
+    )
+    assert "and loads" in run(folder / "bin/c7x_compute", "doctor", folder / "out/lib0.out")
 
     (package,) = folder.glob("lib/*/site-packages/ferrule")
     (extension,) = package.glob("_native*.so")

@@ -36,7 +36,7 @@ private:
 /// A view of an output in shared memory. Its data is valid until the next inference or `Close`. A
 /// copy has a shape of its own, and the same data.
 struct OutputTensor {
-  DLTensor dl = {};
+  DLTensor dl = {nullptr, {kDLCPU, 0}, 0, {}, nullptr, nullptr, 0};
   int64_t _shape[6] = {};
   size_t data_size = 0;
 

@@ -1,11 +1,13 @@
-"""Runs a `c7x_dload` module on a board, through TI's `c7x_compute` command."""
+"""Runs a `c7x_dload` module on a board, through the `c7x_compute` command."""
 
 import json
 import math
 import os
 import shutil
 import subprocess
+import sysconfig
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,14 @@ _COMMAND = "c7x_compute"
 _DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8")
 
 
+def _find_command() -> str | None:
+    """Ferrule's own comes last, or it would hide a script that forwards to a board."""
+    own = sysconfig.get_path("scripts")
+    folders = sorted(os.get_exec_path(), key=lambda folder: folder == own)
+    found = shutil.which(_COMMAND, path=os.pathsep.join(folders))
+    return found and str(Path(found).absolute())
+
+
 class BoardMachine(Machine):
     """Each run loads the module, infers once and unloads it.
 
@@ -32,11 +42,12 @@ class BoardMachine(Machine):
         super().__init__(path)
         if not (self.artifact.path / LIBRARY).exists():
             raise LoadError(f"{self.artifact.path}: has no {LIBRARY}; set {VARIABLE} and compile")
-        if not shutil.which(_COMMAND):
+        if not (command := _find_command()):
             raise LoadError(
                 f"{self.artifact.path}: runs on a board, and {_COMMAND} was not found; "
                 "compile with --dsp-mode=c7x_host to run it here"
             )
+        self._command = command
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
         arrays = [
@@ -57,7 +68,7 @@ class BoardMachine(Machine):
             shutil.copy(self.artifact.path / LIBRARY, folder)
             (folder / "input.bin").write_bytes(b"".join(array.tobytes() for array in arrays))
             result = subprocess.run(
-                [_COMMAND, "run", *(word for pair in arguments.items() for word in pair)],
+                [self._command, "run", *(word for pair in arguments.items() for word in pair)],
                 cwd=folder,
                 input="",
                 capture_output=True,

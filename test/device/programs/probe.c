@@ -21,11 +21,13 @@ enum {
   RANK,
   WRITE_CODE,
   MULTIPLY,
-  COPY_THROUGH_L2
+  COPY_THROUGH_L2,
+  CHURN
 };
 
 void *TVMBackendAllocWorkspace(int, int, uint64_t, int, int);
 void *tvm_dsp_alloc(size_t, size_t, int);
+void tvm_dsp_free(void *);
 uint8_t *tvm_dsp_get_l2_base(void);
 int tvm_dsp_dma_copy(int, void *, const void *, int, int);
 int tvm_dsp_dma_wait(int, int);
@@ -115,6 +117,9 @@ int cg_main_dsp(const fr_any *inputs, int count, const fr_any *constants, fr_any
     for (volatile int forever = 1; forever;)
       continue;
     return 0;
+  case CHURN:
+    for (void *first = tvm_dsp_alloc(1, 0, 1);; first = tvm_dsp_alloc(1, 0, 1))
+      tvm_dsp_free(first);
   case ABORT:
     abort();
   case RECURSE:
