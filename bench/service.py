@@ -1,7 +1,7 @@
 """Times a request on the host service, from C++ and from Python, with a model that does nothing.
 
-The whole round trip counts as the service's cost. The exit status is 1 if requests back to back miss
-the goal. After a pause, the time is mostly what the machine takes to wake a process.
+The whole round trip counts as the service's cost. The exit status is 1 if requests back to back
+miss the goal. After a pause, the time is mostly what the machine takes to wake a process.
 """
 
 import functools

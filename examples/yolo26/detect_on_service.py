@@ -4,10 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
-import yolo_boxes
 from PIL import Image
 
 import ferrule
+import yolo_boxes
 from ferrule.c7x import C7xVirtualMachine
 
 

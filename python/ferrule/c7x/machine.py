@@ -226,7 +226,8 @@ def _type_code(dtype: np.dtype[Any]) -> tuple[int, int] | None:
 def _numpy_type(code: int, bits: int) -> np.dtype[Any]:
     try:
         for name in (name for name, known in _NARROW_TYPES.items() if known == code):
-            return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+            scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+            return np.dtype(scalar)
         kind = next(kind for kind, known in _KINDS.items() if known == code)
         return np.dtype(f"{kind}{bits // 8}")
     except ImportError:
