@@ -58,7 +58,7 @@ def calibration_inputs(side: int = SIDE) -> list[torch.Tensor]:
 
 
 def load(weights: Path | None = None, side: int = SIDE) -> tuple[Any, list[str]]:
-    """The network and its class names. `weights` is a checkpoint, which can run code as it loads."""
+    """The network and its class names. A checkpoint in `weights` can run code as it loads."""
     from ultralytics.nn.tasks import DetectionModel, load_checkpoint
     from ultralytics.utils import YAML
 

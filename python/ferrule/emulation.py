@@ -41,7 +41,7 @@ _CORTEX_M_BOARD = "-M mps2-an500 -display none -monitor none -serial none -semih
 
 
 class StandaloneMachine(Machine):
-    """Builds the folder's C with programs/harness.c, and starts that program for each run or stream.
+    """Builds the folder's C with programs/harness.c, and starts that for each run or stream.
 
     `flags` go to the C compiler, and `launcher` replaces the emulator's command line.
     """

@@ -7,7 +7,7 @@ from typing import Any
 from .errors import CompileError
 
 Extent = int | str | tuple[int, int | None] | range
-"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`. `(1, None)` has no bound."""
+"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`. `(1, None)` has none."""
 
 Shapes = Mapping[str, str | Sequence[Extent]] | Sequence[str] | str
 """`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, or arguments of --shape."""

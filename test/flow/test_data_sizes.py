@@ -108,7 +108,7 @@ def test_the_arena_grows_with_dimensions_that_have_no_bound(tmp_path):
 @pytest.mark.parametrize(
     ("cpu", "options", "message"),
     [
-        ("generic", {}, "dimension 'height' has no bound, so the model must work for any size"),
+        ("generic", {}, "as small as 1, which leaves no output for a window of 2"),
         ("cortex-m7", {}, "have no bound, which this target needs"),
         ("c7x", {"shapes": "1x3x2..x8"}, "dimension 'height' needs an upper bound"),
         ("generic", {"shapes": "1..x3x8x8", "max_arena": 1 << 30}, "'batch' has no bound"),
@@ -117,3 +117,11 @@ def test_the_arena_grows_with_dimensions_that_have_no_bound(tmp_path):
 def test_a_missing_bound_is_named_where_one_is_needed(cpu, options, message):
     with pytest.raises(ferrule.CompileError, match=re.escape(message)):
         ferrule.compile(convolutions(), f"c_static -mcpu={cpu}", **options)
+
+
+def test_a_size_that_works_only_up_to_a_bound_asks_for_one():
+    g = Graph()
+    x = g.input("x", ("length",))
+    model = g.model(g.Add(x, g.Slice(g.weights(512), [0], g.Shape(x))))
+    with pytest.raises(ferrule.CompileError, match="dimension 'length' has no bound"):
+        compile_for(model)
