@@ -110,7 +110,7 @@ loop::LayerInfo describe(Operation *main) {
 /// How much of a layer's character an operation gives it.
 int importance(Operation *op) {
   if (isa<nn::AccumulatingOpInterface, nn::SequentialOp>(op))
-    return 3;
+    return 4;
   if (isa<linalg::FillOp, memref::CopyOp>(op))
     return isa<memref::CopyOp>(op) ? 1 : 0;
   auto structured = dyn_cast<linalg::LinalgOp>(op);
