@@ -11,7 +11,14 @@ from graphs import Graph
 from running import assert_close, assert_within_units, compile_for, onnx_runtime
 from streams import assert_agrees, assert_streams
 
-BOTH_LOWERINGS = pytest.mark.parametrize("after", ["import", None], ids=["reference", "optimised"])
+EACH_BUILD = pytest.mark.parametrize(
+    ("after", "sanitize"),
+    [
+        pytest.param(None, False, id="optimised"),
+        pytest.param(None, True, id="sanitized", marks=pytest.mark.slow),
+        pytest.param("import", False, id="reference", marks=pytest.mark.slow),
+    ],
+)
 
 
 def body(outer, build, *inputs):
@@ -57,8 +64,8 @@ def branches():
     return g.model(g.Add(same, shared), g.Sigmoid(varying))
 
 
-@BOTH_LOWERINGS
-def test_branches_may_nest_and_differ_in_shape(after):
+@EACH_BUILD
+def test_branches_may_nest_and_differ_in_shape(after, sanitize):
     model = branches()
     artifact = compile_for(model, shapes={"x": (1, 4, (2, 5), 6)}, reference_after=after)
     random = np.random.default_rng(0)
@@ -68,7 +75,7 @@ def test_branches_may_nest_and_differ_in_shape(after):
         for shift in (-1, 1)
         for flag in (False, True)
     ]
-    assert_agrees(model, artifact, frames, sanitize=after is None)
+    assert_agrees(model, artifact, frames, sanitize)
     assert [layer["kernel"] for layer in artifact.manifest["layers"]].count("conv") == 5
 
 
@@ -114,8 +121,8 @@ def loops():
     return g.model(*results)
 
 
-@BOTH_LOWERINGS
-def test_loops_run_as_often_as_the_data_says(after):
+@EACH_BUILD
+def test_loops_run_as_often_as_the_data_says(after, sanitize):
     model = loops()
     artifact = compile_for(model, shapes={"x": ((1, 6), 8)}, reference_after=after)
     random = np.random.default_rng(0)
@@ -123,7 +130,7 @@ def test_loops_run_as_often_as_the_data_says(after):
         [random.standard_normal((n, 8), np.float32) * scale, np.array(trips)]
         for n, trips, scale in ((1, 0, 1), (6, 1, 10), (3, 7, 1e-6), (4, -2, 0.1))
     ]
-    assert_agrees(model, artifact, frames, sanitize=after is None)
+    assert_agrees(model, artifact, frames, sanitize)
     assert [layer["kernel"] for layer in artifact.manifest["layers"]].count("matmul") == 1
 
 
@@ -179,7 +186,13 @@ def test_a_streaming_gru_follows_its_source_for_1000_frames_on_a_cortex_m7():
         assert_streams(model, {h: new}, frames, machine)
 
 
-@pytest.mark.parametrize("cpu", ["native", "c7x -mmalib=1 -l2-sram-size=65536 -profile-layers=1"])
+@pytest.mark.parametrize(
+    "cpu",
+    [
+        pytest.param("native", marks=pytest.mark.slow),
+        "c7x -mmalib=1 -l2-sram-size=65536 -profile-layers=1",
+    ],
+)
 def test_quantised_layers_run_in_a_loop_over_a_bounded_batch(cpu):
     g = Graph()
     x = g.qdq(g.input("x", ("batch", 16, 6, 6)), 0.03)
@@ -198,6 +211,26 @@ def test_quantised_layers_run_in_a_loop_over_a_bounded_batch(cpu):
         for batch, trips in ((1, 3), (3, 2)):
             inputs = [g.random.standard_normal((batch, 16, 6, 6), np.float32), np.array(trips)]
             assert_within_units(machine.run(inputs)[0], onnx_runtime(model, inputs)[0], 0.03, 2)
+
+
+def test_updates_in_a_body_spare_what_is_read_later():
+    g = Graph()
+    x, state, flag = g.input("x", (1, 3)), g.input("state", (4, 3)), g.input("flag", *FLAG)
+    outer = g.Neg(state)
+
+    def step(b, i, go, rows, total):
+        at = b.Reshape(i, [1, 1])
+        rows = b.ScatterND(rows, at, b.Add(x, b.ReduceSum(rows, [0])))
+        return go, rows, b.Add(total, b.ScatterND(outer, at, x))
+
+    loop = body(g, step, COUNT, FLAG, ((4, 3),), ((4, 3),))
+    rows, total = g.Loop(3, True, state, state, body=loop, outputs=2)
+    sides = body(g, lambda b: [b.ScatterND(rows, [[3]], x)]), body(g, lambda b: [state])
+    new = g.If(flag, then_branch=sides[0], else_branch=sides[1])
+    model = g.model(total, g.Add(rows, state), new)
+    frames = [[g.random.standard_normal((1, 3), np.float32), np.array(i != 1)] for i in range(4)]
+    with open_machine(compile_for(model, "generic", state={state: new})) as machine:
+        assert_streams(model, {state: new}, frames, machine)
 
 
 def test_a_branch_that_is_never_taken_is_not_imported():

@@ -36,7 +36,11 @@ def selections():
 
 @pytest.mark.parametrize(
     ("rows", "after"),
-    [pytest.param((1, 19), "import", marks=pytest.mark.slow), ((1, 19), None), ((1, None), None)],
+    [
+        pytest.param((1, 19), "import", marks=pytest.mark.slow),
+        ((1, 19), None),
+        pytest.param((1, None), None, marks=pytest.mark.slow),
+    ],
     ids=["reference", "bounded", "unbounded"],
 )
 def test_outputs_have_the_length_that_the_data_gives(rows, after):
@@ -50,7 +54,8 @@ def test_outputs_have_the_length_that_the_data_gives(rows, after):
     assert_agrees(model, artifact, frames, sanitize=rows[1] is None)
 
 
-def test_a_detector_head_suppresses_boxes_and_pools_the_rest():
+@pytest.mark.parametrize("sanitize", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_a_detector_head_suppresses_boxes_and_pools_the_rest(sanitize):
     g = Graph()
     image, scores = g.input("image", (1, 3, 12, 10)), g.input("scores", (1, 2, 30))
     boxes, limit = g.input("boxes", (1, 30, 4)), g.input("limit", (1,), np.int64)
@@ -78,7 +83,7 @@ def test_a_detector_head_suppresses_boxes_and_pools_the_rest():
         return [*floats, np.array([limit])]
 
     frames = [frame(1, 100), frame(0.55, 3), frame(0.4, 0)]
-    assert_agrees(model, artifact, frames, sanitize=True)
+    assert_agrees(model, artifact, frames, sanitize)
 
 
 def convolutions():

@@ -62,9 +62,9 @@ def test_every_unsupported_node_is_listed_in_one_run(compile_file, save):
     g = Graph()
     x = g.input("x", (4,))
     first = g.Relu(g.Mystery(x, name="one", domain="com.example"))
-    outputs = g.Enigma(first, name="two", domain="com.example"), g.NonZero(x, name="three")
+    outputs = g.Enigma(first, name="two", domain="com.example"), g.Bernoulli(x, name="three")
     result = compile_file(save("m.onnx", g.model(*outputs)))
-    assert_error(result, "m.onnx", "Mystery 'one'", "Enigma 'two'", "NonZero 'three'", lines=None)
+    assert_error(result, "m.onnx", "Mystery 'one'", "Enigma 'two'", "Bernoulli 'three'", lines=None)
 
 
 def test_bad_mlir_is_reported_at_its_line(compile_file, tmp_path):
