@@ -12,7 +12,7 @@ from ..compiler import compile
 from ..contract import Verdict
 from ..emulation import open_machine
 from ..environment import scratch_folder
-from ..errors import RunError
+from ..errors import InternalError, RunError
 from ..interface import Interface
 from ..source import Source
 from ..tensor_files import Array
@@ -52,4 +52,11 @@ class Subject:
 
     def is_wrong(self, **extra: Any) -> bool:
         with scratch_folder() as folder:
-            return not self.judge(self.compile(output_dir=folder / "out", **extra)).passed
+            try:
+                artifact = self.compile(output_dir=folder / "out", **extra)
+            except InternalError:
+                # The IR after any step can be run, unless that step or an earlier one broke it.
+                if "reference_after" in extra:
+                    return True
+                raise
+            return not self.judge(artifact).passed
