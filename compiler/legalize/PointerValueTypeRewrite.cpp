@@ -17,7 +17,8 @@ namespace {
 int64_t knownFactor(Value index) {
   if (std::optional<int64_t> constant = getConstantIntValue(index))
     return *constant;
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index);
+      loop && loop.getInductionVar() == index)
     return std::gcd(knownFactor(loop.getLowerBound()), knownFactor(loop.getStep()));
   auto apply = index.getDefiningOp<affine::AffineApplyOp>();
   if (!apply)

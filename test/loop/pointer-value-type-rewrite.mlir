@@ -30,6 +30,20 @@ func.func @unaligned_partial_or_scalar(%v: vector<4xf32>) -> f32 {
   return %first : f32
 }
 
+// A value that the loop carries does not step as its counter does.
+// CHECK-LABEL: func @carried_offset
+// CHECK: memref.alloca() : memref<16xf32>
+func.func @carried_offset(%v: vector<4xf32>, %start: index) {
+  %c0 = arith.constant 0 : index
+  %c4 = arith.constant 4 : index
+  %a = memref.alloca() : memref<16xf32>
+  scf.for %i = %c0 to %c4 step %c4 iter_args(%at = %start) -> index {
+    loop.store %v, %a[%at] count %c4 : vector<4xf32> to memref<16xf32>
+    scf.yield %at : index
+  }
+  return
+}
+
 // -----
 
 // CHECK-LABEL: func @main

@@ -39,6 +39,20 @@ func.func @undecided(%a: memref<5xindex>, %n: i32, %f: f32) -> (i32, f32) {
   return %one, %product : i32, f32
 }
 
+// A value that the loop carries does not have its counter's range.
+// CHECK-LABEL: func @carried
+// CHECK: arith.floordivsi
+func.func @carried(%n: index) -> index {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %c4 = arith.constant 4 : index
+  %r = scf.for %i = %c0 to %c4 step %c1 iter_args(%rest = %n) -> index {
+    %q = arith.floordivsi %rest, %c4 : index
+    scf.yield %q : index
+  }
+  return %r : index
+}
+
 // -----
 
 // CHECK-LABEL: func @main

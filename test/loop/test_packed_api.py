@@ -160,3 +160,12 @@ def test_a_state_is_an_argument_that_is_updated_in_place():
     for _ in range(2):
         module.main(x, sofar, y)
     np.testing.assert_array_equal([sofar, y], [2 * x, -2 * x])
+
+
+def test_a_model_whose_sizes_are_open_is_refused():
+    g = Graph()
+    with pytest.raises(ferrule.Error, match="a dimension that has no bound"):
+        compile_for(g.model(g.Relu(g.input("x", ("n", 3)))), PACKED)
+    g = Graph()
+    with pytest.raises(ferrule.Error, match="sizes that the data decides"):
+        compile_for(g.model(g.NonZero(g.input("x", (3,)))), PACKED)
