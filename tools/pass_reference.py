@@ -63,7 +63,7 @@ def _definitions(file: Path) -> list[Definition]:
     cache = (_BUILD / "CMakeCache.txt").read_text()
     llvm = Path(re.findall(r"^MLIR_DIR:\w+=(.*)", cache, re.MULTILINE)[0]).parents[2]
     includes = [f"-I{llvm / 'include'}", f"-I{ROOT / 'compiler'}"]
-    command = [llvm / "bin" / "llvm-tblgen", "--dump-json", *includes, file]
+    command = [str(llvm / "bin" / "llvm-tblgen"), "--dump-json", *includes, str(file)]
     records = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
     passes = [records[name] for name in records["!instanceof"]["PassBase"]]
     return [
