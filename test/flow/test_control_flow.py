@@ -107,7 +107,7 @@ def loops():
     results = [
         *g.Loop(trips, True, row, g.Neg(row), body=body(g, swap, COUNT, FLAG, *carried), outputs=2),
         *g.Loop(length, True, row, body=body(g, rows, COUNT, FLAG, carried[0]), outputs=2),
-        *g.Loop(20, True, row, body=body(g, until_large, COUNT, FLAG, carried[0]), outputs=2),
+        *g.Loop(20, None, row, body=body(g, until_large, COUNT, FLAG, carried[0]), outputs=2),
         *g.Scan(
             g.Squeeze(row, [0]),
             x,

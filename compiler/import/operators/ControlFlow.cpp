@@ -59,11 +59,10 @@ Tensor importLoop(Node &node) {
   if (node.hasInput(0))
     limit = node.cast(node.scalarInput(0), DType::I64);
   std::optional<Dim> most = mostIterations(node, limit);
-  bool hasCondition = node.hasInput(1);
   // The loop carries its count and its condition before the model's own values.
   constexpr size_t kOwn = 2;
   Tensors initial{node.integerTensor({}, {0}),
-                  hasCondition ? asCondition(node, node.input(1)) : truth(node)};
+                  node.hasInput(1) ? asCondition(node, node.input(1)) : truth(node)};
   for (int64_t i = 2; i < node.numInputs(); ++i)
     initial.push_back(node.input(i));
   bool runsToLimit = knownTruth(node, initial[1]) == true;
@@ -84,8 +83,9 @@ Tensor importLoop(Node &node) {
     Tensors outputs = node.subgraph("body", inputs);
     require(outputs.size() + 1 >= carried.size(), "its body gives {0} outputs, but needs {1}",
             outputs.size(), carried.size() - 1);
+    // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
     Iteration next{{b.map(carried[0], [](const Scalar &count) { return count + 1; }),
-                    hasCondition ? asCondition(b, outputs[0]) : truth(b)}};
+                    asCondition(b, outputs[0])}};
     runsToLimit &= knownTruth(b, next.carried[1]) == true;
     require(limit || !runsToLimit, "it has no trip count and its condition is always true");
     llvm::append_range(next.carried, ArrayRef(outputs).slice(1, carried.size() - kOwn));
