@@ -208,12 +208,18 @@ passes = [halve_bias.after("fold-into-weights")]
 """
 
 
-def test_bisect_blames_a_pass_from_a_file(small_model, tmp_path, capsys):
+def test_an_error_in_a_file_cites_its_line(small_model, tmp_path, capsys):
     file = tmp_path / "mine.py"
     options = [str(small_model), "--passes", str(file), "-o", str(tmp_path / "out")]
     file.write_text(WRONG)
     assert main(["compile", *options]) == 1
     assert "mine.py:9: NameError: name 'DIVISOR'" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_bisect_blames_a_pass_from_a_file(small_model, tmp_path, capsys):
+    file = tmp_path / "mine.py"
+    options = [str(small_model), "--passes", str(file), "-o", str(tmp_path / "out")]
     file.write_text(WRONG.replace("DIVISOR", "2"))
     assert main(["bisect", *options]) == 1
     report = capsys.readouterr().out
