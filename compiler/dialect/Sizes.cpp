@@ -295,7 +295,8 @@ AffineExpr extremeOverDims(Value index, bool greatest) {
   auto argument = dyn_cast<BlockArgument>(index);
   if (argument && isa<func::FuncOp>(argument.getOwner()->getParentOp()))
     return getAffineSymbolExpr(argument.getArgNumber(), context);
-  if (scf::ForOp loop = scf::getForInductionVarOwner(index))
+  if (scf::ForOp loop = scf::getForInductionVarOwner(index);
+      loop && index == loop.getInductionVar())
     return greatest ? extremeOverDims(loop.getUpperBound(), true) - 1
                     : extremeOverDims(loop.getLowerBound(), false);
   Operation *op = index.getDefiningOp();
