@@ -41,11 +41,11 @@ def is_float(dtype: DType) -> bool:
 
 def epsilon(dtype: DType) -> float:
     """The step from 1 to the next float."""
-    return float(ml_dtypes.finfo(dtype).eps)
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
-    limits = ml_dtypes.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return int(limits.min), int(limits.max)
 
 
