@@ -316,8 +316,11 @@ private:
   bool runBlock(Block &block) {
     auto count = static_cast<int64_t>(block.getOperations().size());
     stepsTaken += count;
-    if (stepsTaken > kFreeSteps && (evaluator.steps += count) > kMaxEvaluationSteps)
-      return false;
+    if (stepsTaken > kFreeSteps) {
+      evaluator.steps += count;
+      if (evaluator.steps > kMaxEvaluationSteps)
+        return false;
+    }
     return llvm::all_of(block, [&](Operation &op) { return runStatement(&op); });
   }
 
