@@ -47,7 +47,7 @@ secret.register_fake(torch.empty_like)
 
 class Unsupported(nn.Module):
     def forward(self, x):
-        y = torch.linalg.det(x)
+        y = torch.bernoulli(x)
         return secret(y)
 
 
@@ -106,7 +106,7 @@ def test_unsupported_operators_of_both_kinds_are_listed_in_one_run(tmp_path, cap
     assert main(["compile", str(tmp_path / "model.pt2"), "-o", str(tmp_path / "out")]) == 1
     message = capsys.readouterr().err
     first_line = inspect.getsourcelines(Unsupported.forward)[1]
-    for offset, operator in ((1, "det"), (2, "ferrule_test::secret")):
+    for offset, operator in ((1, "bernoulli"), (2, "ferrule_test::secret")):
         place = f"test_torch_end_to_end.py:{first_line + offset}"
         assert any(operator in line and place in line for line in message.splitlines()), message
 
