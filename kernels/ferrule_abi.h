@@ -68,7 +68,8 @@ static inline const char *ferrule_status_text(int status) {
       "this processor lacks instructions that the model was compiled for",
       "a layer failed: an index in the data may be out of range",
       "the state is full; reset it, or compile with a larger bound"};
-  return status >= FERRULE_OK && status <= FERRULE_ERROR_STATE_FULL ? text[status] : "unknown status";
+  return status >= FERRULE_OK && status <= FERRULE_ERROR_STATE_FULL ? text[status]
+                                                                    : "unknown status";
 }
 
 /* An element type: DLPack's type code times 256, plus the width in bits. An element of fewer than

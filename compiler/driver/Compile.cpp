@@ -7,6 +7,7 @@
 #include "emit/Firmware.h"
 #include "import/Import.h"
 
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/ADT/StringExtras.h"
@@ -104,7 +105,9 @@ private:
     return Outcome::Success;
   }
 
-  [[nodiscard]] bool isMlir() const { return request.isText || request.path.ends_with(".mlir"); }
+  [[nodiscard]] bool isMlir() const {
+    return request.isText || request.path.ends_with_insensitive(".mlir");
+  }
 
   /// The file is let go on return: the module owns a copy of the weights.
   OwningOpRef<ModuleOp> load() {
@@ -118,7 +121,7 @@ private:
     if (isMlir() && !request.shapes.empty())
       return reject("--shape does not apply to an MLIR module, whose types give the shapes");
     if (request.isText)
-      return parseSourceString<ModuleOp>(request.bytes, &context, request.label);
+      return parse(request.bytes, request.label);
     if (request.path.empty())
       return importOnnx(context, request.bytes, options);
 
@@ -126,13 +129,24 @@ private:
     if (!file)
       return reject(file.getError().message());
     if (isMlir())
-      return parseSourceString<ModuleOp>((*file)->getBuffer(), &context, mlirFileName());
+      return parse((*file)->getBuffer(), mlirFileName());
     StringRef folder = llvm::sys::path::parent_path(request.path);
     options.folder = folder.empty() ? "." : folder;
     return importOnnx(context, (*file)->getBuffer(), options);
   }
 
   [[nodiscard]] StringRef mlirFileName() const { return llvm::sys::path::filename(request.path); }
+
+  /// The body of an operation such as `linalg.add` is implied, so the parser gives it no location.
+  OwningOpRef<ModuleOp> parse(StringRef text, StringRef name) {
+    OwningOpRef<ModuleOp> module = parseSourceString<ModuleOp>(text, &context, name);
+    if (module)
+      module->walk([](Operation *op) {
+        if (isa<UnknownLoc>(op->getLoc()) && isa_and_present<linalg::LinalgOp>(op->getParentOp()))
+          op->setLoc(op->getParentOp()->getLoc());
+      });
+    return module;
+  }
 
   /// Reports what the C ABI cannot carry before any time goes into lowering.
   LogicalResult checkInterface(ModuleOp module) {

@@ -26,9 +26,9 @@ public:
     shape[state.axis] = state.capacity;
     storage.setType(dynamic.clone(shape));
     TensorInfo &input = signature.inputs[state.input];
-    input.shape = AffineMap::get(0, input.shape.getNumSymbols(),
-                                 getAffineConstantExprs(shape, builder.getContext()),
-                                 builder.getContext());
+    input.shape =
+        AffineMap::get(0, input.shape.getNumSymbols(),
+                       getAffineConstantExprs(shape, builder.getContext()), builder.getContext());
     signature.outputs[state.output].shape = input.shape;
 
     SmallVector<OpFoldResult> offsets(shape.size(), builder.getIndexAttr(0));
@@ -51,8 +51,8 @@ public:
       SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, rows);
       corner[state.axis] = length;
       updated = tensor::InsertSliceOp::create(builder, loc, rows, updated, corner, sizes, ones);
-      length = affine::makeComposedFoldedAffineApply(
-          builder, loc, symbol(0) + symbol(1), {length, sizes[state.axis]});
+      length = affine::makeComposedFoldedAffineApply(builder, loc, symbol(0) + symbol(1),
+                                                     {length, sizes[state.axis]});
     }
     end->setOperand(state.output, updated);
     concat.replaceAllUsesWith(firstRows(loc, updated, length).getResult());

@@ -92,10 +92,11 @@ private:
 
   /// The layer takes its name from its first reduction or product, not from a copy before that.
   loop::ScopeOp createScope() {
-    Operation *main = llvm::find_if(group.ops, [](const RowOp &member) {
-      auto structured = dyn_cast<linalg::LinalgOp>(member.op);
-      return structured ? structured.getNumReductionLoops() > 0 : isa<nn::MatmulOp>(member.op);
-    })->op;
+    Operation *main =
+        llvm::find_if(group.ops, [](const RowOp &member) {
+          auto structured = dyn_cast<linalg::LinalgOp>(member.op);
+          return structured ? structured.getNumReductionLoops() > 0 : isa<nn::MatmulOp>(member.op);
+        })->op;
     loop::LayerInfo info{kernelOf(group).str()};
     llvm::raw_string_ostream(info.dtype) << getElementTypeOrSelf(main->getOperand(0));
     SmallVector<Location> locations{main->getLoc()};

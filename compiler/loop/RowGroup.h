@@ -34,7 +34,7 @@ struct RowOp {
 struct RowGroup {
   Indices rows;
   /// In program order. All can move down to the last.
-  
+
   llvm::SmallVector<RowOp, 0> ops;
   /// The allocations that only the group uses, and the elements in a row of each.
   llvm::MapVector<mlir::Value, Index> temporaries;

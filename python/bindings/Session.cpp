@@ -121,7 +121,7 @@ public:
       const nb::gil_scoped_release released;
       const std::scoped_lock lock(mutex);
       prepare(inputs, call);
-      execute(call);
+      require(execute(call));
       for (size_t i = 0; i < call.shapes.size(); ++i)
         std::copy_n(model.output(static_cast<int>(i))->shape, call.shapes[i].size(),
                     call.shapes[i].begin());
@@ -145,9 +145,16 @@ public:
     model.setLayerTicks(ticks.empty() ? nullptr : ticks.data());
     std::vector<double> seconds(runs);
     for (double &elapsed : seconds) {
-      const Clock::time_point start = Clock::now();
-      execute(call);
-      elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+      auto timeRun = [&] {
+        const Clock::time_point start = Clock::now();
+        const Status status = execute(call);
+        elapsed = std::chrono::duration<double>(Clock::now() - start).count();
+        return status;
+      };
+      Status status = timeRun();
+      if (status == Status::StateFull && model.resetState() == Status::Ok)
+        status = timeRun();
+      require(status);
     }
     model.setLayerTicks(nullptr);
     return {seconds, ticks};
@@ -165,7 +172,9 @@ public:
 private:
   static void require(Status status) {
     if (status != Status::Ok)
-      raiseError(status == Status::Kernel || status == Status::StateFull ? "RunError" : "InputError", describe(status));
+      raiseError(status == Status::Kernel || status == Status::StateFull ? "RunError"
+                                                                         : "InputError",
+                 describe(status));
   }
 
   void prepare(const std::vector<Input> &inputs, Call &call) {
@@ -199,9 +208,9 @@ private:
     }
   }
 
-  void execute(const Call &call) {
-    require(model.run(call.inputs.data(), model.info().num_inputs, call.outputs.data(),
-                      model.info().num_outputs));
+  [[nodiscard]] Status execute(const Call &call) {
+    return model.run(call.inputs.data(), model.info().num_inputs, call.outputs.data(),
+                     model.info().num_outputs);
   }
 
   static Output toNumPy(const DLTensor &tensor, Buffer buffer) {

@@ -140,7 +140,7 @@ class VirtualMachine(Machine):
         return [as_bits(array) for array in self.interface.accept(inputs)]
 
     def measure(self, inputs: Sequence[object], runs: int) -> Timing:
-        """Times `runs` runs back to back, with no Python between them."""
+        """Times `runs` runs back to back, with no Python between them. A full state is reset."""
         with self._naming_failed_layer():
             return Timing(*self._open_session().measure(self._accept(inputs), runs))
 

@@ -54,6 +54,9 @@ def test_one_new_token_copies_none_of_the_cache():
     assert artifact.manifest["memory"]["arena_bytes"] < MOST * SIZE * 4
     with ferrule.VirtualMachine(artifact.path) as vm:
         assert_decodes(model, vm, [1] * 20)
+        # Timing goes on past the bound, from an empty cache.
+        assert len(vm.measure([np.zeros((1, HEADS, 1, SIZE), "f")], MOST).seconds) == MOST
+        assert vm.state["length"] == 19
 
 
 def test_a_length_that_another_input_gives_is_the_callers_to_keep():

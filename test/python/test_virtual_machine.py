@@ -182,3 +182,15 @@ def test_integer_io_gives_the_scales_to_c_and_python(quantised_cnn):
     (expected,) = onnx_runtime(quantised_cnn, [(x.astype("f4") - 128) * np.float32(0.03)])
     (actual,) = run_artifact(artifact, [x])
     assert np.abs(actual - (expected / 0.03 + 120)).max() < 1.01
+
+
+def test_a_hand_written_module_may_use_linalgs_named_operations(tmp_path):
+    (tmp_path / "double.mlir").write_text("""
+        func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
+          %e = tensor.empty() : tensor<4xf32>
+          %y = linalg.add ins(%x, %x : tensor<4xf32>, tensor<4xf32>)
+                          outs(%e : tensor<4xf32>) -> tensor<4xf32>
+          return %y : tensor<4xf32>
+        }""")
+    with ferrule.VirtualMachine(ferrule.compile(tmp_path / "double.mlir").path) as vm:
+        assert vm["main"](np.float32([1, 2, 3, 4])).tolist() == [2, 4, 6, 8]

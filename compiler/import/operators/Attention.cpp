@@ -124,8 +124,10 @@ Tensor importAttention(Node &node) {
   // The steps that output 3 can show.
   SmallVector<Tensor, 4> steps;
   Dim groups = keys.shape[1];
-  require(keys.shape[0] == queries.shape[0] && values.shape[0] == queries.shape[0] && values.shape[1] == groups && queries.shape[1].divideExactly(groups),
-          "shapes {0}, {1} and {2} do not agree in batch and heads", queries.shape, keys.shape, values.shape);
+  require(keys.shape[0] == queries.shape[0] && values.shape[0] == queries.shape[0] &&
+              values.shape[1] == groups && queries.shape[1].divideExactly(groups),
+          "shapes {0}, {1} and {2} do not agree in batch and heads", queries.shape, keys.shape,
+          values.shape);
   Tensor products = matmul(node, groupHeads(node, queries, groups),
                            groupHeads(node, node.transpose(keys, {0, 1, 3, 2}), groups));
   double scale = node.has("scale") ? node.real("scale")
