@@ -106,7 +106,7 @@ private:
   }
 
   [[nodiscard]] bool isMlir() const {
-    return request.isText || request.path.ends_with_insensitive(".mlir");
+    return request.isText || StringRef(request.path).ends_with_insensitive(".mlir");
   }
 
   /// The file is let go on return: the module owns a copy of the weights.
