@@ -3,6 +3,9 @@
 import numpy as np
 from onnx import helper
 
+from node_evaluation import require
+from weight_recipes import weights
+
 RECIPES = []
 
 _UNARY = """Abs Atan Ceil Celu Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish
@@ -13,17 +16,8 @@ BitwiseAnd BitwiseXor Sum Mean"""
 _REDUCTIONS = "Sum Mean Mean Max Min Prod L1 L2 LogSumExp SumSquare"
 
 
-class UnfitError(Exception):
-    """The proposed node does not suit the values that there are."""
-
-
 def recipe(weight=1):
     return lambda function: RECIPES.extend([function] * weight) or function
-
-
-def require(condition):
-    if not condition:
-        raise UnfitError
 
 
 def any_axis(r, x):
@@ -32,6 +26,11 @@ def any_axis(r, x):
 
 def fixed_axis(r, x):
     return r.pick([axis for axis, size in enumerate(x.shape) if size])
+
+
+def require_varying(x, y, axes):
+    """A size that is the same in every run must be so at every size, as the compiler will know."""
+    require(all(y.shape[axis] is None for axis in axes if x.shape[axis] is None))
 
 
 def some_axes(r, x):
@@ -46,11 +45,6 @@ def with_list(r, op, x, since, name, values, **attributes):
     return r.node(op, x, np.int64(values), **attributes)
 
 
-def weights(r, x, *shape):
-    require(None not in shape and x.dtype.kind == "f")
-    return r.sample(shape, x.dtype) / x.dtype.type(np.sqrt(np.prod(shape[1:])))
-
-
 def partner(r, x):
     """Another value, an input or a constant, that broadcasts to `x`."""
     shape = [r.pick([size, size, 1]) for size in x.shape[r.between(0, x.rank) :]]
@@ -59,10 +53,7 @@ def partner(r, x):
         return r.input([size or 1 for size in shape], x.dtype)
     if kind == 1:
         return r.sample([size or 1 for size in shape], x.dtype)
-    shapes = [array.shape for array in x.arrays]
-    return r.pick(
-        [v for v in r.values if v.dtype == x.dtype and [a.shape for a in v.arrays] == shapes]
-    )
+    return r.pick([v for v in r.values if (v.dtype, v.shapes) == (x.dtype, x.shapes)])
 
 
 @recipe(6)
@@ -96,10 +87,6 @@ def where(r, x):
 @recipe(2)
 def cast(r, x):
     dtype = np.dtype(r.pick(["f4", "f4", "f4", "f8", "i4", "i8", "i1", "u1", "i2", "?"]))
-    # A float that an integer type cannot hold has no defined result.
-    if x.dtype.kind == "f" and dtype.kind in "iu":
-        limits = np.iinfo(dtype)
-        require(all(limits.min <= a.min() and a.max() <= limits.max for a in x.arrays))
     r.node("Cast", x, to=helper.np_dtype_to_tensor_dtype(dtype))
 
 
@@ -161,11 +148,13 @@ def slice_(r, x):
     size = x.least_shape[axis]
     start, end = r.between(0, size - 1), r.pick([2**62, size, -1])
     if r.opset < 10:
-        r.node("Slice", x, starts=[start], ends=[end], axes=[axis % x.rank])
+        y = r.node("Slice", x, starts=[start], ends=[end], axes=[axis % x.rank])
     elif step > 0:
-        r.node("Slice", x, [start], [end], [axis], [step])
+        y = r.node("Slice", x, [start], [end], [axis], [step])
     else:
-        r.node("Slice", x, [-1 - start], [-(2**62)], [axis], [step])
+        y = r.node("Slice", x, [-1 - start], [-(2**62)], [axis], [step])
+    if end != size or step < 0:
+        require_varying(x, y, [axis])
 
 
 @recipe(2)
@@ -238,7 +227,7 @@ def rearrangement(r, x):
 
 
 @recipe(3)
-def matrix_product(r, x):
+def matrix_product(r, x, weights=weights):
     require(x.rank >= 1)
     kind, columns = r.between(0, 2), r.pick([1, 3, 8, 19])
     if kind == 0 and x.rank == 2:
@@ -262,7 +251,7 @@ def window(r, x):
 
 
 @recipe(6)
-def convolution(r, x):
+def convolution(r, x, weights=weights):
     options = window(r, x)
     channels, kernel = x.shape[1], options["kernel_shape"]
     require(channels)
@@ -277,7 +266,23 @@ def convolution(r, x):
         for k, size in zip(kernel, x.least_shape[2:], strict=True)
     ]
     w = weights(r, x, filters, channels // groups, *kernel)
-    r.node("Conv", x, w, bias, group=groups, **options)
+    require_varying(x, r.node("Conv", x, w, bias, group=groups, **options), range(2, x.rank))
+
+
+@recipe(2)
+def tied_layers(r, x):
+    """One set of weights in several layers, each with a scale that could fold into it."""
+    require(x.rank >= 2)
+    if x.rank == 4 and x.dtype == np.float32:
+        op, w = "Conv", weights(r, x, x.shape[1], x.shape[1], 1, 1)
+        scales = (x.shape[1], 1, 1)
+    else:
+        op, w = "MatMul", weights(r, x, x.shape[-1], x.shape[-1])
+        scales = (x.shape[-1],)
+    for _ in range(r.between(2, 3)):
+        y = r.node(op, x, w)
+        y = r.node(r.pick(["Mul", "Mul", "Add"]), y, r.sample(r.pick([scales, ()]), x.dtype))
+        x = r.pick([x, y])
 
 
 @recipe(2)
@@ -286,7 +291,13 @@ def pooling(r, x):
     op = r.pick(["MaxPool", "AveragePool", "GlobalAveragePool"])
     if op == "AveragePool":
         options["count_include_pad"] = r.between(0, 1)
-    r.node(op, x, **({} if "Global" in op else options))
+    if op == "MaxPool" and set(options["strides"]) == {1}:
+        # With these strides onnx.reference takes the pads in another order.
+        options["pads"] = [min(options["pads"])] * len(options["pads"])
+    if "Global" in op:
+        r.node(op, x)
+    else:
+        require_varying(x, r.node(op, x, **options), range(2, x.rank))
 
 
 @recipe(2)
@@ -300,7 +311,7 @@ def normalisation(r, x):
     if op.startswith("Batch"):
         # Before opset 14, onnx.reference takes the default momentum to mean training.
         require(r.opset >= 14)
-        r.node(op, x, *parameters, np.abs(weights(r, x, x.shape[1])) + 0.5)
+        r.node(op, x, *parameters, np.abs(r.sample(x.shape[1], x.dtype)) + 0.5)
     else:
         require(x.rank >= 3)
         r.node(op, x, *parameters[:2], epsilon=0.01)
@@ -308,16 +319,8 @@ def normalisation(r, x):
 
 @recipe()
 def resize(r, x):
-    require(x.rank == 4 and x.dtype == np.float32 and r.opset >= 13 and x.arrays[1].size < 150)
+    require(x.rank == 4 and x.dtype == np.float32 and r.opset >= 13 and x.arrays[2].size < 100)
     transform = r.pick(["half_pixel", "asymmetric"])
     scales = [1.0, 1.0, r.pick([1.0, 2.0]), r.pick([2.0, 3.0])]
     mode = r.pick(["nearest", "linear"])
     r.node("Resize", x, None, scales, mode=mode, coordinate_transformation_mode=transform)
-
-
-@recipe()
-def rounding_to_bytes(r, x):
-    """On a model's input only: a fused quantised layer may be one unit off by contract."""
-    require(x in r.inputs and x.dtype == np.float32)
-    parameters = np.float32(0.0625), r.pick([np.int8(-3), np.uint8(120)])
-    r.node("DequantizeLinear", r.node("QuantizeLinear", x, *parameters), *parameters)

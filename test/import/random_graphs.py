@@ -1,58 +1,78 @@
-"""A seeded generator of small graphs over most operators, element types and opsets.
+"""A seeded generator of graphs over most operators, element types and opsets.
 
-A recipe proposes a node, and `onnx.reference` evaluates it at once. The node is kept if it runs,
-stays small and finite, and is well conditioned: with a little noise after every node its result
-must hardly move. So two correct implementations agree on every graph, even one that rounds or
-compares.
+A recipe proposes nodes, and each is evaluated at once on the inputs of every run. They are kept if
+they run, stay small and finite, and are well conditioned (`node_evaluation.py`). So two correct
+implementations agree on every graph, even one that rounds, compares or branches.
 """
 
-import warnings
+import contextlib
 from dataclasses import dataclass
 
-import numpy as np
-import onnx
-from onnx import helper
-from onnx.reference import ReferenceEvaluator
+from onnx import helper, numpy_helper
 
+import flow_recipes
+import input_patterns
+import large_recipes
+import node_recipes
+import quantised_recipes
 from graphs import Graph
-from node_recipes import RECIPES, UnfitError
+from node_evaluation import INPUT_NOISE, Evaluator, Trial, UnfitError, require
 
 OPSETS = (9, 11, 13, 17, 18, 21, 23)
-SYMBOL = "n"
-SYMBOL_VALUES = (2, 5)
-"""The bounds of the symbolic dimension, at both of which a graph is run."""
+RUNS = 3
+"""A graph runs on noise, and then on two patterns of `input_patterns.py`."""
+SYMBOLS = {"n": (2, 5, 3), "m": (1, 4, 11)}
+"""The size of each symbolic dimension in each run. A graph has at most one of them."""
 
-_MOST_ELEMENTS = 4000
-_LARGEST_MAGNITUDE = 1e4
-_NOISE = 1e-5
-_MOST_DRIFT = 3e-4
-_ATTEMPTS = 60
+_RECIPES = node_recipes.RECIPES + flow_recipes.RECIPES + quantised_recipes.RECIPES
+_LAYERS = [node_recipes.convolution, node_recipes.matrix_product] * 2 + [node_recipes.tied_layers]
+_THEMES = (large_recipes.RECIPES, *[flow_recipes.RECIPES, _LAYERS, quantised_recipes.RECIPES] * 2)
+_THEMES += (None,) * 3
+"""Seeds take these in turn, so that any ten graphs have them all. A graph has one recipe of its
+theme among those drawn from all."""
+_ATTEMPTS_PER_STEP = 8
+_MOST_LARGE_ELEMENTS = 1 << 21
 
 
 @dataclass(eq=False)
 class Value:
     name: str
-    arrays: list
-    """At each value of the symbol."""
-    noisy: list
+    trials: list
+    """One for each run."""
+    is_rounded: bool = False
+    """It depends on a quantised activation."""
+    unit: float | None = None
+    """The step of a quantised layer's result, which the contract lets be a step or two off."""
+
+    @property
+    def arrays(self):
+        return [trial.exact for trial in self.trials]
 
     @property
     def dtype(self):
-        return self.arrays[0].dtype
+        return self.trials[0].exact.dtype
 
     @property
     def rank(self):
-        return self.arrays[0].ndim
+        return self.trials[0].exact.ndim
+
+    @property
+    def shapes(self):
+        return [array.shape for array in self.arrays]
 
     @property
     def shape(self):
         """A size that varies is None."""
-        sizes = zip(*(array.shape for array in self.arrays), strict=True)
-        return tuple(first if first == last else None for first, last in sizes)
+        return tuple(s[0] if len(set(s)) == 1 else None for s in zip(*self.shapes, strict=True))
 
     @property
     def least_shape(self):
-        return self.arrays[0].shape
+        return self.trials[0].exact.shape
+
+    @property
+    def declaration(self):
+        element = helper.np_dtype_to_tensor_dtype(self.dtype)
+        return helper.make_tensor_value_info(self.name, element, self.shape)
 
 
 class RandomGraph:
@@ -62,123 +82,173 @@ class RandomGraph:
         self.seed, self.opset = seed, opset
         self.g = Graph(opset, seed)
         self.random = self.g.random
-        self.is_symbolic = self.random.random() < 0.4
-        self.inputs, self.values, self._read = [], [], set()
-        rank = self.pick([1, 2, 3, 3, 4, 4, 4, 4, 5])
+        self.symbol = self.pick(list(SYMBOLS))
+        self.depth = 0
+        """How many bodies enclose the next node."""
+        self.inputs, self.results = [], []
+        """`results` are those of the nodes in sight that may become outputs."""
+        self.values, self.weights = [], []
+        """What recipes may build on, and the weights that they may share."""
+        self._named, self._count = {}, 0
+        self._evaluator = Evaluator(opset, self.random)
+        self._patterns = [None, *(self.pick(input_patterns.PATTERNS) for _ in range(RUNS - 1))]
+
+        turn, place = divmod(seed, len(_THEMES))
+        theme = _THEMES[place]
+        if theme is large_recipes.RECIPES:
+            self._evaluator.most_elements = _MOST_LARGE_ELEMENTS
+            while not self._attempt(theme[turn % len(theme)], None):
+                pass
+            self.grow(self.between(0, 2))
+        elif theme:
+            self.values.append(self._first_input([2, 2, 3, 4, 4], ["f4"]))
+            self.grow(self.between(0, 2))
+            self.grow(1, theme)
+            self.grow(self.between(0, 3))
+        else:
+            dtypes = ["f4"] * 6 + ["f8", "i4", "i8", "u1"]
+            self.values.append(self._first_input([1, 2, 3, 3, 4, 4, 4, 4, 5], dtypes))
+            self.grow(self.between(3, 10))
+        self.outputs = self._choose_outputs()
+
+    def _first_input(self, ranks, dtypes):
+        rank = self.pick(ranks)
         shape = [self.pick([1, 2, 3, 4, 5, 6, 8, 9, 17][: 15 - 2 * rank]) for _ in range(rank)]
-        if self.is_symbolic:
+        if self.random.random() < 0.4:
             shape[self.pick([0, 0, rank - 1, self.between(0, rank - 1)])] = None
-        self.values.append(self.input(shape, self.pick(["f4"] * 10 + ["f8", "i4", "i8", "u1"])))
-        wanted = self.between(3, 12)
-        for _ in range(_ATTEMPTS):
-            if len(self.g.nodes) < wanted:
-                self._attempt(self.pick(RECIPES))
-        made = [value for value in self.values if value not in self.inputs]
-        self.outputs = [v for v in made if v.name not in self._read or self.random.random() < 0.15]
-        self.outputs = self.outputs or self.inputs
+        return self.input(shape, self.pick(dtypes))
+
+    def _choose_outputs(self):
+        """Most results that nothing reads, and a few of the others."""
+        read = {name for node in all_nodes(self.g.nodes) for name in node.input}
+        chances = ((v, 0.1 if v.name in read else 0.85) for v in self.results)
+        chosen = [v for v, chance in chances if v.unit or self.random.random() < chance]
+        last = self.results[-1:] or self.inputs
+        return list(dict.fromkeys(chosen + last))
 
     def pick(self, choices):
-        if not len(choices):
-            raise UnfitError
+        require(len(choices))
         return choices[self.random.integers(len(choices))]
 
     def between(self, low, high):
         return self.pick(range(low, high + 1))
 
     def sample(self, shape, dtype):
-        dtype = np.dtype(dtype)
-        if dtype.kind == "f":
-            return np.asarray(self.random.standard_normal(shape), dtype)
-        low, high = {"b": (0, 2), "u": (0, 12), "i": (-9, 10)}[dtype.kind]
-        return np.asarray(self.random.integers(low, high, shape), dtype)
+        return input_patterns.noise(self.random, shape, dtype)
 
-    def input(self, shape, dtype):
-        name = f"g{self.seed}_in{len(self.inputs)}"
-        self.g.input(name, [SYMBOL if size is None else size for size in shape], dtype)
-        arrays = [self.sample([n if s is None else s for s in shape], dtype) for n in SYMBOL_VALUES]
-        self.inputs.append(Value(name, arrays, arrays))
-        return self.inputs[-1]
+    def grow(self, steps, recipes=_RECIPES):
+        """Applies that many recipes, if they can be found, mostly to the newest values."""
+        for _ in range(steps * _ATTEMPTS_PER_STEP):
+            if steps:
+                x = self.pick(self.values[-2:] * 4 + self.values)
+                steps -= self._attempt(self.pick(recipes), x)
 
-    def node(self, op, *inputs, outputs=1, **attributes):
-        """As `Graph.node`, on `Value`s."""
-        stem = f"g{self.seed}_{len(self.g.nodes)}"
-        operands = [self._operand(x, f"{stem}_c{i}") for i, x in enumerate(inputs)]
-        names = [f"{stem}_{i}" for i in range(outputs)]
-        given = [x.name if x else None for x in operands]
-        self.g.node(op, *given, name=f"{stem}_{op}", outputs=names, **attributes)
-        exact, noisy = self._evaluate([x for x in operands if x])
-        results = []
-        for name, arrays, drifted in zip(names, exact, noisy, strict=True):
-            for array, other in zip(arrays, drifted, strict=True):
-                _require_tame(array, other)
-            results.append(Value(name, list(arrays), [self._with_noise(x) for x in drifted]))
-        self.values += results
-        self._read.update(given)
-        return results[0]
-
-    def _operand(self, x, name):
-        if x is None or isinstance(x, Value):
-            return x
-        self.g.constant(x, name=name)
-        arrays = [onnx.numpy_helper.to_array(self.g.initializers[-1])] * len(SYMBOL_VALUES)
-        return Value(name, arrays, arrays)
-
-    def _evaluate(self, operands):
-        """Each output at each value of the symbol, without noise and with it."""
-        node = self.g.nodes[-1]
-        declared = {
-            x.name: helper.make_tensor_value_info(
-                x.name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
-            )
-            for x in operands
-        }
-        results = [helper.make_empty_tensor_value_info(name) for name in node.output]
-        graph = helper.make_graph([node], "node", list(declared.values()), results)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+    def _attempt(self, recipe, x):
+        lists = (self.g.nodes, self.g.initializers, self.g.inputs)
+        lists += (self.inputs, self.results, self.values, self.weights)
+        lengths = [len(items) for items in lists]
         try:
-            schema = onnx.defs.get_schema(node.op_type, self.opset)
-            types = {name: value.type for name, value in declared.items()}
-            # This holds the node to its opset's attributes and types, as the evaluator does not.
-            onnx.shape_inference.infer_node_outputs(schema, node, types)
-            evaluator = ReferenceEvaluator(model)
-
-            def run(feeds):
-                runs = [evaluator.run(None, {k: v[i] for k, v in feeds.items()}) for i in (0, 1)]
-                return [[np.asarray(y) for y in output] for output in zip(*runs, strict=True)]
-
-            with warnings.catch_warnings(action="ignore"):
-                exact = run({x.name: x.arrays for x in operands})
-                return exact, run({x.name: x.noisy for x in operands})
-        except Exception as error:  # The evaluator lets NumPy's own errors through.
-            raise UnfitError from error
-
-    def _with_noise(self, array):
-        if array.dtype.kind != "f":
-            return array
-        noise = self.random.uniform(-_NOISE, _NOISE, array.shape)
-        return np.asarray(array * (1 + noise), array.dtype)
-
-    def _attempt(self, recipe):
-        lists = (self.g.nodes, self.g.initializers, self.g.inputs, self.inputs, self.values)
-        lengths, read = [len(items) for items in lists], set(self._read)
-        try:
-            recipe(self, self.pick(self.values[-3:] * 3 + self.values))
+            recipe(self, x)
         except UnfitError:
             for items, length in zip(lists, lengths, strict=True):
                 del items[length:]
-            self._read = read
+            return False
+        return True
+
+    def _name(self, role):
+        self._count += 1
+        return f"g{self.seed}_{role}{self._count}"
+
+    def define(self, role, trials, **properties):
+        value = Value(self._name(role), list(trials), **properties)
+        self._named[value.name] = value
+        return value
+
+    def input(self, shape, dtype):
+        """A new input of the model. A size of None is the symbolic dimension."""
+        trials = []
+        for size, pattern in zip(SYMBOLS[self.symbol], self._patterns, strict=True):
+            array = self.sample([extent or size for extent in shape], dtype)
+            if pattern:
+                pattern(self.random, array)
+            trials.append(Trial.of(array).with_noise(self.random, INPUT_NOISE))
+        self.inputs.append(self.define("in", trials))
+        self.g.input(self.inputs[-1].name, [size or self.symbol for size in shape], dtype)
+        return self.inputs[-1]
+
+    def constant(self, data):
+        """Takes what `Graph.constant` takes."""
+        value = self.define("c", [])
+        self.g.constant(data, name=value.name)
+        value.trials = [Trial.of(numpy_helper.to_array(self.g.initializers[-1]))] * RUNS
+        return value
+
+    def node(self, op, *inputs, **options):
+        """As `Graph.node`, on `Value`s. Returns the first result. Recipes may build on all."""
+        results = self.private_node(op, *inputs, **options)
+        self.results += results
+        self.values += results
+        return results[0]
+
+    def private_node(self, op, *inputs, outputs=1, may_drift=False, **attributes):
+        """Returns all the results, which only the caller knows of."""
+        operands = [x if x is None or isinstance(x, Value) else self.constant(x) for x in inputs]
+        results = [self.define("v", []) for _ in range(outputs)]
+        given, names = [x and x.name for x in operands], [y.name for y in results]
+        self.g.node(op, *given, name=self._name(op), outputs=names, **attributes)
+        node = self.g.nodes[-1]
+        self._evaluator.admit(node, {x.name: x.declaration.type for x in operands if x})
+        seen = [self._named[name] for inner in all_nodes([node]) for name in inner.input if name]
+        for run in range(RUNS):
+            trials = self._evaluator.run(node, {x.name: x.trials[run] for x in seen}, may_drift)
+            for result, trial in zip(results, trials, strict=True):
+                result.trials.append(trial)
+        for result in results:
+            # With more, the size of a tensor at the limit of an unbounded dimension would overflow.
+            require(result.shape.count(None) <= 2)
+            result.is_rounded = op == "QuantizeLinear" or any(x.is_rounded for x in seen)
+        return results
+
+    @contextlib.contextmanager
+    def body(self, *parameters):
+        """Opens a subgraph. Yields a function that takes its results and returns the GraphProto."""
+        lists = (self.g.nodes, self.g.initializers, self.results, self.values, self.weights)
+        starts = [len(items) for items in lists]
+
+        def close(results):
+            own = {name for node in self.g.nodes[starts[0] :] for name in node.output}
+            outputs = []
+            for y in results:
+                # ONNX Runtime wants each result to come from a node of the body, and only once.
+                outputs.append(y if y.name in own else self.private_node("Identity", y)[0])
+                own.discard(y.name)
+            return helper.make_graph(
+                self.g.nodes[starts[0] :],
+                self._name("body"),
+                [x.declaration for x in parameters],
+                [y.declaration for y in outputs],
+                self.g.initializers[starts[1] :],
+            )
+
+        self.depth += 1
+        try:
+            yield close
+        finally:
+            self.depth -= 1
+            for items, start in zip(lists, starts, strict=True):
+                del items[start:]
 
 
-def _require_tame(array, noisy):
-    if not 0 < array.size <= _MOST_ELEMENTS or array.ndim > 6 or array.shape != noisy.shape:
-        raise UnfitError
-    if not np.isfinite(array).all():
-        raise UnfitError
-    magnitude = np.max(np.abs(array.astype(np.float64)))
-    drift = np.max(np.abs(array.astype(np.float64) - noisy))
-    allowed = _MOST_DRIFT * magnitude if array.dtype.kind == "f" else 0
-    if not (drift <= allowed and (magnitude == 0 or 1e-3 < magnitude < _LARGEST_MAGNITUDE)):
-        raise UnfitError
+def bodies(node):
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_nodes(nodes):
+    """With those of their bodies, at every depth."""
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from all_nodes(body.node)
 
 
 def joined(graphs):
@@ -189,3 +259,14 @@ def joined(graphs):
         g.inputs += graph.g.inputs
         g.initializers += graph.g.initializers
     return g.model(*(value.name for graph in graphs for value in graph.outputs))
+
+
+def shapes_of(graphs, unbounded=False):
+    """The `shapes` with which to compile `joined(graphs)`."""
+    shapes = {}
+    for graph in graphs:
+        sizes = SYMBOLS[graph.symbol]
+        extent = (min(sizes), None if unbounded else max(sizes))
+        open_inputs = (x for x in graph.inputs if None in x.shape)
+        shapes |= {x.name: [size or extent for size in x.shape] for x in open_inputs}
+    return shapes
