@@ -11,6 +11,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(cmake/StaticMLIR.cmake)
 include(cmake/CompilerLibrary.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_subdirectory(provenance)
 add_subdirectory(compiler)

@@ -13,7 +13,9 @@ set_property(SOURCE bindings/Module.cpp
 # Another package in the process may carry its own LLVM or protobuf: export none of ours.
 target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
 
-if(NOT SKBUILD)
+if(FERRULE_SANITIZE)
+  set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+elseif(NOT SKBUILD)
   # A development build runs from the source tree, with PYTHONPATH=python.
   set_target_properties(_native PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/ferrule)

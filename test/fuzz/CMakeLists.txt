@@ -1,10 +1,8 @@
 # Only the code under test is instrumented. The rest, MLIR included, is linked as it is.
 add_library(FerruleFuzzing INTERFACE)
-set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize=vptr,function
-    -fno-sanitize-recover=all)
-# Without optimisation the importer builds in a third of the time.
-target_compile_options(FerruleFuzzing INTERFACE -O0 -gline-tables-only ${sanitizers})
-target_link_options(FerruleFuzzing INTERFACE ${sanitizers})
+target_link_libraries(FerruleFuzzing INTERFACE FerruleSanitizers)
+target_compile_options(FerruleFuzzing INTERFACE -fsanitize=fuzzer)
+target_link_options(FerruleFuzzing INTERFACE -fsanitize=fuzzer)
 
 file(GLOB_RECURSE importer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/import/*.cpp)
 add_executable(fuzz-importer EXCLUDE_FROM_ALL FuzzImporter.cpp ${importer_sources})
