@@ -34,7 +34,8 @@ FR_INLINE fr_f32v fr_load_weights(const void *weights, size_t size, ptrdiff_t at
 }
 
 FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weights, size_t size,
-                               const float *bias, float *output) {
+                               const float *zero_points, int has_zero_points, const float *bias,
+                               float *output) {
   fr_f32v sums[FR_TILE_VECTORS];
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * size;
   fr_start_f32(t, bias, sums);
@@ -52,6 +53,8 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
         FR_EACH(v, t.vectors) {
           row[v] = fr_load_weights(w, size, k * t.weight_strides[2] + v * FR_LANES,
                                    fr_lanes_in(t, v, t.padded_weights));
+          if (has_zero_points)
+            row[v] -= fr_load_f32(zero_points + v * FR_LANES, fr_lanes_in(t, v, 0));
         }
         FR_EACH(pixel, t.rows * t.columns) {
           const fr_f32v a = fr_splat_f32(x[fr_input_offset(t, pixel) + k * t.input_strides[4]]);
@@ -66,12 +69,18 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
 
 FR_INLINE void fr_tile_matmul_f32(fr_tile t, const float *input, const float *weights,
                                   const float *bias, float *output) {
-  fr_contract_f32(t, input, weights, sizeof *weights, bias, output);
+  fr_contract_f32(t, input, weights, sizeof *weights, NULL, 0, bias, output);
 }
 
 FR_INLINE void fr_tile_matmul_f32_i8(fr_tile t, const float *input, const int8_t *weights,
                                      const float *bias, float *output) {
-  fr_contract_f32(t, input, weights, sizeof *weights, bias, output);
+  fr_contract_f32(t, input, weights, sizeof *weights, NULL, 0, bias, output);
+}
+
+/* Each channel's zero point is taken from its weights. Taken from the sums, it would cancel. */
+FR_INLINE void fr_tile_matmul_f32_i8z(fr_tile t, const float *input, const int8_t *weights,
+                                      const float *zero_points, const float *bias, float *output) {
+  fr_contract_f32(t, input, weights, sizeof *weights, zero_points, 1, bias, output);
 }
 
 /* One group of the reduction, of which `count` inputs exist. */

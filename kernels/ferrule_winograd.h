@@ -79,18 +79,38 @@ FR_INLINE void fr_tile_winograd_output_f32(fr_tile t, const float *input, const 
   fr_transform_square(t, 0, input, bias, output);
 }
 
-/* Zero times a finite value is a zero, and times anything else NaN. */
-static inline int fr_all_finite(const float *values, ptrdiff_t count) {
-  fr_i32v bits = fr_splat_i32(0);
-  const ptrdiff_t whole = count / FR_LANES * FR_LANES;
-  int32_t any = 0;
-  for (ptrdiff_t i = 0; i < whole; i += FR_LANES)
-    bits |= FR_AS_I32(fr_load_f32(values + i, FR_LANES) * 0.0f);
-  if (whole < count)
-    bits |= FR_AS_I32(fr_load_f32(values + whole, count - whole) * 0.0f);
-  for (int lane = 0; lane < FR_LANES; ++lane)
-    any |= FR_LANE(bits, lane);
-  return (any & INT32_MAX) == 0;
+/* Whether the transforms may take a square of pixels: `loop.is_balanced` defines the test. A sum of
+ * squares is finite only if every value is, and is below 2^64. */
+FR_INLINE int fr_is_balanced(int points, ptrdiff_t channels, const float *input,
+                             ptrdiff_t row_stride, ptrdiff_t column_stride, const float *gains,
+                             float ratio) {
+  const int first = points / 2 - 1;
+  fr_f32v all = fr_splat_f32(0), middle[4];
+  FR_EACH(pixel, 4) { middle[pixel] = all; }
+  FR_NO_UNROLL
+  for (ptrdiff_t n = 0; n < channels; n += FR_LANES) {
+    const ptrdiff_t count =
+        channels % FR_LANES == 0 ? FR_LANES : fr_min_index(channels - n, FR_LANES);
+    const fr_f32v gain = fr_load_f32(gains + n, count);
+    fr_f32v square = fr_splat_f32(0);
+    FR_EACH(i, points) {
+      fr_f32v row = fr_splat_f32(0);
+      FR_EACH(j, points) {
+        const fr_f32v x = fr_load_f32(input + i * row_stride + j * column_stride + n, count);
+        row = fr_fma(x, x, row);
+        if ((i == first || i == first + 1) && (j == first || j == first + 1)) {
+          const int pixel = (i - first) * 2 + j - first;
+          middle[pixel] = fr_fma(x * x, gain, middle[pixel]);
+        }
+      }
+      square += row;
+    }
+    all = fr_fma(square, gain, all);
+  }
+  const float energy = fr_reduce_add(all);
+  int is_balanced = energy < INFINITY;
+  FR_EACH(pixel, 4) { is_balanced &= energy <= ratio * fr_reduce_add(middle[pixel]); }
+  return is_balanced;
 }
 
 #endif

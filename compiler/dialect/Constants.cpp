@@ -43,14 +43,15 @@ std::optional<ConstantData> ConstantData::of(Attribute elements) {
   if (!dense.isSplat() && !isBits)
     return constant;
 
-  auto bytes = std::make_shared<std::vector<char>>();
+  SmallVector<char> bytes;
   if (isBits)
-    llvm::append_range(*bytes, dense.getValues<bool>());
+    llvm::append_range(bytes, dense.getValues<bool>());
   else
     for (int64_t i = 0; i < dense.getNumElements(); ++i)
-      llvm::append_range(*bytes, constant.data);
-  constant.data = *bytes;
-  constant.expandedSplat = std::move(bytes);
+      llvm::append_range(bytes, constant.data);
+  // As an attribute, the expanded bytes live as long as the context.
+  auto byte = IntegerType::get(elements.getContext(), 8);
+  constant.data = DenseArrayAttr::get(byte, bytes.size(), bytes).getRawData();
   return constant;
 }
 

@@ -10,8 +10,8 @@ namespace ferrule {
 /// Bytes that one element takes in memory; an i1 takes one.
 int64_t elementBytes(mlir::Type type);
 
-/// The dense, row-major, little-endian bytes of a constant. Cheap to copy; valid until
-/// `releaseUnusedConstants` frees the blob.
+/// The dense, row-major, little-endian bytes of a constant. This is only a view: the context owns
+/// the bytes, so they outlive it, until `releaseUnusedConstants` frees a blob that nothing uses.
 class ConstantData {
 public:
   /// Null unless `value` is an `arith.constant` tensor or a constant `memref.global`.
@@ -27,8 +27,8 @@ public:
 
 private:
   llvm::ArrayRef<char> data;
-  std::shared_ptr<std::vector<char>> expandedSplat;
 };
+static_assert(std::is_trivially_destructible_v<ConstantData>, "a view of a temporary stays valid");
 
 /// A constant whose bytes `fill` writes in place. They start as zeros.
 mlir::TypedAttr createElements(mlir::ShapedType type,

@@ -67,7 +67,7 @@ void TileOp::build(OpBuilder &builder, OperationState &state, TileKind kind, Val
   state.addRegion();
   auto &properties = state.getOrAddProperties<Properties>();
   properties.kind = TileKindAttr::get(builder.getContext(), kind);
-  properties.operandSegmentSizes = {1, weights ? 1 : 0, bias ? 1 : 0, 0, 1, 0, 0};
+  properties.operandSegmentSizes = {1, weights ? 1 : 0, 0, bias ? 1 : 0, 0, 1, 0, 0};
 }
 
 void TileOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
@@ -80,6 +80,9 @@ LogicalResult TileOp::verify() {
     return emitOpError("has weights exactly if it is a matmul or depthwise");
   if (multiplies && getWeights().getType().getDimSize(4) < 1)
     return emitOpError("needs a static group size");
+  if (getWeightZeroPoints() && (getKind() != TileKind::Matmul || !getAccumulatorType().isF32() ||
+                                !getElementTypeOrSelf(getWeights()).isInteger(8)))
+    return emitOpError("takes zero points only for the 8-bit weights of a float matmul");
   MemRefType output = getOutput().getType();
   if (output.isDynamicDim(0) || output.isDynamicDim(1))
     return emitOpError("needs static rows and columns");
@@ -97,6 +100,17 @@ LogicalResult TileOp::verify() {
     return emitOpError("broadcasts extra operands with strides, not maps");
   if (getMicrokernel() && (!getEpilogue().empty() || !getSkip().empty()))
     return emitOpError("cannot have a microkernel together with an epilogue or a skip");
+  return success();
+}
+
+LogicalResult IsBalancedOp::verify() {
+  MemRefType square = getSquare().getType();
+  if (!square.hasStaticShape() || square.getDimSize(0) != square.getDimSize(1) ||
+      (square.getDimSize(0) != 4 && square.getDimSize(0) != 6) || !square.isLastDimUnitStride())
+    return emitOpError("needs a static square of 4 or 6 pixels a side, with adjacent channels");
+  if (getGains().getType().getDimSize(0) != square.getDimSize(2) ||
+      !getGains().getType().isLastDimUnitStride())
+    return emitOpError("needs adjacent gains, one for each channel");
   return success();
 }
 

@@ -86,6 +86,7 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
 
     `G`, the last dimension of the weights, is how many products a dot-product instruction sums.
     `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size.
+    A float matmul takes `weight_zero_points[n]`, if given, from each weight before it multiplies.
 
     A last tile that would overhang is moved back to overlap the one before it, and `skip` gives
     the leading rows and columns that it must then leave unwritten.
@@ -96,6 +97,7 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
   }];
   let arguments = (ins Loop_TileKind:$kind,
     MemRefRankOf<[AnyType], [5]>:$input, Optional<MemRefRankOf<[AnyType], [5]>>:$weights,
+    Optional<MemRefRankOf<[F32], [1]>>:$weight_zero_points,
     Optional<MemRefRankOf<[AnyType], [1]>>:$bias, Variadic<MemRefRankOf<[AnyType], [3]>>:$extras,
     MemRefRankOf<[AnyType], [3]>:$output, Variadic<Index>:$skip, Variadic<Index>:$prefetch,
     OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$input_unsigned,
@@ -106,6 +108,7 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     "::mlir::Value":$bias, "::mlir::Value":$output)>];
   let assemblyFormat = [{
     $kind `ins` `(` $input `:` type($input) `)` (`weights` `(` $weights^ `:` type($weights) `)`)?
+    (`less` `(` $weight_zero_points^ `:` type($weight_zero_points) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)? (`extras` `(` $extras^ `:` type($extras) `)`)?
     `outs` `(` $output `:` type($output) `)` (`skip` `(` $skip^ `)`)?
     (`prefetch` `(` $prefetch^ `)`)? attr-dict (`epilogue` $epilogue^)?
@@ -221,11 +224,21 @@ def Loop_DmaWaitOp : Loop_Op<"dma_wait"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Loop_AllFiniteOp : Loop_Op<"all_finite"> {
-  let summary = "Whether the first `count` elements are all finite";
-  let arguments = (ins Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$buffer, Index:$count);
+def Loop_IsBalancedOp : Loop_Op<"is_balanced"> {
+  let summary = "Whether no part of a Winograd tile's input is far larger than another";
+  let description = [{
+    `square` is `[points, points, channels]`, with adjacent channels. The *energy* of a pixel is the
+    sum of `gains[n] * square[i, j, n]^2` over the channels. The result is true if the energy of all
+    the pixels together is finite, and at most `ratio` times that of each of the middle four. Every
+    3x3 window of the square holds one of those four.
+  }];
+  let arguments = (ins Arg<MemRefRankOf<[F32], [3]>, "", [MemRead]>:$square,
+    Arg<MemRefRankOf<[F32], [1]>, "", [MemRead]>:$gains, F32Attr:$ratio);
   let results = (outs I1:$result);
-  let assemblyFormat = "$buffer `count` $count attr-dict `:` type($buffer)";
+  let assemblyFormat = [{
+    $square `gains` $gains `ratio` $ratio attr-dict `:` type($square) `,` type($gains)
+  }];
+  let hasVerifier = 1;
 }
 
 class Loop_NarrowFloatOp<string mnemonic, list<Type> from, list<Type> to>

@@ -236,6 +236,11 @@ LogicalResult MatmulOp::verify() {
     for (auto [size, expected] : llvm::zip(operand.drop_back(2), output))
       if (size != 1 && disagree(size, expected))
         return emitOpError("batch dimensions do not broadcast");
+  if (std::optional<ArrayRef<float>> zeroPoints = getWeightZeroPoints();
+      zeroPoints && (std::ssize(*zeroPoints) != output.back() || !getAccumulatorType().isF32() ||
+                     !getElementTypeOrSelf(getWeights()).isInteger(8)))
+    return emitOpError(
+        "takes a zero point for each column, of 8-bit weights that are summed in f32");
   return verifyProductTypes(*this, output.back());
 }
 

@@ -85,9 +85,13 @@ def NN_MatmulOp : NN_AccumulatingOp<"matmul", [AttrSizedOperandSegments]> {
   let description = [{
     `[..., M, K]` times `[..., K, N]`, plus a bias `[N]`. The input has the output's rank; the
     weights have that rank or rank 2. A batch dimension of static size 1 is broadcast.
+
+    Where floats are multiplied by 8-bit weights, `weight_zero_points` may give a number for each of
+    the `N` columns. It is taken from each weight of the column before the multiplication.
   }];
   let arguments = !con(
-    (ins NN_Array:$input, NN_Array:$weights, Optional<NN_Array>:$bias), accumulation);
+    (ins NN_Array:$input, NN_Array:$weights, Optional<NN_Array>:$bias), accumulation,
+    (ins OptionalAttr<DenseF32ArrayAttr>:$weight_zero_points));
   let builders = [OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output)>];
   let assemblyFormat = weightedFormat # tailFormat;

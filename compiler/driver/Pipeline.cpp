@@ -5,6 +5,7 @@
 #include "dialect/Constants.h"
 #include "dialect/Loop.h"
 #include "dialect/Sources.h"
+#include "dialect/Sums.h"
 #include "graph/Passes.h"
 #include "launch/Passes.h"
 #include "legalize/Passes.h"
@@ -165,6 +166,8 @@ void addLoopSteps(Steps &steps, const Target &target) {
     steps.push_back({createPipelineTransfersPass()});
   if (target.parallel)
     steps.push_back({.pass = createShareReductionsPass(), .concerns = isShareableReduction});
+  // After sharing, so that each worker's slice is split too.
+  steps.push_back({.pass = createSplitLongSumsPass(), .concerns = isFloatSum});
   steps.push_back({createLowerElementwisePass()});
   steps.push_back({createTileDispatchPass()});
   steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
@@ -190,6 +193,7 @@ void addReferenceSteps(Steps &steps) {
   steps.push_back({createExpandQdqPass()});
   addBufferizeSteps(steps);
   steps.push_back({createFormLayersPass()});
+  steps.push_back({.pass = createSplitLongSumsPass(), .concerns = isFloatSum});
   steps.push_back({createLowerToReferencePass()});
   addFlatteningSteps(steps);
   addStorageSteps(steps, /*reuse=*/false);

@@ -123,8 +123,8 @@ LogicalResult CStatementPrinter::print(Operation *op) {
       .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, scf::WhileOp,
             func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
             memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
-            nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp, nn::ConvOp,
-            nn::PoolOp>([&](auto typed) { return print(typed); })
+            loop::IsBalancedOp, nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp,
+            nn::ConvOp, nn::PoolOp>([&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
       .Case<loop::ViewOp, loop::PointerOp>(
@@ -140,11 +140,6 @@ LogicalResult CStatementPrinter::print(Operation *op) {
       })
       .Case(
           [&](linalg::FillOp fill) { return printRun(op, "memset", fill.output(), fill.value()); })
-      .Case([&](loop::AllFiniteOp check) {
-        define(check, formatv("fr_all_finite({0}, {1})", argument(Value(check.getBuffer())),
-                              argument(Value(check.getCount()))));
-        return success();
-      })
       .Default([&](Operation *) { return printArithmetic(op); });
 }
 
@@ -439,6 +434,8 @@ LogicalResult CStatementPrinter::print(loop::TileOp op) {
     flag("padded_weights", weights.getType().getDimSize(3) >= vectors * context.lanes);
     arguments.push_back(argument(Value(weights)));
   }
+  if (Value zeroPoints = op.getWeightZeroPoints())
+    arguments.push_back(argument(zeroPoints));
   if (op.getWeights() || op.getKind() == loop::TileKind::WinogradOutput)
     arguments.push_back(op.getBias() ? argument(Value(op.getBias())) : "NULL");
   flag("has_bias", static_cast<bool>(op.getBias()));
@@ -452,6 +449,18 @@ LogicalResult CStatementPrinter::print(loop::TileOp op) {
     out.list("const fr_tile " + name + " = {", fields, "};", op.getLoc());
   }
   out.list(microkernel->str() + "(", arguments, ");", op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::IsBalancedOp op) {
+  auto square = op.getSquare().getDefiningOp<loop::ViewOp>();
+  SmallVector<OpFoldResult> strides = square.getMixedStrides();
+  texts[op] = names.declare("is_balanced");
+  out.list("const int " + operand(op) + " = fr_is_balanced(",
+           {argument(square.getMixedSizes()[0]), argument(square.getMixedSizes()[2]),
+            argument(Value(square)), argument(strides[0]), argument(strides[1]),
+            argument(Value(op.getGains())), cConstant(op.getRatioAttr())},
+           ");", op.getLoc());
   return success();
 }
 

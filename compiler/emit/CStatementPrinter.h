@@ -81,6 +81,7 @@ private:
   mlir::LogicalResult print(loop::StoreOp op);
   mlir::LogicalResult print(loop::LaunchOp op);
   mlir::LogicalResult print(loop::TileOp op);
+  mlir::LogicalResult print(loop::IsBalancedOp op);
   mlir::LogicalResult print(nn::LookupOp op);
 
   // In CPackedCalls.cpp.

@@ -21,17 +21,23 @@ namespace {
 
 constexpr int64_t kWeightsAlignment = 64;
 
-/// In the order of first use, so that a run reads the weights from front to back.
+/// In the order of first use, so that a run reads the weights from front to back. Constants with
+/// the same bytes are stored once.
 LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
                             llvm::StringMap<int64_t> &offsets, Program &program) {
   program.weightsBytes = kWeightsHeaderBytes;
+  DenseMap<ArrayRef<char>, int64_t> stored;
   WalkResult result = module.walk([&](memref::GetGlobalOp reference) -> WalkResult {
-    if (!offsets.try_emplace(reference.getName(), program.weightsBytes).second)
+    if (offsets.contains(reference.getName()))
       return success();
     auto global = symbols.lookup<memref::GlobalOp>(reference.getName());
     std::optional<ConstantData> data = ConstantData::of(global.getConstantInitValue());
     if (!data)
       return global.emitError("a global must be a constant whose data is present");
+    auto [place, isNew] = stored.try_emplace(data->bytes(), program.weightsBytes);
+    offsets[reference.getName()] = place->second;
+    if (!isNew)
+      return success();
     program.weights.push_back({program.weightsBytes, *data});
     program.weightsBytes +=
         static_cast<int64_t>(llvm::alignTo(data->bytes().size(), kWeightsAlignment));

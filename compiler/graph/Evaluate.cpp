@@ -1,5 +1,6 @@
 #include "graph/Evaluate.h"
 
+#include "dialect/Sums.h"
 #include "graph/Editing.h"
 #include "graph/Elementwise.h"
 #include "graph/ScalarProgram.h"
@@ -156,8 +157,12 @@ TypedAttr evaluateGeneric(linalg::GenericOp op, RankedTensorType type) {
     output.elements = bytes.data();
     SmallVector<int64_t> point(sizes.size());
     std::array<int64_t, ScalarProgram::kLanes> destinations{};
+    // The body of a sum is run from zero, which gives its terms, and those are added in f64.
+    std::vector<double> totals(isFloatSum(op) ? type.getNumElements() : 0);
+    for (auto [i, total] : llvm::enumerate(totals))
+      total = output.codec.load(bytes.data(), i).real;
     for (int64_t left = llvm::product_of(sizes); left > 0;) {
-      int64_t count = accumulates ? 1 : std::min(left, ScalarProgram::kLanes);
+      int64_t count = accumulates && totals.empty() ? 1 : std::min(left, ScalarProgram::kLanes);
       for (int64_t lane = 0; lane < count; ++lane) {
         destinations[lane] = output.offset;
         for (auto [axis, lanes] : indices)
@@ -168,9 +173,15 @@ TypedAttr evaluateGeneric(linalg::GenericOp op, RankedTensorType type) {
           cursor.offset += grown < 0 ? 0 : cursor.steps[grown];
         }
       }
+      if (!totals.empty())
+        llvm::fill(*output.lanes, Scalar{.real = 0});
       program.run(count);
-      for (int64_t lane = 0; lane < count; ++lane)
-        output.codec.store(bytes.data(), destinations[lane], (*result)[lane]);
+      for (int64_t lane = 0; lane < count; ++lane) {
+        Scalar value = (*result)[lane];
+        if (!totals.empty())
+          value.real = totals[destinations[lane]] += value.real;
+        output.codec.store(bytes.data(), destinations[lane], value);
+      }
       left -= count;
     }
   });
@@ -248,8 +259,10 @@ TypedAttr evaluateMatmul(nn::MatmulOp op, RankedTensorType type) {
     int64_t row = batchOffset(input) + point.end()[-2] * depth;
     int64_t column = batchOffset(weights) + point.back();
     double sum = bias.empty() ? 0 : bias[point.back()];
+    double zeroPoint = op.getWeightZeroPoints() ? (*op.getWeightZeroPoints())[point.back()] : 0;
     for (int64_t k = 0; k < depth; ++k)
-      sum += input.numbers[row + k] * weights.numbers[column + k * weights.shape.back()];
+      sum +=
+          input.numbers[row + k] * (weights.numbers[column + k * weights.shape.back()] - zeroPoint);
     return sum;
   });
 }

@@ -5,6 +5,7 @@
 #include "graph/LayerTag.h"
 #include "graph/Movement.h"
 #include "graph/Passes.h"
+#include "graph/SharedWeights.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -19,6 +20,10 @@ namespace ferrule {
 #include "graph/Passes.h.inc"
 
 namespace {
+
+/// Where the weights are computed at run time, nothing in the model's file limits the size of a new
+/// bias.
+constexpr int64_t kLargestNewBias = 1 << 16;
 
 /// `x * scale + shift`.
 struct Line {
@@ -89,16 +94,20 @@ Value scaleWeights(OpBuilder &builder, Value weights, int64_t axis, const Coeffi
 }
 
 template <typename Op>
-void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weightsAxis) {
+void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weightsAxis,
+              bool isShared) {
   RankedTensorType type = tensorType(op.getResult());
   if (!op.getEpilogue().empty() || !type.getElementType().isF32() ||
       user.getResult(0).getType() != type || type.isDynamicDim(channelAxis) ||
-      (op.getBias() && !isConstantOrDequantized(op.getBias())))
+      (op.getBias() && !isConstantOrDequantized(op.getBias())) ||
+      (type.getDimSize(channelAxis) > kLargestNewBias && !isConstantOrDequantized(op.getWeights())))
     return;
   std::optional<Line> line = lineOf(user, op.getResult(), channelAxis);
   bool takesScale = isConstant(op.getWeights()) && getElementTypeOrSelf(op.getWeights()).isF32();
   if (!line || (!line->scale.is(1) && !takesScale))
     return;
+  if (!line->scale.is(1) && isShared)
+    return noteDecision(op.getLoc(), "keeps a scale out of its weights, which other layers share");
 
   OpBuilder builder(op);
   if (!line->scale.is(1))
@@ -123,15 +132,15 @@ void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weight
   replaceLayer(user, op.getResult());
 }
 
-void foldScaleAndShift(linalg::GenericOp user) {
+void foldScaleAndShift(linalg::GenericOp user, const SharedWeights &shared) {
   OpOperand *input = epilogueInput(user, /*throughChain=*/false);
   if (!input)
     return;
   if (auto conv = input->get().getDefiningOp<nn::ConvOp>())
-    foldLine(conv, user, nn::ImageAxes::of(conv.getLayout()).channel, 0);
+    foldLine(conv, user, nn::ImageAxes::of(conv.getLayout()).channel, 0, shared.areSharedBy(conv));
   else if (auto matmul = input->get().getDefiningOp<nn::MatmulOp>())
     foldLine(matmul, user, tensorType(matmul.getResult()).getRank() - 1,
-             tensorType(matmul.getWeights()).getRank() - 1);
+             tensorType(matmul.getWeights()).getRank() - 1, shared.areSharedBy(matmul));
 }
 
 /// Scaling a cache of keys would copy all of it on each run; scaling the product is an epilogue.
@@ -188,13 +197,14 @@ void foldPadding(nn::ConvOp conv) {
 
 struct FoldIntoWeights : impl::FoldIntoWeightsPassBase<FoldIntoWeights> {
   void runOnOperation() override {
-    editGraph(getOperation(), [](Operation *op) {
+    SharedWeights shared(getOperation());
+    editGraph(getOperation(), [&](Operation *op) {
       if (auto conv = dyn_cast<nn::ConvOp>(op))
         foldPadding(conv);
       else if (auto matmul = dyn_cast<nn::MatmulOp>(op))
         sinkScaleOfWeights(matmul);
       else if (linalg::GenericOp generic = asElementwise(op))
-        foldScaleAndShift(generic);
+        foldScaleAndShift(generic, shared);
     });
   }
 };

@@ -1,5 +1,4 @@
 #include "dialect/Decisions.h"
-#include "dialect/Sizes.h"
 #include "dialect/Sources.h"
 #include "graph/ConstantArrays.h"
 #include "graph/Editing.h"
@@ -8,7 +7,6 @@
 #include "graph/QuantizationParameters.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 
@@ -18,34 +16,45 @@ namespace ferrule {
 
 namespace {
 
-constexpr int kSignBit = 128;
+/// Signed bytes, and what must still be taken from each column of them.
+struct SignedWeights {
+  Value tensor;
+  SmallVector<float> zeroPoints;
+};
 
-/// Unsigned bytes less 128.
-Value toSigned(OpBuilder &builder, Value weights) {
-  ArrayRef<char> bytes = ConstantData::of(weights)->bytes();
-  return createConstantWith(
-      builder, weights.getLoc(), tensorType(weights), [&](MutableArrayRef<char> flipped) {
-        llvm::transform(bytes, flipped.begin(),
-                        [](char byte) { return static_cast<char>(byte ^ kSignBit); });
-      });
-}
-
-Value sumLastAxis(OpBuilder &builder, Location loc, Value input, AffineMap rows) {
-  SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, input);
-  sizes.pop_back();
-  Value zero = arith::ConstantOp::create(builder, loc, builder.getF32FloatAttr(0));
-  Value empty = tensor::EmptyOp::create(builder, loc, sizes, zero.getType());
-  Value zeros = linalg::FillOp::create(builder, loc, zero, empty).getResult(0);
-  SmallVector<utils::IteratorType> iterators(sizes.size(), utils::IteratorType::parallel);
-  iterators.push_back(utils::IteratorType::reduction);
-  auto add = [&](OpBuilder &inner, Location, ValueRange elements) {
-    Value sum = arith::AddFOp::create(inner, loc, elements[1], elements[0]);
-    linalg::YieldOp::create(inner, loc, sum);
+/// Takes from each column as much of its zero point as leaves it within a signed byte.
+SignedWeights center(OpBuilder &builder, Value stored, const QuantizationParameters &parameters) {
+  ArrayRef<char> bytes = ConstantData::of(stored)->bytes();
+  size_t columns = tensorType(stored).getDimSize(1);
+  auto forEachWeight = [&](auto visit) {
+    for (size_t row = 0; row < bytes.size(); row += columns)
+      for (size_t column = 0; column < columns; ++column) {
+        char byte = bytes[row + column];
+        visit(row + column, column,
+              parameters.isUnsigned ? int64_t{static_cast<uint8_t>(byte)}
+                                    : int64_t{static_cast<int8_t>(byte)});
+      }
   };
-  return linalg::GenericOp::create(builder, loc, zeros.getType(), input, zeros,
-                                   {builder.getMultiDimIdentityMap(iterators.size()), rows},
-                                   iterators, add)
-      .getResult(0);
+  SmallVector<int64_t> zeroPoints(parameters.zeroPoints.begin(), parameters.zeroPoints.end());
+  zeroPoints.resize(columns, zeroPoints.front());
+  if (!parameters.isUnsigned && llvm::all_of(zeroPoints, [](int64_t z) { return z == 0; }))
+    return {stored, {}};
+
+  SmallVector<int64_t> shifts = zeroPoints;
+  forEachWeight([&](size_t, size_t column, int64_t weight) {
+    shifts[column] = std::clamp(shifts[column], weight - INT8_MAX, weight - INT8_MIN);
+  });
+  SignedWeights result;
+  result.tensor = createConstantWith(builder, stored.getLoc(), tensorType(stored),
+                                     [&](MutableArrayRef<char> centered) {
+                                       forEachWeight([&](size_t i, size_t column, int64_t weight) {
+                                         centered[i] = static_cast<char>(weight - shifts[column]);
+                                       });
+                                     });
+  if (shifts != zeroPoints)
+    for (auto [zeroPoint, shift] : llvm::zip(zeroPoints, shifts))
+      result.zeroPoints.push_back(static_cast<float>(zeroPoint - shift));
+  return result;
 }
 
 void keepQuantized(nn::MatmulOp matmul) {
@@ -62,36 +71,19 @@ void keepQuantized(nn::MatmulOp matmul) {
 
   OpBuilder builder(matmul);
   Location loc = fuseSources({matmul.getLoc(), dequantize.getLoc()});
-  Value weights = dequantize.getInput();
-  SmallVector<double> zeroPoints(parameters.zeroPoints.begin(), parameters.zeroPoints.end());
-  if (parameters.isUnsigned) {
-    weights = toSigned(builder, weights);
-    for (double &zeroPoint : zeroPoints)
-      zeroPoint -= kSignBit;
-  }
-  AffineMap identity = builder.getMultiDimIdentityMap(tensorType(matmul.getResult()).getRank());
-  AffineMap rows = identity.getMajorSubMap(identity.getNumResults() - 1);
+  SignedWeights weights = center(builder, dequantize.getInput(), parameters);
+  auto product = nn::MatmulOp::create(builder, loc, matmul.getInput(), weights.tensor, Value(),
+                                      matmul.getOutput());
+  if (!weights.zeroPoints.empty())
+    product.setWeightZeroPoints(ArrayRef(weights.zeroPoints));
+  Value sums = product.getResult();
+  AffineMap identity = builder.getMultiDimIdentityMap(tensorType(sums).getRank());
+  auto scalesType = RankedTensorType::get({std::ssize(parameters.scales)}, builder.getF32Type());
+  Value scales = createConstant<float>(builder, loc, scalesType, parameters.scales);
   BodyBuilder body(loc);
-  auto perColumn = [&](ArrayRef<double> numbers) {
-    auto type = RankedTensorType::get({std::ssize(numbers)}, builder.getF32Type());
-    return body.read(createConstantOfNumbers(builder, loc, type, numbers),
-                     identity.getMinorSubMap(1));
-  };
-  // Before the product, so that its epilogue can read them.
-  Value rowSums;
-  if (llvm::any_of(zeroPoints, [](double zeroPoint) { return zeroPoint != 0; }))
-    rowSums = sumLastAxis(builder, loc, matmul.getInput(), rows);
-  Value sums =
-      nn::MatmulOp::create(builder, loc, matmul.getInput(), weights, Value(), matmul.getOutput())
-          .getResult();
   Value element = body.read(sums, identity);
-  if (rowSums) {
-    Value rowSum = body.read(rowSums, rows);
-    Value excess = arith::MulFOp::create(body, loc, rowSum, perColumn(zeroPoints));
-    element = arith::SubFOp::create(body, loc, element, excess);
-  }
-  element = arith::MulFOp::create(body, loc, element,
-                                  perColumn(llvm::to_vector_of<double>(parameters.scales)));
+  element =
+      arith::MulFOp::create(body, loc, element, body.read(scales, identity.getMinorSubMap(1)));
   if (Value bias = matmul.getBias())
     element =
         arith::AddFOp::create(body, loc, element, body.read(bias, identity.getMinorSubMap(1)));

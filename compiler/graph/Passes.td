@@ -51,8 +51,9 @@ def FoldIntoWeightsPass : GraphPass<"fold-into-weights"> {
   let summary = "Fold per-channel scales and shifts, and zero padding, into convolutions and matmuls";
   let description = [{
     `conv(pad(x), w, b) * s + t` becomes `conv(x, w * s, b * s + t)` with larger `pads`. Quantised
-    weights take a shift but no scale. For integers, zero is the input's zero point. A scale on
-    weights that are computed at run time moves to the product.
+    weights take a shift but no scale, and so do weights that several layers share. For integers,
+    zero is the input's zero point. A scale on weights that are computed at run time moves to the
+    product.
   }];
 }
 
@@ -108,8 +109,9 @@ def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
 def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
   let summary = "Let a matmul of floats read 8-bit weights as they are";
   let description = [{
-    `matmul(x, (w - z) * s)` becomes `(matmul(x, w) - z * sum(x)) * s`, so the weights take a
-    quarter of the memory and of the time to fetch. The scale is per tensor or per column.
+    `matmul(x, (w - z) * s)` becomes `matmul(x, w - z) * s`, so the weights take a quarter of the
+    memory and of the time to fetch. The scale is per tensor or per column. Where `w - z` does not
+    fit a signed byte, the kernel takes the rest of `z` from each weight as it loads it.
   }];
 }
 
@@ -147,7 +149,7 @@ def RouteChannelsPass : GraphPass<"route-channels"> {
   let description = [{
     Each channel that a dense convolution reads is traced to the layer that computed it. The
     channels are then copied at most once, in runs, and the weights take their order. A depthwise
-    convolution in between passes the order on.
+    convolution in between passes the order on. Weights that several layers share keep their order.
   }];
 }
 

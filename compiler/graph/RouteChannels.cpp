@@ -5,6 +5,7 @@
 #include "graph/Elementwise.h"
 #include "graph/LayerTag.h"
 #include "graph/Passes.h"
+#include "graph/SharedWeights.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -23,6 +24,9 @@ namespace {
 constexpr unsigned kPixelDims = 3;
 /// Each run of channels is a loop over all pixels, so many short runs cost more than one shuffle.
 constexpr int64_t kLeastAverageRun = 4;
+/// A route lists every channel, so it follows only tensors up to this many times as wide as a
+/// convolution that could read it. Its cost is then bounded by the model's weights.
+constexpr int64_t kMostWidening = 16;
 
 /// An image, and the functions of one element that have been applied to it on the way.
 struct Origin {
@@ -123,6 +127,14 @@ void reorderInput(nn::ConvOp conv, ArrayRef<int64_t> order) {
 
 class ChannelRouter {
 public:
+  explicit ChannelRouter(ModuleOp module) : shared(module) {
+    module.walk([&](nn::ConvOp conv) {
+      if (isDenseReader(conv.getInputMutable()))
+        mostChannels =
+            std::max(mostChannels, kMostWidening * tensorType(conv.getWeights()).getDimSize(1));
+    });
+  }
+
   void visit(Operation *op) {
     if (op->getNumResults() != 1 || !hasStaticChannels(op->getResult(0)))
       return;
@@ -137,8 +149,8 @@ public:
       return;
     route->sources.insert(route->sources.begin(), op->getLoc());
     Value result = op->getResult(0);
-    if (route->isIndirect && llvm::all_of(result.getUses(), [](OpOperand &use) {
-          return isDenseReader(use) || isDepthwiseReader(use);
+    if (route->isIndirect && llvm::all_of(result.getUses(), [&](OpOperand &use) {
+          return (isDenseReader(use) || isDepthwiseReader(use)) && ownsWeights(use.getOwner());
         }))
       gatherForReaders(result, *route);
     else
@@ -146,10 +158,20 @@ public:
   }
 
 private:
-  static bool hasStaticChannels(Value value) {
+  [[nodiscard]] bool hasStaticChannels(Value value) const {
     auto type = dyn_cast<RankedTensorType>(value.getType());
-    return type && type.getRank() > kPixelDims &&
-           llvm::all_of(type.getShape().drop_front(kPixelDims), [](int64_t n) { return n > 0; });
+    if (!type || type.getRank() <= kPixelDims)
+      return false;
+    ArrayRef<int64_t> channels = type.getShape().drop_front(kPixelDims);
+    return llvm::all_of(channels, [](int64_t n) { return n > 0; }) &&
+           llvm::product_of(channels) <= mostChannels;
+  }
+
+  /// Whether `reorderInput` would copy no weights that another layer has too.
+  [[nodiscard]] bool ownsWeights(Operation *conv) const {
+    return !shared.areSharedBy(conv) &&
+           (cast<nn::ConvOp>(conv).getGroups() == 1 ||
+            llvm::all_of(conv->getUsers(), [&](Operation *user) { return ownsWeights(user); }));
   }
 
   size_t numberOf(const Origin &origin) {
@@ -339,6 +361,8 @@ private:
     value.replaceAllUsesWith(gathered);
   }
 
+  SharedWeights shared;
+  int64_t mostChannels = 0;
   /// Results that overhang a concatenation.
   DenseSet<Value> placed;
   std::vector<Origin> origins;
@@ -348,7 +372,7 @@ private:
 
 struct RouteChannels : impl::RouteChannelsPassBase<RouteChannels> {
   void runOnOperation() override {
-    ChannelRouter router;
+    ChannelRouter router(getOperation());
     editGraph(getOperation(), [&](Operation *op) { router.visit(op); });
   }
 };

@@ -59,6 +59,24 @@ void decomposePad(tensor::PadOp pad) {
   pad.erase();
 }
 
+/// Upstream's analysis takes cubic time in the slices that are inserted into one tensor, and
+/// `elide-copies` quadratic time. That pass still puts every part straight in its final place.
+void nestWideConcat(tensor::ConcatOp concat) {
+  constexpr size_t kMostParts = 8;
+  OpBuilder builder(concat);
+  while (concat.getInputs().size() > kMostParts) {
+    SmallVector<Value> groups;
+    for (ValueRange rest = concat.getInputs(); !rest.empty();) {
+      ValueRange parts = rest.take_front(kMostParts);
+      groups.push_back(parts.size() == 1 ? parts.front()
+                                         : tensor::ConcatOp::create(builder, concat.getLoc(),
+                                                                    concat.getDim(), parts));
+      rest = rest.drop_front(parts.size());
+    }
+    concat.getInputsMutable().assign(groups);
+  }
+}
+
 /// Upstream sizes the result with `dim` operations, which hide its bounds from the planner.
 void decomposeConcat(tensor::ConcatOp concat) {
   LoopBuilder b(concat);
@@ -177,6 +195,7 @@ struct Bufferize : impl::BufferizePassBase<Bufferize> {
       return;
 
     entry.walk(decomposePad);
+    entry.walk(nestWideConcat);
     entry.walk(decomposeConcat);
     eraseDeadCode(entry);
     Variables variables;

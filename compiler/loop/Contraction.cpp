@@ -19,8 +19,9 @@ constexpr int64_t kPlainChannels = 16;
 
 class TileEmitter {
 public:
-  TileEmitter(LoopBuilder &b, const Target &target, nn::AccumulatingOpInterface op, Contraction c)
-      : b(b), target(target), op(op), c(std::move(c)) {}
+  TileEmitter(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+              nn::AccumulatingOpInterface op, Contraction c)
+      : b(b), target(target), packed(packed), op(op), c(std::move(c)) {}
 
   void run() {
     normalizeOuterAxes();
@@ -86,25 +87,32 @@ private:
         .columnStrideBytes =
             largest(c.input.strides[outerRank - 1]) * elementBytes(c.input.elementType()),
         .hasStaticRows = constantOf(rows()).has_value(),
-        .isDot = usesDotProduct()};
+        .isDot = usesDotProduct(),
+        .panelWidth =
+            isPacked ? earlierWidth(packed, c.weights, outerRank, packingFor(0)) : std::nullopt};
     TileShape tile =
         isMatmul() ? chooseMatmulTile(target, shape) : chooseDepthwiseTile(target, shape);
     if (!op.getAccumulatorType().isF32() && !shape.isDot)
       tile = {1, std::min(kPlainColumns, shape.columns), std::min(kPlainChannels, shape.channels),
               tile.cycles};
-    if (op->hasAttr(loop::kColdAttr))
+    // Columns that vary would need a second, smaller tile.
+    if (op->hasAttr(loop::kColdAttr) && !constantOf(columns()))
       tile = {1, 1, tile.channels, 0};
     return tile;
   }
 
+  Packing packingFor(int64_t width) {
+    Type type = c.weights.elementType();
+    if (usesDotProduct())
+      type = b.getIntegerType(target.vector.dotWeightBits);
+    else if (type.isInteger(8) && c.input.elementType().isInteger(16))
+      type = c.input.elementType();
+    return {width, group(), isMatmul(), type};
+  }
+
   void layOutWeights(int64_t width) {
     if (isPacked) {
-      Type type = c.weights.elementType();
-      if (usesDotProduct())
-        type = b.getIntegerType(target.vector.dotWeightBits);
-      else if (type.isInteger(8) && c.input.elementType().isInteger(16))
-        type = c.input.elementType();
-      c.weights = packWeights(b, c.weights, outerRank, {width, group(), isMatmul(), type});
+      c.weights = packWeights(b, packed, c.weights, outerRank, packingFor(width));
       return;
     }
     // Weights computed at run time are read where they lie; their last depth is 1.
@@ -147,9 +155,11 @@ private:
     double cycles =
         tile.cycles *
         static_cast<double>(largest(b.product(ArrayRef(c.output.sizes).take_front(batchRank))));
+    // A block is sized for the largest shape, and a small run must not walk all of it.
+    Index blockTiles = perBlock == 1 ? b.constant(1) : b.min(tiles, b.constant(perBlock));
     ranges.append({{perBlock == 1 ? "tile" : "block", tiles.ceilDiv(perBlock)},
                    {"panel", channels().ceilDiv(tile.channels)},
-                   {"tile", b.constant(perBlock)}});
+                   {"tile", blockTiles}});
     auto body = [&](ArrayRef<Index> at) {
       Index number = at[batchRank] * perBlock + at.back();
       auto emit = [&] {
@@ -186,9 +196,13 @@ private:
     View input = isMatmul() ? pixels(c.input) : pixels(c.input).slice(4, n, count);
     View weights =
         isPacked ? c.weights.at(corner).at(panel) : c.weights.at(corner).slice(3, n, count);
+    Value zeroPoints =
+        c.weightZeroPoints ? c.weightZeroPoints.slice(0, n, count).materialize(b) : Value();
     auto tileOp = loop::TileOp::create(b, c.kind, input.materialize(b), weights.materialize(b),
                                        c.bias.at(corner).slice(0, n, count).materialize(b),
                                        pixels(c.output).slice(2, n, count).materialize(b));
+    if (zeroPoints)
+      tileOp.getWeightZeroPointsMutable().assign(zeroPoints);
     copyEpilogue(b, op, tileOp, llvm::map_to_vector(c.extras, [&](const View &extra) {
                    return pixels(extra).slice(2, n, count);
                  }));
@@ -210,6 +224,7 @@ private:
 
   LoopBuilder &b;
   const Target &target;
+  DerivedWeights &packed;
   nn::AccumulatingOpInterface op;
   Contraction c;
   size_t outerRank = 0;
@@ -218,9 +233,9 @@ private:
 
 } // namespace
 
-void emitTiles(LoopBuilder &b, const Target &target, nn::AccumulatingOpInterface op,
-               Contraction contraction) {
-  TileEmitter(b, target, op, std::move(contraction)).run();
+void emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+               nn::AccumulatingOpInterface op, Contraction contraction) {
+  TileEmitter(b, target, packed, op, std::move(contraction)).run();
 }
 
 void withPanel(LoopBuilder &b, Index panel, Index channels, int64_t width, int64_t lanes,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialect/Loop.h"
+#include "loop/DerivedWeights.h"
 #include "loop/View.h"
 #include "target/Target.h"
 
@@ -19,11 +20,13 @@ struct Contraction {
   /// Then `[channels]`. The bias may be null.
   View bias, output;
   llvm::SmallVector<View> extras;
+  /// Only `[channels]`, and null for most weights.
+  View weightZeroPoints;
 };
 
-/// Emits the tiles of `contraction`, with the epilogue of `op`.
-void emitTiles(LoopBuilder &b, const Target &target, nn::AccumulatingOpInterface op,
-               Contraction contraction);
+/// Emits the tiles of `contraction`, with the epilogue of `op`. `packed` serves all the layers.
+void emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+               nn::AccumulatingOpInterface op, Contraction contraction);
 
 /// Runs `body(begin, count)` for panel `panel` of `channels`, such that `count` is a constant or at
 /// most `lanes`.

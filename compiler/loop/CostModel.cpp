@@ -52,7 +52,8 @@ cheapestTile(const Target &target, const ContractionShape &shape, int64_t mostRo
       for (int64_t columns = 1;
            columns <= shape.columns && rows * columns * vectors <= mostAccumulators; ++columns)
         if (std::optional<double> cost = cycles(rows, columns, vectors);
-            cost && *cost < best.cycles)
+            cost && *cost < best.cycles &&
+            shape.panelWidth.value_or(vectors * lanes) == vectors * lanes)
           best = {rows, columns, vectors * lanes, *cost};
   return best;
 }

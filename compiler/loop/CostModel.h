@@ -17,6 +17,8 @@ struct ContractionShape {
   /// Whether a tile may span several rows.
   bool hasStaticRows;
   bool isDot;
+  /// The channels that a tile must have, if the weights are packed already.
+  std::optional<int64_t> panelWidth;
 };
 
 struct TileShape {

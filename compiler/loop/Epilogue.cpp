@@ -14,6 +14,11 @@ SmallVector<View> extraViews(LoopBuilder &b, nn::AccumulatingOpInterface op) {
   return views;
 }
 
+View weightZeroPoints(LoopBuilder &b, nn::MatmulOp matmul) {
+  std::optional<ArrayRef<float>> zeroPoints = matmul.getWeightZeroPoints();
+  return zeroPoints ? View::of(b, createGlobal(b, "zero_points", *zeroPoints)) : View();
+}
+
 void copyEpilogue(LoopBuilder &b, nn::AccumulatingOpInterface op, loop::TileOp tile,
                   ArrayRef<View> extras) {
   OpBuilder::InsertionGuard guard(b);
@@ -28,6 +33,17 @@ void copyEpilogue(LoopBuilder &b, nn::AccumulatingOpInterface op, loop::TileOp t
   tile.setInputUnsigned(op.getInputUnsigned());
   if (op.getInputZeroPoint() != 0)
     tile.setInputZeroPoint(op.getInputZeroPoint());
+}
+
+nn::ConvOp cloneOnto(LoopBuilder &b, nn::ConvOp conv, Value input, Value output,
+                     ArrayRef<Value> extras) {
+  auto copy = cast<nn::ConvOp>(b.clone(*conv));
+  copy.getInputMutable().assign(input);
+  copy.getOutputMutable().assign(output);
+  copy.getExtrasMutable().assign(extras);
+  copy.setExtraMapsAttr(
+      b.getAffineMapArrayAttr(SmallVector<AffineMap>(extras.size(), b.getMultiDimIdentityMap(4))));
+  return copy;
 }
 
 Value applyEpilogue(LoopBuilder &b, nn::AccumulatingOpInterface op, Value accumulator,

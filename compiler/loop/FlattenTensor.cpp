@@ -48,7 +48,8 @@ void resolveDim(memref::DimOp dim) {
 }
 
 bool takesWholeBuffers(Operation *op) {
-  return isa<loop::TileOp, loop::DmaStartOp, memref::CopyOp, linalg::FillOp>(op) ||
+  return isa<loop::TileOp, loop::IsBalancedOp, loop::DmaStartOp, memref::CopyOp, linalg::FillOp>(
+             op) ||
          LibraryCall::marks(op);
 }
 

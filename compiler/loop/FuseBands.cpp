@@ -274,13 +274,7 @@ private:
         return rowsOf(extra, begin, count).materialize(b);
       });
       Value from = input.materialize(b);
-      Value to = output.materialize(b);
-      auto conv = cast<nn::ConvOp>(b.clone(*stage.conv));
-      conv.getInputMutable().assign(from);
-      conv.getOutputMutable().assign(to);
-      conv.getExtrasMutable().assign(extras);
-      conv.setExtraMapsAttr(b.getAffineMapArrayAttr(
-          SmallVector<AffineMap>(extras.size(), b.getMultiDimIdentityMap(4))));
+      cloneOnto(b, stage.conv, from, output.materialize(b), extras);
     });
   }
 

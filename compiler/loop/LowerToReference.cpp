@@ -2,6 +2,7 @@
 
 #include "dialect/LibraryCall.h"
 #include "dialect/Sequential.h"
+#include "dialect/Sums.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "loop/WinogradMatrices.h"
@@ -21,8 +22,9 @@ namespace {
 /// The running value of one output element of an accumulating operation.
 class Accumulator {
 public:
-  Accumulator(LoopBuilder &b, nn::AccumulatingOpInterface op, bool isMax)
-      : b(b), op(op), type(op.getAccumulatorType()), isMax(isMax),
+  /// Each element takes in a box of terms with these `extents`.
+  Accumulator(LoopBuilder &b, nn::AccumulatingOpInterface op, bool isMax, ArrayRef<Index> extents)
+      : b(b), op(op), type(sumType(b, op, isMax, b.product(extents))), isMax(isMax),
         slot(View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, type)), {})),
         output(View::of(b, op.getOutput())), extras(extraViews(b, op)) {
     setNameHint(slot.root.getDefiningOp(), "accumulator");
@@ -38,9 +40,10 @@ public:
       Indices at(counters);
       for (auto [index, begin] : llvm::zip(at, first))
         index = index + begin;
-      slot.store(b, bias ? bias.load(b, at[channelAxis]) : identity(), {});
+      slot.store(b, bias ? convert(bias.load(b, at[channelAxis]), type) : identity(), {});
       reduce(at);
-      output.store(b, applyEpilogue(b, op, slot.load(b, {}), extras, at), at);
+      Value total = convert(slot.load(b, {}), op.getAccumulatorType());
+      output.store(b, applyEpilogue(b, op, total, extras, at), at);
     });
   }
 
@@ -57,12 +60,21 @@ public:
     using Kind = arith::AtomicRMWKind;
     for (Value weight : weights)
       term = arith::getReductionOp(isFloat ? Kind::mulf : Kind::muli, b, b.getLoc(), term,
-                                   convertScalarToDtype(b, b.getLoc(), weight, type, false));
+                                   convert(weight, type));
     slot.store(
         b, arith::getReductionOp(isFloat ? Kind::addf : Kind::addi, b, b.getLoc(), sum, term), {});
   }
 
 private:
+  static Type sumType(LoopBuilder &b, nn::AccumulatingOpInterface op, bool isMax, Index terms) {
+    bool isLong = !isMax && !b.isAtMost(terms, b.constant(kLongestPlainSum));
+    return isLong && op.getAccumulatorType().isF32() ? b.getF64Type() : op.getAccumulatorType();
+  }
+
+  Value convert(Value value, Type to) {
+    return convertScalarToDtype(b, b.getLoc(), value, to, /*isUnsignedCast=*/false);
+  }
+
   arith::AtomicRMWKind maxKind() {
     if (isa<FloatType>(type))
       return arith::AtomicRMWKind::maximumf;
@@ -107,7 +119,7 @@ void lower(LoopBuilder &b, nn::ConvOp conv) {
   unsigned channel = nn::ImageAxes::of(conv.getLayout()).channel;
   int64_t perGroup =
       std::max<int64_t>(1, conv.getWeights().getType().getDimSize(0) / conv.getGroups());
-  Accumulator accumulator(b, conv, /*isMax=*/false);
+  Accumulator accumulator(b, conv, /*isMax=*/false, ArrayRef(weights.sizes).drop_front());
   accumulator.forEachOutput(View::of(b, conv.getBias()), channel, [&](ArrayRef<Index> at) {
     b.nest({{"ky", weights.sizes[2]}, {"kx", weights.sizes[3]}}, [&](ArrayRef<Index> tap) {
       ifInsideImage(b, conv, input, conv.getInputDilations(), Indices(at), tap, [&](Indices from) {
@@ -127,7 +139,7 @@ void lower(LoopBuilder &b, nn::PoolOp pool) {
   Indices window{input.sizes[axes.height], input.sizes[axes.width]};
   if (std::optional<ArrayRef<int64_t>> sizes = pool.getWindow())
     window = getAffineConstantExprs(*sizes, b.getContext());
-  Accumulator accumulator(b, pool, pool.getKind() == nn::PoolKind::Max);
+  Accumulator accumulator(b, pool, pool.getKind() == nn::PoolKind::Max, window);
   accumulator.forEachOutput({}, axes.channel, [&](ArrayRef<Index> at) {
     b.nest({{"ky", window[0]}, {"kx", window[1]}}, [&](ArrayRef<Index> tap) {
       ifInsideImage(b, pool, input, {1, 1}, Indices(at), tap,
@@ -136,7 +148,16 @@ void lower(LoopBuilder &b, nn::PoolOp pool) {
   });
 }
 
+/// An 8-bit `weight` of output channel `n`, less that channel's zero point if there are any.
+Value centered(LoopBuilder &b, Value weight, const View &zeroPoints, Index n) {
+  if (!zeroPoints)
+    return weight;
+  Value real = arith::SIToFPOp::create(b, b.getF32Type(), weight);
+  return arith::SubFOp::create(b, real, zeroPoints.load(b, n));
+}
+
 void lower(LoopBuilder &b, nn::MatmulOp matmul) {
+  View zeroPoints = weightZeroPoints(b, matmul);
   View input = View::of(b, matmul.getInput());
   View weights = View::of(b, matmul.getWeights());
   auto element = [&](const View &view, ArrayRef<Index> at, Index row, Index column) {
@@ -146,14 +167,16 @@ void lower(LoopBuilder &b, nn::MatmulOp matmul) {
     position.append({row, column});
     return view.load(b, position);
   };
-  Accumulator accumulator(b, matmul, /*isMax=*/false);
+  auto reduce = [&](Accumulator &accumulator, ArrayRef<Index> at) {
+    b.nest({{"k", input.sizes.back()}}, [&](ArrayRef<Index> k) {
+      Value left = element(input, at, at.end()[-2], k[0]);
+      Value right = element(weights, at, k[0], at.back());
+      accumulator.add(left, centered(b, right, zeroPoints, at.back()));
+    });
+  };
+  Accumulator accumulator(b, matmul, /*isMax=*/false, input.sizes.back());
   accumulator.forEachOutput(View::of(b, matmul.getBias()), input.rank() - 1,
-                            [&](ArrayRef<Index> at) {
-                              b.nest({{"k", input.sizes.back()}}, [&](ArrayRef<Index> k) {
-                                Value left = element(input, at, at.end()[-2], k[0]);
-                                accumulator.add(left, element(weights, at, k[0], at.back()));
-                              });
-                            });
+                            [&](ArrayRef<Index> at) { reduce(accumulator, at); });
 }
 
 View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
@@ -179,7 +202,10 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
   View matrix = winogradMatrix(b, tile);
   int64_t group = weights ? tile.getWeights().getType().getDimSize(4) : 1;
   Index zero = b.constant(0);
-  Accumulator accumulator(b, tile, tile.getKind() == TileKind::Max);
+  View zeroPoints = View::of(b, tile.getWeightZeroPoints());
+  Accumulator accumulator(
+      b, tile, tile.getKind() == TileKind::Max,
+      ArrayRef(input.sizes).slice(2, tile.getKind() == TileKind::Matmul ? 3 : 2));
 
   auto addProducts = [&](const View &run, const View &packed, Index n) {
     std::optional<int64_t> depth = constantOf(run.sizes[0]);
@@ -190,7 +216,8 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
       b.nest({{"k", count}}, [&](ArrayRef<Index> k) {
         Index slot = begin + k[0] + slotShift;
         Value element = run.load(b, begin + k[0]);
-        accumulator.add(element, packed.load(b, {slot.floorDiv(group), n, slot % group}));
+        Value weight = packed.load(b, {slot.floorDiv(group), n, slot % group});
+        accumulator.add(element, centered(b, weight, zeroPoints, n));
       });
     };
     addRange(zero, whole, 0);
@@ -228,14 +255,34 @@ void lower(LoopBuilder &b, memref::CopyOp op) { lowerCopy(b, op.getSource(), op.
 void lower(LoopBuilder &b, loop::DmaStartOp op) { lowerCopy(b, op.getSource(), op.getTarget()); }
 void lower(LoopBuilder &, loop::DmaWaitOp) {}
 
-void lower(LoopBuilder &b, loop::AllFiniteOp check) {
-  View slot = View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, b.getI1Type())), {});
-  slot.store(b, arith::ConstantIntOp::create(b, 1, 1), {});
-  b.forLoop("i", b.constant(0), b.index(check.getCount()), 1, [&](Index i) {
-    Value finite = math::IsFiniteOp::create(b, View::of(b, check.getBuffer()).load(b, i));
-    slot.store(b, arith::AndIOp::create(b, slot.load(b, {}), finite), {});
-  });
-  check.replaceAllUsesWith(slot.load(b, {}));
+/// The energy of the pixels of `square`, as `loop.is_balanced` defines it.
+Value energyOf(LoopBuilder &b, const View &square, const View &gains) {
+  View slot = View::dense(b, memref::AllocaOp::create(b, MemRefType::get({}, b.getF32Type())), {});
+  slot.store(b, arith::ConstantOp::create(b, b.getF32FloatAttr(0)), {});
+  b.nest(llvm::map_to_vector(square.sizes, [](Index size) { return LoopRange{"i", size}; }),
+         [&](ArrayRef<Index> at) {
+           Value x = square.load(b, at);
+           Value squared = arith::MulFOp::create(b, x, x);
+           Value term = arith::MulFOp::create(b, squared, gains.load(b, at.back()));
+           slot.store(b, arith::AddFOp::create(b, slot.load(b, {}), term), {});
+         });
+  return slot.load(b, {});
+}
+
+void lower(LoopBuilder &b, loop::IsBalancedOp check) {
+  View square = View::of(b, check.getSquare());
+  View gains = View::of(b, check.getGains());
+  Value all = energyOf(b, square, gains);
+  Value ratio = arith::ConstantOp::create(b, check.getRatioAttr());
+  Value result = math::IsFiniteOp::create(b, all);
+  Index first = square.sizes[0].floorDiv(2) - 1, one = b.constant(1);
+  for (int64_t pixel = 0; pixel < 4; ++pixel) {
+    View middle = square.slice(0, first + pixel / 2, one).slice(1, first + pixel % 2, one);
+    Value limit = arith::MulFOp::create(b, ratio, energyOf(b, middle, gains));
+    Value isWithin = arith::CmpFOp::create(b, arith::CmpFPredicate::OLE, all, limit);
+    result = arith::AndIOp::create(b, result, isWithin);
+  }
+  check.replaceAllUsesWith(result);
 }
 
 void lower(LoopBuilder &b, nn::SequentialOp op) {
@@ -251,7 +298,7 @@ void lower(LoopBuilder &b, linalg::LinalgOp op) {
 bool hasKernel(Operation *op) {
   auto tile = dyn_cast<loop::TileOp>(op);
   return tile ? tile.getMicrokernel().has_value()
-              : LibraryCall::marks(op) || isa<loop::AllFiniteOp, loop::DmaStartOp, loop::DmaWaitOp,
+              : LibraryCall::marks(op) || isa<loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp,
                                               memref::CopyOp, linalg::FillOp>(op);
 }
 
@@ -265,7 +312,7 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
         return;
       TypeSwitch<Operation *>(op)
           .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, nn::SequentialOp, loop::TileOp,
-                loop::AllFiniteOp, loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp,
+                loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp,
                 linalg::LinalgOp>([](auto typed) {
             LoopBuilder b(typed);
             lower(b, typed);

@@ -39,18 +39,19 @@ std::vector<std::pair<int64_t, int64_t>> channelMoves(ArrayRef<int64_t> sizes,
   return moves;
 }
 
-} // namespace
-
-bool canPack(const View &weights, size_t outerRank) {
-  auto isKnown = [&](size_t axis) {
-    return constantOf(weights.sizes[axis]) && constantOf(weights.strides[axis]);
-  };
-  return ConstantData::of(weights.root) && constantOf(weights.offset) &&
-         llvm::all_of(varyingAxes(weights, outerRank), isKnown) &&
-         llvm::all_of(llvm::seq(outerRank, weights.rank()), isKnown);
+/// What the packed bytes depend on, but for the width.
+SmallVector<int64_t> recipeOf(const View &weights, size_t outerRank, const Packing &packing) {
+  SmallVector<int64_t> recipe{known(weights.offset), packing.group, packing.readsLastGroupBackwards,
+                              reinterpret_cast<intptr_t>(weights.elementType().getImpl()),
+                              reinterpret_cast<intptr_t>(packing.elementType.getImpl())};
+  SmallVector<size_t> axes = varyingAxes(weights, outerRank);
+  llvm::append_range(axes, llvm::seq(outerRank, weights.rank()));
+  for (size_t axis : axes)
+    recipe.append({known(weights.sizes[axis]), known(weights.strides[axis])});
+  return recipe;
 }
 
-View packWeights(LoopBuilder &b, const View &weights, size_t outerRank, const Packing &packing) {
+TypedAttr packedElements(const View &weights, size_t outerRank, const Packing &packing) {
   auto sizes = llvm::map_to_vector(ArrayRef(weights.sizes).take_back(kInnerRank), known);
   auto strides = llvm::map_to_vector(ArrayRef(weights.strides).take_back(kInnerRank), known);
   int64_t steps = llvm::divideCeilSigned(sizes[3] * sizes[4], packing.group);
@@ -93,8 +94,34 @@ View packWeights(LoopBuilder &b, const View &weights, size_t outerRank, const Pa
       }
     }
   };
-  TypedAttr elements = createElements(RankedTensorType::get(shape, packing.elementType), fill);
-  View view = View::of(b, createGlobal(b, "weights", elements));
+  return createElements(RankedTensorType::get(shape, packing.elementType), fill);
+}
+
+} // namespace
+
+bool canPack(const View &weights, size_t outerRank) {
+  auto isKnown = [&](size_t axis) {
+    return constantOf(weights.sizes[axis]) && constantOf(weights.strides[axis]);
+  };
+  return ConstantData::of(weights.root) && constantOf(weights.offset) &&
+         llvm::all_of(varyingAxes(weights, outerRank), isKnown) &&
+         llvm::all_of(llvm::seq(outerRank, weights.rank()), isKnown);
+}
+
+std::optional<int64_t> earlierWidth(DerivedWeights &packed, const View &weights, size_t outerRank,
+                                    const Packing &packing) {
+  memref::GetGlobalOp earlier = packed.find(weights.root, recipeOf(weights, outerRank, packing));
+  return earlier ? std::optional(earlier.getType().getShape().end()[-2]) : std::nullopt;
+}
+
+View packWeights(LoopBuilder &b, DerivedWeights &packed, const View &weights, size_t outerRank,
+                 const Packing &packing) {
+  auto create = [&] {
+    return createGlobal(b, "weights", packedElements(weights, outerRank, packing));
+  };
+  View view =
+      View::of(b, packed.get(b, weights.root, recipeOf(weights, outerRank, packing), create));
+  SmallVector<size_t> varying = varyingAxes(weights, outerRank);
   for (size_t axis = 0; axis < outerRank; ++axis)
     if (!llvm::is_contained(varying, axis))
       view.insertAxis(axis, weights.sizes[axis], b.constant(0));

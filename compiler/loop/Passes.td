@@ -19,7 +19,8 @@ def BufferizePass : LoopPass<"bufferize"> {
   let summary = "Turn tensors into buffers, and results into output arguments";
   let description = [{
     Upstream's one-shot bufferization, after giving every operation a destination of its own and
-    writing a pad as a copy and the fills of its border.
+    writing a pad as a copy and the fills of its border. A concatenation of many parts becomes a tree
+    of small ones first, which keeps the time linear.
   }];
 }
 
@@ -100,8 +101,12 @@ def TileWinogradPass : LoopPass<"tile-winograd"> {
   let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
   let description = [{
     The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
-    at a time so that they stay in L2. A transform would spread an infinity or NaN over its whole
-    tile, so an input that holds one is convolved again, directly.
+    at a time so that they stay in L2.
+
+    A transform spreads the rounding error of a tile's largest values, and any infinity or NaN, over
+    the whole tile. So each tile is tested as it runs, and one with an outlier or an empty window is
+    convolved directly. A whole layer stays direct if its weights can give sums of exactly zero or
+    of one sign, and a later comparison, root, logarithm or division could tell.
   }];
 }
 
@@ -109,7 +114,16 @@ def TileLayersPass : LoopPass<"tile-layers"> {
   let summary = "Turn convolutions, matmuls and pools into loops over register tiles";
   let description = [{
     Chooses the tile and the loop order from the cost model, and packs constant weights in the
-    order that the tile reads them.
+    order that the tile reads them. Layers that have the same weights share one packed copy.
+  }];
+}
+
+def SplitLongSumsPass : LoopPass<"split-long-sums"> {
+  let summary = "Add up a long f32 reduction in blocks, so that its error does not grow with it";
+  let description = [{
+    A sum of more than 1,024 terms becomes a loop over blocks of 256. Each block is the same
+    operation on a part of the operands, and the blocks are added in f64. Where the length varies,
+    each run chooses. `tile-dispatch` does the same for long pools, convolutions and matmuls.
   }];
 }
 
@@ -122,7 +136,8 @@ def TileDispatchPass : LoopPass<"tile-dispatch"> {
   let description = [{
     The target's table of microkernels is searched by the tile's kind, element types and strides.
     The function takes pointers, so tiles of one shape and epilogue share it. A tile that no
-    microkernel takes keeps its reference loops, and its layer records why.
+    microkernel takes keeps its reference loops, and its layer records why. A long float sum calls
+    the microkernel on one block of its terms at a time, and adds the blocks in f64.
   }];
 }
 

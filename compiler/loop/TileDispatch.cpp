@@ -1,4 +1,6 @@
 #include "dialect/Sources.h"
+#include "dialect/Sums.h"
+#include "loop/BlockedSum.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
 #include "target/Target.h"
@@ -23,6 +25,9 @@ constexpr int64_t kMostUnrolledOps = 160;
 constexpr int64_t kMostUnrolledVectors = 4;
 /// A reduction this long hides its epilogue either way.
 constexpr int64_t kLongReduction = 96;
+/// The terms in one block of a sum that is too long for one accumulator.
+constexpr int64_t kPoolBlockTerms = 256;
+constexpr int64_t kContractionBlockTerms = 2048;
 
 bool hasUnitStride(Value view, size_t axis) {
   auto type = cast<MemRefType>(view.getType());
@@ -36,7 +41,9 @@ StringRef microkernelTypes(loop::TileOp tile, const VectorUnit &unit) {
   if (accumulator.isF32()) {
     if (!tile.getWeights() || getElementTypeOrSelf(tile.getWeights()).isF32())
       return "f32";
-    return tile.getKind() == TileKind::Matmul ? "f32_i8" : "";
+    if (tile.getKind() != TileKind::Matmul)
+      return "";
+    return tile.getWeightZeroPoints() ? "f32_i8z" : "f32_i8";
   }
   if (!tile.getWeights()) {
     bool sums = tile.getKind() == TileKind::Sum && accumulator.isInteger(32);
@@ -106,22 +113,57 @@ bool shouldUnroll(loop::TileOp tile, int64_t vectors) {
          ops * output.getDimSize(0) * output.getDimSize(1) * vectors <= kMostUnrolledOps;
 }
 
+/// What a microkernel reads.
+struct KernelOperands {
+  View input, weights, zeroPoints, bias;
+  Indices prefetch;
+
+  /// The axes of the input that the tile reduces.
+  [[nodiscard]] ArrayRef<Index> extents(TileKind kind) const {
+    return ArrayRef(input.sizes).slice(2, kind == TileKind::Matmul ? 3 : 2);
+  }
+
+  /// The operands for a block of a float sum's terms.
+  [[nodiscard]] KernelOperands block(TileKind kind, ArrayRef<Index> begins,
+                                     ArrayRef<Index> counts) const {
+    KernelOperands part = *this;
+    for (auto [axis, begin, count] : llvm::enumerate(begins, counts)) {
+      part.input = part.input.slice(2 + axis, begin, count);
+      if (weights)
+        part.weights = part.weights.slice(kind == TileKind::Matmul ? axis : 2 - axis, begin, count);
+    }
+    if (!prefetch.empty()) {
+      Index skipped = part.weights.offset - weights.offset;
+      part.prefetch[0] = prefetch[0] + skipped.floorDiv(weights.strides[2]) * prefetch[1] - skipped;
+    }
+    return part;
+  }
+};
+
+/// The most terms that one accumulator should take, if `tile` adds floats and may have more.
+std::optional<int64_t> exceededLimit(LoopBuilder &b, loop::TileOp tile, Index terms) {
+  int64_t limit = tile.getWeights() ? kLongestPlainContraction : kLongestPlainSum;
+  bool isLong = tile.getAccumulatorType().isF32() && tile.getKind() != TileKind::Max &&
+                !b.isAtMost(terms, b.constant(limit));
+  return isLong ? std::optional(limit) : std::nullopt;
+}
+
 void dispatch(loop::TileOp tile, const VectorUnit &unit) {
   LoopBuilder b(tile);
   StringAttr microkernel = findMicrokernel(tile, unit);
-  View input = rebase(b, tile.getInput(), "input");
-  View weights = rebase(b, tile.getWeights(), "weights");
-  View bias = rebase(b, tile.getBias(), "bias");
+  KernelOperands operands{
+      rebase(b, tile.getInput(), "input"), rebase(b, tile.getWeights(), "weights"),
+      rebase(b, tile.getWeightZeroPoints(), "zero_points"), rebase(b, tile.getBias(), "bias")};
   auto extras =
       llvm::map_to_vector(tile.getExtras(), [&](Value v) { return rebase(b, v, "operand"); });
   View output = rebase(b, tile.getOutput(), "output");
   for (size_t axis : {2, 3})
-    input.sizes[axis] = b.let(axis == 2 ? "taps_y" : "taps_x", input.sizes[axis]);
+    operands.input.sizes[axis] = b.let(axis == 2 ? "taps_y" : "taps_x", operands.input.sizes[axis]);
   Indices skip(2, b.constant(0));
   for (auto [first, operand] : llvm::zip(skip, tile.getSkip()))
     first = b.let("skip", b.index(operand));
-  auto prefetch = llvm::map_to_vector(
-      tile.getPrefetch(), [&](Value operand) { return b.value(b.let("ahead", b.index(operand))); });
+  for (Value operand : tile.getPrefetch())
+    operands.prefetch.push_back(b.let("ahead", b.index(operand)));
 
   MemRefType shape = tile.getOutput().getType();
   // A symbolic channel count is the last, partial vector of a panel.
@@ -135,8 +177,13 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit) {
                                  << channels;
   b.setInsertionPointToStart(loop::ScopeOp::create(b, name).getBody());
 
-  bool storesDirectly =
-      tile.getEpilogue().empty() && tile.getSkip().empty() && hasUnitStride(tile.getOutput(), 2);
+  Index terms = b.product(operands.extents(tile.getKind()));
+  // Plain loops keep a long sum accurate by themselves.
+  std::optional<int64_t> limit = microkernel ? exceededLimit(b, tile, terms) : std::nullopt;
+  // Each block would start from the bias, so a long sum gets it at the end.
+  View lateBias = limit ? std::exchange(operands.bias, View()) : View();
+  bool storesDirectly = !limit && tile.getEpilogue().empty() && tile.getSkip().empty() &&
+                        hasUnitStride(tile.getOutput(), 2);
   View sums = output;
   if (!storesDirectly) {
     SmallVector<int64_t> padded{shape.getDimSize(0), shape.getDimSize(1), vectors * unit.lanes};
@@ -144,14 +191,31 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit) {
     setNameHint(slots, "sums");
     sums = View::of(b, slots).slice(2, b.constant(0), output.sizes[2]);
   }
-  auto reduction =
-      loop::TileOp::create(b, tile.getKind(), input.materialize(b), weights.materialize(b),
-                           bias.materialize(b), sums.materialize(b));
-  reduction.getPrefetchMutable().assign(prefetch);
-  reduction.setInputUnsigned(tile.getInputUnsigned());
-  reduction.setInputZeroPointAttr(tile.getInputZeroPointAttr());
-  reduction.setMicrokernelAttr(microkernel);
-  reduction.setPaddedOutput(!storesDirectly);
+  auto callKernel = [&](const KernelOperands &with) {
+    auto prefetch = llvm::map_to_vector(with.prefetch, [&](Index index) { return b.value(index); });
+    Value zeroPoints = with.zeroPoints.materialize(b);
+    auto reduction = loop::TileOp::create(b, tile.getKind(), with.input.materialize(b),
+                                          with.weights.materialize(b), with.bias.materialize(b),
+                                          sums.materialize(b));
+    if (zeroPoints)
+      reduction.getWeightZeroPointsMutable().assign(zeroPoints);
+    reduction.getPrefetchMutable().assign(prefetch);
+    reduction.setInputUnsigned(tile.getInputUnsigned());
+    reduction.setInputZeroPointAttr(tile.getInputZeroPointAttr());
+    reduction.setMicrokernelAttr(microkernel);
+    reduction.setPaddedOutput(!storesDirectly);
+  };
+  auto callOnBlocks = [&] {
+    sumInBlocks(b, sums.root, operands.extents(tile.getKind()),
+                tile.getWeights() ? kContractionBlockTerms : kPoolBlockTerms,
+                [&](ArrayRef<Index> begins, ArrayRef<Index> counts) {
+                  callKernel(operands.block(tile.getKind(), begins, counts));
+                });
+  };
+  if (limit)
+    b.ifLess(b.constant(*limit), terms, callOnBlocks, [&] { callKernel(operands); });
+  else
+    callKernel(operands);
 
   if (!storesDirectly) {
     bool unrolls = shouldUnroll(tile, vectors);
@@ -171,7 +235,10 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit) {
       overPixels(1, [&](Index column) {
         scf::ForOp loop = b.forLoop("n", b.constant(0), output.sizes[2], 1, [&](Index n) {
           Indices at{row, column, n};
-          output.store(b, applyEpilogue(b, tile, sums.load(b, at), extras, at), at);
+          Value sum = sums.load(b, at);
+          if (lateBias)
+            sum = arith::AddFOp::create(b, sum, lateBias.load(b, n));
+          output.store(b, applyEpilogue(b, tile, sum, extras, at), at);
         });
         loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
         if (unrolls || (unit.lanes > 1 && vectors <= kMostUnrolledVectors))

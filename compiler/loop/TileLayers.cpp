@@ -89,7 +89,8 @@ Contraction toContraction(LoopBuilder &b, nn::ConvOp conv) {
 Contraction toContraction(LoopBuilder &b, nn::MatmulOp matmul) {
   Contraction c{loop::TileKind::Matmul,           View::of(b, matmul.getInput()),
                 View::of(b, matmul.getWeights()), View::of(b, matmul.getBias()),
-                View::of(b, matmul.getOutput()),  extraViews(b, matmul)};
+                View::of(b, matmul.getOutput()),  extraViews(b, matmul),
+                weightZeroPoints(b, matmul)};
   ArrayRef<Index> outer = ArrayRef(c.output.sizes).drop_back();
   size_t row = outer.size() - 1;
   Index one = b.constant(1);
@@ -185,6 +186,7 @@ StringRef obstacleTo(Operation *op) {
 struct TileLayers : impl::TileLayersPassBase<TileLayers> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
+    DerivedWeights packed;
     getOperation().walk([&](nn::AccumulatingOpInterface op) {
       if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op) ||
           LibraryCall::marks(op))
@@ -194,7 +196,7 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
       LoopBuilder b(op);
       TypeSwitch<Operation *>(op)
           .Case<nn::ConvOp, nn::MatmulOp>(
-              [&](auto typed) { emitTiles(b, target, op, toContraction(b, typed)); })
+              [&](auto typed) { emitTiles(b, target, packed, op, toContraction(b, typed)); })
           .Case([&](nn::PoolOp pool) { tilePool(b, target, pool); });
       op.erase();
     });

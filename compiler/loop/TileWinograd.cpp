@@ -1,13 +1,16 @@
 #include "dialect/Constants.h"
 #include "dialect/Decisions.h"
+#include "dialect/Sources.h"
 #include "loop/Contraction.h"
 #include "loop/CostModel.h"
 #include "loop/Epilogue.h"
 #include "loop/Passes.h"
+#include "loop/SensitiveBuffers.h"
 #include "loop/WinogradMatrices.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/SmallSet.h"
 
 using namespace mlir;
 
@@ -20,6 +23,15 @@ namespace {
 constexpr int64_t kKernelSize = 3;
 /// Floats between the planes of a scratch buffer, so that they fall in different cache sets.
 constexpr int64_t kPlaneSkew = 16;
+/// A tile of finite energy has inputs below 2^64. With weights below this, no product overflows.
+constexpr float kLargestWeight = 0x1p40F;
+/// A filter of so few magnitudes was written or binarised, and its terms often cancel exactly.
+constexpr size_t kFewMagnitudes = 16;
+
+/// How far the root mean square of a tile's input may exceed that of a middle pixel. Every output
+/// of the tile gets a rounding error in proportion to the first: up to some 4e-6 of it for F(4x4,
+/// 3x3), and a quarter of that for F(2x2, 3x3).
+double mostImbalance(int64_t tileSize) { return tileSize == 4 ? 12 : 48; }
 
 std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
   ArrayRef<int64_t> weights = conv.getWeights().getType().getShape();
@@ -31,7 +43,8 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
       !conv.getAccumulatorType().isF32() || !isAll(weights.drop_front(2), kKernelSize) ||
       !isAll(conv.getStrides(), 1) || !isAll(conv.getDilations(), 1) ||
       !isAll(conv.getInputDilations(), 1) || !isAll(conv.getPads(), 0) ||
-      !llvm::all_of(data->as<float>(), [](float weight) { return std::isfinite(weight); }))
+      !llvm::all_of(data->as<float>(),
+                    [](float weight) { return std::abs(weight) < kLargestWeight; }))
     return std::nullopt;
   LoopBuilder b(conv);
   auto bounds = llvm::map_to_vector(View::of(b, conv.getOutput()).sizes, [&](Index size) {
@@ -43,8 +56,45 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
                                std::min(bounds[1].min, bounds[2].min)});
 }
 
-/// `G w G'` for each filter, as `[points * points, input channels, output channels]`.
-View transformWeights(LoopBuilder &b, nn::ConvOp conv, int64_t points) {
+/// Whether ordinary inputs can make a sum of this filter exactly zero, or keep its sums to one
+/// sign. Rounding noise would show in either. A filter of zeros alone gives exact zeros either way.
+bool hasExactSums(ArrayRef<float> filter) {
+  bool hasSign[3] = {};
+  llvm::SmallSet<float, kFewMagnitudes + 1> magnitudes;
+  for (float weight : filter) {
+    hasSign[1 + (weight > 0) - (weight < 0)] = true;
+    if (magnitudes.size() <= kFewMagnitudes)
+      magnitudes.insert(std::abs(weight));
+  }
+  auto [hasNegative, hasZero, hasPositive] = hasSign;
+  bool isFew = magnitudes.size() <= std::min(kFewMagnitudes, filter.size() / 2);
+  return (hasNegative || hasPositive) && (hasZero || hasNegative != hasPositive || isFew);
+}
+
+bool hasExactSums(nn::ConvOp conv) {
+  ArrayRef<float> weights = ConstantData::of(conv.getWeights())->as<float>();
+  int64_t filters = conv.getWeights().getType().getDimSize(0);
+  size_t length = weights.size() / filters;
+  return llvm::any_of(llvm::seq(filters), [&](int64_t filter) {
+    return hasExactSums(weights.slice(filter * length, length));
+  });
+}
+
+/// How strongly the filters read each input channel: its squared weights, with 1 for the most.
+std::vector<float> channelGains(nn::ConvOp conv) {
+  int64_t channels = conv.getWeights().getType().getDimSize(1);
+  std::vector<double> squares(channels);
+  for (auto [i, weight] : llvm::enumerate(ConstantData::of(conv.getWeights())->as<float>()))
+    squares[i / (kKernelSize * kKernelSize) % channels] += double{weight} * weight;
+  double most = std::max(*llvm::max_element(squares), std::numeric_limits<double>::min());
+  std::vector<float> gains;
+  for (double square : squares)
+    gains.push_back(static_cast<float>(square / most));
+  return gains;
+}
+
+/// `G w G'` for each filter, as `[points * points, output channels, input channels]`.
+TypedAttr transformWeights(nn::ConvOp conv, int64_t points) {
   ArrayRef<int64_t> shape = conv.getWeights().getType().getShape();
   ConstantData data = ConstantData::of(conv.getWeights()).value_or(ConstantData());
   ArrayRef<double> g = winograd::weightMatrix(points);
@@ -64,8 +114,8 @@ View transformWeights(LoopBuilder &b, nn::ConvOp conv, int64_t points) {
       }
     }
   };
-  auto type = RankedTensorType::get({points * points, shape[0], shape[1]}, b.getF32Type());
-  return View::of(b, createGlobal(b, "weights", createElements(type, fill))).permute({0, 2, 1});
+  Type real = getElementTypeOrSelf(conv.getWeights());
+  return createElements(RankedTensorType::get({points * points, shape[0], shape[1]}, real), fill);
 }
 
 class WinogradEmitter {
@@ -76,112 +126,105 @@ public:
         bias(View::of(b, conv.getBias())), extras(extraViews(b, conv)) {}
 
   /// Threads take whole bands, or if there is only one, share each of its three phases.
-  void run() {
+  void run(DerivedWeights &derived) {
     Index tiles = output.sizes[0] * output.sizes[1].ceilDiv(size) * output.sizes[2].ceilDiv(size);
     Index bands = tiles.ceilDiv(band);
     int64_t slots = scratchSlots(target, b.bounds(bands).value_or(Interval{}).max);
-    View weights = transformWeights(b, conv, points);
+    Value filters = derived.get(b, conv.getWeights(), {points, *constantOf(input.sizes[3])}, [&] {
+      return createGlobal(b, "weights", transformWeights(conv, points));
+    });
+    weights = View::of(b, filters).permute({0, 2, 1});
+    gains = View::of(b, createGlobal(b, "gains", channelGains(conv)));
     View transformed = allocatePlanes("transformed", slots, input.sizes[3]);
     View products = allocatePlanes("products", slots, output.sizes[3]);
-    auto flags = memref::AllocaOp::create(b, MemRefType::get({slots}, b.getI1Type()));
-    setNameHint(flags, "all_finite");
-    View allFinite = View::of(b, flags);
-    Value yes = arith::ConstantIntOp::create(b, 1, 1);
-    for (int64_t slot = 0; slot < slots; ++slot)
-      allFinite.store(b, yes, b.constant(slot));
+    View balanced = allocate("balanced", {slots, band}, b.getI1Type());
 
     b.shareOut(b.constant(slots), [&](Index slot, Index endSlot) {
       Index begin = b.let("first_band", (bands * slot).floorDiv(slots));
       b.nest({{"band", (bands * endSlot).floorDiv(slots) - begin}}, [&](ArrayRef<Index> at) {
-        Index number = begin + at[0];
-        Index count = b.min(tiles - number * band, b.constant(band));
-        transformInput(transformed.at(slot), number * band, count);
-        checkFinite(transformed.at(slot), count, allFinite.at(slot));
-        // A short last band multiplies stale rows as well, and leaves their products unread.
-        Value planes = transformed.at(slot).materialize(b);
-        Value filters = weights.materialize(b);
-        nn::MatmulOp::create(b, planes, filters, Value(), products.at(slot).materialize(b));
-        transformOutput(products.at(slot), number * band, count);
+        Index first = (begin + at[0]) * band;
+        Index count = b.min(tiles - first, b.constant(band));
+        transformInput(transformed.at(slot), balanced.at(slot), first, count);
+        multiply(transformed.at(slot), products.at(slot),
+                 constantOf(tiles) ? b.constant(band) : count);
+        transformOutput(products.at(slot), balanced.at(slot), first, count);
       });
     });
     renameKernel(conv, "winograd_conv");
-
-    Value isFinite = allFinite.load(b, b.constant(0));
-    for (int64_t slot = 1; slot < slots; ++slot)
-      isFinite = arith::AndIOp::create(b, isFinite, allFinite.load(b, b.constant(slot)));
-    b.ifThen(arith::XOrIOp::create(b, isFinite, yes), [&] {
-      conv->setAttr(loop::kColdAttr, b.getUnitAttr());
-      conv->moveBefore(b.getBlock()->getTerminator());
-    });
+    conv.erase();
   }
 
 private:
-  /// `[slots, points * points, band, channels]`, declared ahead of the layer.
-  View allocatePlanes(StringRef name, int64_t slots, Index channels) {
+  /// Scratch memory, declared ahead of the layer.
+  View allocate(StringRef name, ArrayRef<int64_t> shape, Type element) {
     OpBuilder::InsertionGuard guard(b);
     if (auto scope = conv->getParentOfType<loop::ScopeOp>())
       b.setInsertionPoint(scope);
-    int64_t plane = band * constantOf(channels).value_or(0) + kPlaneSkew;
-    auto alloc = memref::AllocOp::create(
-        b, MemRefType::get({slots, points * points, plane}, b.getF32Type()));
+    auto alloc = memref::AllocOp::create(b, MemRefType::get(shape, element));
     setNameHint(alloc, name);
-    View planes = View::of(b, alloc);
+    return View::of(b, alloc);
+  }
+
+  /// `[slots, points * points, band, channels]`.
+  View allocatePlanes(StringRef name, int64_t slots, Index channels) {
+    int64_t plane = band * constantOf(channels).value_or(0) + kPlaneSkew;
+    View planes = allocate(name, {slots, points * points, plane}, b.getF32Type());
     planes.sizes.back() = channels;
     planes.insertAxis(2, b.constant(band), channels);
     return planes;
   }
 
-  /// Every input pixel reaches one of the four corner points.
-  void checkFinite(const View &planes, Index count, const View &flag) {
-    Value isFinite = flag.load(b, {});
-    for (int64_t corner : {int64_t{0}, points - 1, points * (points - 1), points * points - 1}) {
-      Value plane =
-          loop::PointerOp::create(b, planes.root, b.value(planes.offsetOf(b.constant(corner))));
-      Value finite =
-          loop::AllFiniteOp::create(b, b.getI1Type(), plane, b.value(count * planes.sizes[2]));
-      isFinite = arith::AndIOp::create(b, isFinite, finite);
-    }
-    flag.store(b, isFinite, {});
+  /// A band that is at least half full multiplies its stale rows as well, since a fixed number of
+  /// rows is faster, and leaves their products unread.
+  void multiply(const View &transformed, const View &products, Index count) {
+    auto onRows = [&](Index rows) {
+      Value left = transformed.slice(1, b.constant(0), rows).materialize(b);
+      Value right = weights.materialize(b);
+      nn::MatmulOp::create(b, left, right, Value(),
+                           products.slice(1, b.constant(0), rows).materialize(b));
+    };
+    Index half = b.constant(band / 2);
+    b.ifLess(
+        half, count, [&] { onRows(b.constant(band)); },
+        [&] { onRows(b.max(b.min(count, half), b.constant(1))); });
   }
 
+  /// A tile: its number in the band, and where its outputs lie.
   struct Place {
-    Index batch;
+    Index number, batch;
     TileSpan row, column;
-    Index n, count;
 
     /// The square of `side` pixels of an image that starts at this tile.
     [[nodiscard]] View in(const View &image, Index side) const {
-      return image.at(batch)
-          .slice(0, row.begin, side)
-          .slice(1, column.begin, side)
-          .slice(2, n, count);
+      return image.at(batch).slice(0, row.begin, side).slice(1, column.begin, side);
     }
   };
 
-  /// Runs `body` on each vector of channels of each tile of a band, with its points in `planes`.
-  void forEachVector(const View &planes, Index first, Index count,
-                     function_ref<void(const Place &, const View &)> body) {
-    int64_t lanes = target.vector.lanes;
-    Index channels = planes.sizes[2];
+  void forEachTile(Index first, Index count, function_ref<void(const Place &)> body) {
     Index perRow = output.sizes[2].ceilDiv(size);
     Index perImage = output.sizes[1].ceilDiv(size) * perRow;
-    auto visitTile = [&](ArrayRef<Index> at) {
+    auto visit = [&](ArrayRef<Index> at) {
       Index tile = first + at[0];
       bool isSingle = equals(output.sizes[0], 1);
       Index within = isSingle ? tile : b.let("within", tile % perImage);
-      Place place{isSingle ? b.constant(0) : b.let("batch", tile.floorDiv(perImage)),
-                  TileSpan::of(b, "y", within.floorDiv(perRow), size, output.sizes[1]),
-                  TileSpan::of(b, "x", within % perRow, size, output.sizes[2])};
-      b.nest({{"vector", channels.ceilDiv(lanes)}}, [&](ArrayRef<Index> vector) {
-        withPanel(b, vector[0], channels, lanes, lanes, [&](Index n, Index used) {
-          place.n = n;
-          place.count = used;
-          View square = planes.permute({1, 0, 2}).at(at[0]).slice(1, n, used);
-          body(place, square.expand({{0, 1}, {2}}, {b.constant(points), b.constant(points), used}));
-        });
-      });
+      body({at[0], isSingle ? b.constant(0) : b.let("batch", tile.floorDiv(perImage)),
+            TileSpan::of(b, "y", within.floorDiv(perRow), size, output.sizes[1]),
+            TileSpan::of(b, "x", within % perRow, size, output.sizes[2])});
     };
-    b.nest({{"tile", count}}, visitTile, target.parallel ? 1 : 0);
+    b.nest({{"tile", count}}, visit, target.parallel ? 1 : 0);
+  }
+
+  /// Runs `body(square, begin, count)` on each vector of channels of a tile's points in `planes`.
+  void forEachVector(const View &planes, const Place &place,
+                     function_ref<void(const View &, Index, Index)> body) {
+    int64_t lanes = target.vector.lanes;
+    Index channels = planes.sizes[2], side = b.constant(points);
+    b.nest({{"vector", channels.ceilDiv(lanes)}}, [&](ArrayRef<Index> vector) {
+      withPanel(b, vector[0], channels, lanes, lanes, [&](Index n, Index used) {
+        View square = planes.permute({1, 0, 2}).at(place.number).slice(1, n, used);
+        body(square.expand({{0, 1}, {2}}, {side, side, used}), n, used);
+      });
+    });
   }
 
   Value asTileInput(View square) {
@@ -190,22 +233,53 @@ private:
     return square.materialize(b);
   }
 
-  void transformInput(const View &planes, Index first, Index count) {
-    forEachVector(planes, first, count, [&](const Place &place, const View &square) {
-      loop::TileOp::create(b, loop::TileKind::WinogradInput,
-                           asTileInput(place.in(input, b.constant(points))), Value(), Value(),
-                           square.materialize(b));
+  void transformInput(const View &planes, const View &balanced, Index first, Index count) {
+    auto ratio = static_cast<float>(std::pow(static_cast<double>(points) * mostImbalance(size), 2));
+    forEachTile(first, count, [&](const Place &place) {
+      View pixels = place.in(input, b.constant(points));
+      Value tested = pixels.materialize(b);
+      Value isBalanced = loop::IsBalancedOp::create(b, b.getI1Type(), tested, gains.materialize(b),
+                                                    b.getF32FloatAttr(ratio));
+      balanced.store(b, isBalanced, place.number);
+      forEachVector(planes, place, [&](const View &square, Index n, Index used) {
+        loop::TileOp::create(b, loop::TileKind::WinogradInput,
+                             asTileInput(pixels.slice(2, n, used)), Value(), Value(),
+                             square.materialize(b));
+      });
     });
   }
 
-  void transformOutput(const View &planes, Index first, Index count) {
-    forEachVector(planes, first, count, [&](const Place &place, const View &square) {
-      auto pixels = [&](const View &image) { return place.in(image, b.constant(size)); };
-      auto tile = loop::TileOp::create(b, loop::TileKind::WinogradOutput, asTileInput(square),
-                                       Value(), bias.slice(0, place.n, place.count).materialize(b),
-                                       pixels(output).materialize(b));
-      copyEpilogue(b, conv, tile, llvm::map_to_vector(extras, pixels));
-      setSkip(b, tile, place.row, place.column);
+  void transformOutput(const View &planes, const View &balanced, Index first, Index count) {
+    forEachTile(first, count, [&](const Place &place) {
+      auto transform = [&](const View &square, Index n, Index used) {
+        auto pixels = [&](const View &image) {
+          return place.in(image, b.constant(size)).slice(2, n, used);
+        };
+        auto tile = loop::TileOp::create(b, loop::TileKind::WinogradOutput, asTileInput(square),
+                                         Value(), bias.slice(0, n, used).materialize(b),
+                                         pixels(output).materialize(b));
+        copyEpilogue(b, conv, tile, llvm::map_to_vector(extras, pixels));
+        setSkip(b, tile, place.row, place.column);
+      };
+      b.ifThen(
+          balanced.load(b, place.number), [&] { forEachVector(planes, place, transform); },
+          [&] { convolveDirectly(place); });
+    });
+  }
+
+  /// Computes the pixels that only this tile writes, a row at a time.
+  void convolveDirectly(const Place &place) {
+    Index columns = b.max(size - place.column.skip, b.constant(1));
+    b.forLoop("row", place.row.skip, b.constant(size), 1, [&](Index row) {
+      auto strip = [&](const View &image, int64_t halo) {
+        return image.slice(0, place.batch, b.constant(1))
+            .slice(1, place.row.begin + row, b.constant(1 + halo))
+            .slice(2, place.column.begin + place.column.skip, columns + halo)
+            .materialize(b);
+      };
+      cloneOnto(b, conv, strip(input, kKernelSize - 1), strip(output, 0),
+                llvm::map_to_vector(extras, [&](const View &extra) { return strip(extra, 0); }))
+          ->setAttr(loop::kColdAttr, b.getUnitAttr());
     });
   }
 
@@ -213,7 +287,7 @@ private:
   const Target &target;
   nn::ConvOp conv;
   int64_t size, points, band;
-  View input, output, bias;
+  View input, output, bias, weights, gains;
   SmallVector<View> extras;
 };
 
@@ -224,15 +298,25 @@ struct TileWinograd : impl::TileWinogradPassBase<TileWinograd> {
       return;
     SmallVector<nn::ConvOp> convs;
     getOperation().walk([&](nn::ConvOp conv) { convs.push_back(conv); });
-    for (nn::ConvOp conv : convs)
-      if (std::optional<WinogradPlan> plan = planFor(target, conv)) {
-        noteDecision(
-            conv.getLoc(),
-            llvm::formatv(
-                "uses Winograd F({0}x{0}, 3x3), {1} tiles at a time for an L2 of {2} bytes",
-                plan->tileSize, plan->band, target.memory.l2Bytes));
-        WinogradEmitter(target, conv, *plan).run();
-      }
+    SensitiveBuffers sensitive(getOperation());
+    SmallVector<std::pair<nn::ConvOp, WinogradPlan>> chosen;
+    for (nn::ConvOp conv : convs) {
+      std::optional<WinogradPlan> plan = planFor(target, conv);
+      if (plan && sensitive.includesSumsOf(conv) && hasExactSums(conv))
+        recordDecline(conv, conv.getLoc(),
+                      "runs without Winograd: its sums can be exactly zero or keep one sign, and a "
+                      "later comparison, root, logarithm or division could tell");
+      else if (plan)
+        chosen.emplace_back(conv, *plan);
+    }
+    DerivedWeights derived;
+    for (auto [conv, plan] : chosen) {
+      noteDecision(
+          conv.getLoc(),
+          llvm::formatv("uses Winograd F({0}x{0}, 3x3), {1} tiles at a time for an L2 of {2} bytes",
+                        plan.tileSize, plan.band, target.memory.l2Bytes));
+      WinogradEmitter(target, conv, plan).run(derived);
+    }
     eraseDeadCode(getOperation());
   }
 };

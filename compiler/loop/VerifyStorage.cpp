@@ -169,8 +169,11 @@ LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &bu
   SmallVector<Operation *> steps;
   trace(body, steps);
   for (Operation &step : llvm::make_pointee_range(steps)) {
-    for (Operation *buffer : declaredBy.lookup(&step))
+    // A buffer that is declared again, in a loop, holds nothing yet that could be lost.
+    for (Operation *buffer : declaredBy.lookup(&step)) {
       overwrittenBy.erase(buffer);
+      intact.remove(buffer);
+    }
     for (Operation *buffer : usedBy.lookup(&step)) {
       Extent mine = buffers.lookup(buffer);
       intact.remove_if([&](Operation *other) {

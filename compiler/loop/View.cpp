@@ -1,5 +1,6 @@
 #include "loop/View.h"
 
+#include "dialect/Constants.h"
 #include "dialect/Loop.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -207,6 +208,14 @@ Value createGlobal(LoopBuilder &b, StringRef name, TypedAttr elements) {
   auto reference = memref::GetGlobalOp::create(b, type, numbered());
   setNameHint(reference, name);
   return reference;
+}
+
+Value createGlobal(LoopBuilder &b, StringRef name, ArrayRef<float> values) {
+  auto fill = [&](MutableArrayRef<char> bytes) {
+    llvm::copy(values, reinterpret_cast<float *>(bytes.data()));
+  };
+  auto type = RankedTensorType::get({std::ssize(values)}, b.getF32Type());
+  return createGlobal(b, name, createElements(type, fill));
 }
 
 } // namespace ferrule

@@ -56,5 +56,6 @@ size_t mergeLeadingAxes(llvm::ArrayRef<View *> views, size_t count);
 
 /// Declares a constant global beside the builder's function, and gives a reference to it.
 mlir::Value createGlobal(LoopBuilder &b, llvm::StringRef name, mlir::TypedAttr elements);
+mlir::Value createGlobal(LoopBuilder &b, llvm::StringRef name, llvm::ArrayRef<float> values);
 
 } // namespace ferrule

@@ -258,3 +258,27 @@ def test_a_loop_that_cannot_be_planned_is_refused(trips, step, message):
     model = g.model(g.Loop(trips, True, x, body=body(g, step, COUNT, FLAG, ((2,),))))
     with pytest.raises(ferrule.CompileError, match=message):
         compile_for(model)
+
+
+@pytest.mark.parametrize("used", [0, 1])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_result_of_a_branch_in_a_loop_may_go_unused(used, depth):
+    def step(b, number, flag, x):
+        sides = {
+            "then_branch": body(b, lambda c: [c.Neg(x), c.Softmax(c.Softmax(x))]),
+            "else_branch": body(b, lambda c: [c.Abs(x), x]),
+        }
+        test = b.Greater(b.ReduceMax(x, keepdims=0), 0.0)
+        return flag, b.If(test, outputs=2, **sides)[used]
+
+    def loop(b, x, levels):
+        def outer(c, number, flag, carried):
+            return flag, loop(c, carried, levels - 1)
+
+        inside = body(b, step if levels == 1 else outer, COUNT, FLAG, ((4, 32),))
+        return b.Loop(np.int64(3), None, x, body=inside)
+
+    g = Graph()
+    model = g.model(loop(g, g.input("x", (4, 32)), depth))
+    x = np.random.default_rng(0).standard_normal((4, 32), np.float32)
+    assert_agrees(model, compile_for(model, "generic"), [[x], [x - 9]])

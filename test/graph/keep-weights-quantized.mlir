@@ -19,12 +19,12 @@ func.func @symmetric(%x: tensor<4x2xf32>, %bias: tensor<3xf32>) -> tensor<4x3xf3
 
 // -----
 
+// The last column spans 3 to 250, so it fits a signed byte only when 123 is taken from it.
 // CHECK-LABEL: func @unsigned
-// CHECK: arith.constant dense<{{\[}}[-127, -126, -125], [-124, -123, 122]]>
-// CHECK: iterator_types = ["parallel", "reduction"]
+// CHECK: arith.constant dense<{{\[}}[-99, -98, -120], [-96, -95, 127]]>
 // CHECK: nn.matmul ins(%arg0, %{{.+}} : tensor<4x2xf32>, tensor<2x3xi8>)
-// CHECK: arith.constant -2.800000e+01
-// CHECK: arith.subf
+// CHECK-SAME: weight_zero_points = array<f32: 0.000000e+00, 0.000000e+00, -2.300000e+01>
+// CHECK-NOT: arith.subf
 func.func @unsigned(%x: tensor<4x2xf32>) -> tensor<4x3xf32> {
   %q = arith.constant dense<[[1, 2, 3], [4, 5, -6]]> : tensor<2x3xi8>
   %e = tensor.empty() : tensor<2x3xf32>

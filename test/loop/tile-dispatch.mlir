@@ -18,6 +18,22 @@ func.func @main(%x: memref<1x1x1x1x4xf32>, %a: memref<1x1x4xf32>) {
 
 // -----
 
+// CHECK-LABEL: func @long_sum
+// CHECK: memref.alloca() {loop.name = "totals"} : memref<8xf64>
+// CHECK: scf.for %{{.+}} to %c4
+// CHECK: loop.tile matmul ins(%{{.+}} : memref<1x2x1x1x2048xf32
+// CHECK-NOT: bias
+// CHECK-SAME: microkernel = "fr_tile_matmul_f32"
+// CHECK: arith.addf {{.*}} : f64
+// CHECK: arith.addf {{.*}} : f32
+func.func @long_sum(%x: memref<1x2x1x1x8192xf32>, %w: memref<1x1x8192x4x1xf32>, %b: memref<4xf32>, %y: memref<1x2x4xf32>) {
+  loop.tile matmul ins(%x : memref<1x2x1x1x8192xf32>) weights(%w : memref<1x1x8192x4x1xf32>)
+    bias(%b : memref<4xf32>) outs(%y : memref<1x2x4xf32>)
+  return
+}
+
+// -----
+
 // CHECK-LABEL: func @epilogue
 // CHECK: loop.scope "matmul_f32_1x2x4"
 // CHECK: memref.alloca() {loop.name = "sums"}

@@ -4,15 +4,31 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v4"} {
   memref.global "private" constant @w : memref<64x64x3x3xf32> = dense<1.0>
 
   // CHECK-LABEL: func @large
+  // CHECK: loop.is_balanced {{.*}} memref<6x6x64xf32
   // CHECK: loop.tile winograd_input {{.*}} memref<6x6x16xf32
-  // CHECK-COUNT-4: loop.all_finite
   // CHECK: nn.matmul {{.*}} memref<36x64x64xf32
-  // CHECK: loop.tile winograd_output {{.*}} memref<4x4x16xf32
   // CHECK: scf.if
-  // CHECK-NEXT: nn.conv {{.*}} {loop.cold}
+  // CHECK: loop.tile winograd_output {{.*}} memref<4x4x16xf32
+  // CHECK: } else {
+  // CHECK: nn.conv {{.*}} memref<1x3x6x64xf32{{.*}}loop.cold
   func.func @large(%x: memref<1x30x30x64xf32>, %y: memref<1x28x28x64xf32>) {
     %w = memref.get_global @w : memref<64x64x3x3xf32>
     nn.conv nhwc ins(%x, %w : memref<1x30x30x64xf32>, memref<64x64x3x3xf32>) outs(%y : memref<1x28x28x64xf32>)
+    return
+  }
+
+  // Weights of one sign, and a square root that would turn -1e-7 into NaN.
+  // CHECK-LABEL: func @root
+  // CHECK-NOT: loop.tile
+  // CHECK: math.sqrt
+  func.func @root(%x: memref<1x30x30x64xf32>, %y: memref<1x28x28x64xf32>) {
+    %w = memref.get_global @w : memref<64x64x3x3xf32>
+    %t = memref.alloc() : memref<1x28x28x64xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x30x30x64xf32>, memref<64x64x3x3xf32>) outs(%t : memref<1x28x28x64xf32>)
+    linalg.map ins(%t : memref<1x28x28x64xf32>) outs(%y : memref<1x28x28x64xf32>) (%sum: f32, %out: f32) {
+      %root = math.sqrt %sum : f32
+      linalg.yield %root : f32
+    }
     return
   }
 

@@ -131,8 +131,9 @@ Tensor importGatherNd(Node &node) {
 }
 
 /// Copies `x`, and takes in each element of `updates` in turn. `target` is given an update's index
-/// and the indices, and says where it lands.
+/// and the indices, and says where it lands. At most `collisions` updates land in one place.
 Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor &updates,
+               const Dim &collisions,
                function_ref<SmallVector<Scalar>(Scalars, const Array &)> target) {
   StringRef reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   require(updates.type == x.type, "the data is {0}, but the updates are {1}", x.type, updates.type);
@@ -150,16 +151,22 @@ Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor 
       return minimum(so, update);
     return reduction == "add" ? so + update : so * update;
   };
-  if (reduction != "mean")
-    return sequential(node, "scatter", {indices, updates}, x, [&](Steps &steps, Arrays a) {
+  if (reduction != "mean") {
+    DType kept =
+        reduction == "add" || reduction == "mul" ? accumulatorFor(x.type, collisions) : x.type;
+    auto algorithm = [&](Steps &steps, Arrays a) {
       steps.forEach(updates.shape, [&](Scalars from) {
         SmallVector<Scalar> to = target(from, a[0]);
         Scalar value = a[1].load(from);
+        DType wide = arithmeticType(kept);
         if (reduction != "none")
-          value = combine(a[2].load(to).to(type), value.to(type)).to(x.type);
+          value = combine(a[2].load(to).to(wide), value.to(wide)).to(kept);
         a[2].store(to, value);
       });
-    })[0];
+    };
+    return node.cast(
+        sequential(node, "scatter", {indices, updates}, node.cast(x, kept), algorithm)[0], x.type);
+  }
 
   require(type != DType::Bool, "cannot take the mean of bools");
   Tensor ones = node.fill(x.shape, node.scalar(DType::I64, 1));
@@ -203,11 +210,12 @@ Tensor importScatterElements(Node &node) {
   int64_t axis = elementsAxis(node, x, indices);
   require(updates.shape == indices.shape, "updates have shape {0}, but indices have {1}",
           updates.shape, indices.shape);
-  return scatter(node, x, indices, updates, [&](Scalars from, const Array &list) {
-    SmallVector<Scalar> to(from);
-    to[axis] = subscript(list.load(from), x.shape[axis]);
-    return to;
-  });
+  return scatter(node, x, indices, updates, updates.shape[axis],
+                 [&](Scalars from, const Array &list) {
+                   SmallVector<Scalar> to(from);
+                   to[axis] = subscript(list.load(from), x.shape[axis]);
+                   return to;
+                 });
 }
 
 Tensor importMaxUnpool(Node &node) {
@@ -226,7 +234,7 @@ Tensor importMaxUnpool(Node &node) {
   Dim size = product(shape);
   checkIndices(node, indices, size);
   Tensor flat = scatter(node, node.fill({size}, node.scalar(x.type, 0)), indices, x,
-                        [&](Scalars from, const Array &list) {
+                        product(x.shape), [&](Scalars from, const Array &list) {
                           return SmallVector<Scalar>{subscript(list.load(from), size)};
                         });
   return node.reshape(flat, shape);
@@ -280,7 +288,7 @@ Tensor importScatterNd(Node &node) {
       allFixed(indexed) && *product(indexed).constant() <= kMaxTableElements)
     return scatterByTable(node, x, updates, *known, indexed);
 
-  return scatter(node, x, indices, updates, [&](Scalars from, const Array &list) {
+  return scatter(node, x, indices, updates, product(count), [&](Scalars from, const Array &list) {
     SmallVector<Scalar> entry(from.take_front(count.size()));
     entry.push_back(0);
     SmallVector<Scalar> to;

@@ -28,6 +28,9 @@ Operand alongKeptAxes(const Tensor &reduced, llvm::ArrayRef<int64_t> axes);
 Shape withUnitAxes(Shape shape, llvm::ArrayRef<int64_t> axes);
 /// How many elements a reduction of `axes` combines.
 Dim countAlong(const Shape &shape, llvm::ArrayRef<int64_t> axes);
+/// The type in which to combine so many elements one by one. A plain sum needs none of its own,
+/// since `split-long-sums` keeps it accurate.
+DType accumulatorFor(DType type, const Dim &terms);
 
 Tensor softmax(Builder &builder, const Tensor &x, llvm::ArrayRef<int64_t> axes);
 Tensor logSoftmax(Builder &builder, const Tensor &x, llvm::ArrayRef<int64_t> axes);

@@ -22,15 +22,31 @@ Tensor listInput(Node &node, int64_t i, const Dim &count) {
   return node.cast(list, node.floatInput(0).type);
 }
 
-/// The sum of squared distances from `mean`. Taking the mean first avoids the cancellation of
-/// `E[x^2] - E[x]^2`.
-Tensor squaredDeviation(Builder &b, const Tensor &x, const Tensor &mean, Axes axes) {
-  return b.accumulate(x.shape, axes, {x, alongKeptAxes(mean, axes)}, b.scalar(x.type, 0),
-                      [](X sum, Scalars e) {
-                        Scalar distance = e[0] - e[1];
-                        return sum + distance * distance;
-                      });
-}
+/// The mean of each slice of `x` in two parts, and the squared distances from it.
+///
+/// A mean that is rounded to a float is off by more than the spread of flat data, and dividing by
+/// the deviation would make that error the result. `rest` is the mean of what `mean` leaves over.
+/// Taking the mean before the squares avoids the cancellation of `E[x^2] - E[x]^2`.
+struct Moments {
+  Tensor mean, rest, squares;
+  /// The operands whose elements `distance` takes.
+  SmallVector<Operand, 6> operands;
+
+  Moments(Builder &b, const Tensor &x, Axes axes) : mean(reduceMean(b, x, axes)) {
+    operands = {x, alongKeptAxes(mean, axes)};
+    Scalar zero = b.scalar(x.type, 0);
+    rest = b.map(b.accumulate(x.shape, axes, operands, zero,
+                              [](X sum, Scalars e) { return sum + (e[0] - e[1]); }),
+                 [&](X sum) { return sum / countAlong(x.shape, axes); });
+    operands.push_back(alongKeptAxes(rest, axes));
+    squares = b.accumulate(x.shape, axes, operands, zero, [](X sum, Scalars e) {
+      Scalar away = distance(e);
+      return sum + away * away;
+    });
+  }
+
+  static Scalar distance(Scalars e) { return e[0] - e[1] - e[2]; }
+};
 
 /// `1 / sqrt(squares / count + epsilon)`.
 Tensor inverseRoot(Node &node, const Tensor &squares, const Dim &count) {
@@ -45,16 +61,16 @@ struct Standardized {
 
 /// Brings `x` to mean 0 and variance 1 over `axes`, then applies a scale and, if given, a bias.
 Standardized standardize(Node &node, const Tensor &x, Axes axes, ArrayRef<Operand> affine) {
-  Tensor mean = reduceMean(node, x, axes);
-  Tensor inverse =
-      inverseRoot(node, squaredDeviation(node, x, mean, axes), countAlong(x.shape, axes));
-  SmallVector<Operand, 5> operands{x, alongKeptAxes(mean, axes), alongKeptAxes(inverse, axes)};
+  Moments moments(node, x, axes);
+  Tensor inverse = inverseRoot(node, moments.squares, countAlong(x.shape, axes));
+  SmallVector<Operand, 6> operands = moments.operands;
+  operands.push_back(alongKeptAxes(inverse, axes));
   llvm::append_range(operands, affine);
   Tensor result = node.compute(x.shape, operands, [](Scalars e) {
-    Scalar scaled = (e[0] - e[1]) * e[2] * e[3];
-    return e.size() > 4 ? scaled + e[4] : scaled;
+    Scalar scaled = Moments::distance(e) * e[3] * e[4];
+    return e.size() > 5 ? scaled + e[5] : scaled;
   });
-  return {result, mean, inverse};
+  return {result, moments.mean, inverse};
 }
 
 /// The `a` and `b` of `x * a + b`, from the scale, bias, mean and variance.
@@ -161,12 +177,13 @@ Tensor importMeanVarianceNormalization(Node &node) {
   Integers axes = normalizeAxes(node.integers("axes", Integers{0, 2, 3}), x.rank());
   if (axes.empty())
     axes = axisRange(0, x.rank());
-  Tensor mean = reduceMean(node, x, axes);
-  Tensor deviation = node.map(squaredDeviation(node, x, mean, axes), [&](X sum) {
+  Moments moments(node, x, axes);
+  Tensor deviation = node.map(moments.squares, [&](X sum) {
     return sqrt(sum / countAlong(x.shape, axes)) + node.real("epsilon", 1e-9F);
   });
-  return node.compute(x.shape, {x, alongKeptAxes(mean, axes), alongKeptAxes(deviation, axes)},
-                      [](Scalars e) { return (e[0] - e[1]) / e[2]; });
+  moments.operands.push_back(alongKeptAxes(deviation, axes));
+  return node.compute(x.shape, moments.operands,
+                      [](Scalars e) { return Moments::distance(e) / e[3]; });
 }
 
 Tensor importLpNormalization(Node &node) {

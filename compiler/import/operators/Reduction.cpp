@@ -1,4 +1,5 @@
 // Operators that combine the elements along some axes.
+#include "dialect/Sums.h"
 #include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
 
@@ -66,7 +67,10 @@ constexpr Reduction kReductions[] = {
                      Axes axes) { return reduce(b, x, axes, highest(b, x.type), minimum); }},
     {"ReduceProd",
      [](Builder &b, const Tensor &x, Axes axes) {
-       return reduce(b, x, axes, 1, [](X so, X e) { return so * e; });
+       DType wide = accumulatorFor(x.type, countAlong(x.shape, axes));
+       return b.cast(b.accumulate(x.shape, axes, {x}, b.scalar(wide, 1),
+                                  [&](X so, Scalars e) { return so * e[0].to(wide); }),
+                     x.type);
      }},
     {"ReduceSum", reduceSum, nullptr, 13},
     {"ReduceSumSquare", sumOfSquares},
@@ -147,6 +151,10 @@ Shape withUnitAxes(Shape shape, Axes axes) {
 
 Dim countAlong(const Shape &shape, Axes axes) {
   return product(llvm::map_to_vector(axes, [&](int64_t axis) { return shape[axis]; }));
+}
+
+DType accumulatorFor(DType type, const Dim &terms) {
+  return type == DType::F32 && terms.bounds().max > kLongestPlainSum ? DType::F64 : type;
 }
 
 Tensor reduceSum(Builder &b, const Tensor &x, Axes axes) {

@@ -23,14 +23,15 @@ Tensor scan(Builder &b, const Tensor &x, Scan how, X identity, Scalar (*combine)
   if (x.isEmpty())
     return x;
   const Dim &length = x.shape[how.axis];
+  DType wide = accumulatorFor(x.type, length);
   auto algorithm = [&](Steps &steps, Arrays a) {
     steps.forEach(withUnitAxes(x.shape, how.axis), [&](Scalars point) {
-      Array total = steps.variable(b.scalar(x.type, identity));
+      Array total = steps.variable(b.scalar(wide, identity));
       steps.forRange(0, length, [&](X step) {
         Scalar i = how.isReversed ? length - 1 - step : step;
         Scalar before = total.load();
-        Scalar after = combine(before, a[0].line(point, how.axis).load(i));
-        a[1].line(point, how.axis).store(i, how.isExclusive ? before : after);
+        Scalar after = combine(before, a[0].line(point, how.axis).load(i).to(wide));
+        a[1].line(point, how.axis).store(i, (how.isExclusive ? before : after).to(x.type));
         total.store(after);
       });
     });
