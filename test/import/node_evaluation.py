@@ -24,6 +24,8 @@ _MOST_DRIFT = 3e-4
 _LEAST_MAGNITUDE = 1e-3
 _LARGEST_FLOAT = 1e7
 _LARGEST_INTEGER = 1e4
+_FIRST_EVALUATED_OPSET = {"QuantizeLinear": 19, "DequantizeLinear": 19}
+"""`onnx.reference` lacks earlier versions of these, which mean the same."""
 
 
 class UnfitError(Exception):
@@ -68,7 +70,8 @@ class Evaluator:
         inputs = [helper.make_value_info(name, declared) for name, declared in types.items()]
         outputs = [helper.make_empty_tensor_value_info(name) for name in node.output]
         graph = helper.make_graph([node], "node", inputs, outputs)
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)])
+        opset = max(self.opset, _FIRST_EVALUATED_OPSET.get(node.op_type, 0))
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)])
         try:
             # This holds the node to its opset's attributes and types, as the evaluator does not.
             schema = onnx.defs.get_schema(node.op_type, self.opset)

@@ -35,7 +35,7 @@ CPUS += ("generic", "native", "cortex-m7", "cortex-a76")
 
 _NEEDS_BOUNDS = ("c7x", "cortex-m7")
 _MOST_C7X_TENSORS = 64
-"""The firmware's limit on inputs, and on outputs."""
+"""The firmware's limit on outputs, which is below that on inputs."""
 _SECONDS_TO_RUN = 120
 """A run takes milliseconds. This only ends one that hangs."""
 
