@@ -15,7 +15,7 @@ from torchao.quantization.pt2e.quantizer import (
 )
 
 from ..errors import Error
-from . import operators
+from . import norm_folding, operators
 from .batch_norms import expand_batch_norms
 from .float_regions import kept_in_float
 from .operators import Role
@@ -27,6 +27,8 @@ _OBSERVERS = {"minmax": MinMaxObserver, "histogram": HistogramObserver}
 _SMALLEST_SCALE = 2.0**-32
 
 ModuleKey = str | type[torch.nn.Module]
+
+norm_folding.guard_torchao()
 
 
 class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
@@ -71,7 +73,9 @@ class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
         return self
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
-        return expand_batch_norms(model)
+        norm_folding.refuse_unguarded_folds(model)
+        norm_folding.separate_from_layers(expand_batch_norms(model))
+        return model
 
     def annotate(self, model: GraphModule) -> GraphModule:
         nodes = list(model.graph.nodes)
