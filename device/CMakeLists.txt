@@ -64,7 +64,7 @@ list(TRANSFORM core_sources PREPEND ${device}/)
 
 if(FERRULE_DEVICE_SERVICE)
   add_library(c7x_service_core STATIC ${core_sources})
-  target_include_directories(c7x_service_core PUBLIC .)
+  target_include_directories(c7x_service_core PUBLIC . PRIVATE ${kernels})
   target_compile_options(c7x_service_core PRIVATE -fno-exceptions -fno-rtti)
 
   add_library(c7x_platforms STATIC

@@ -5,6 +5,8 @@
 #include "protocol/module_abi.h"
 #include "service/console.h"
 
+#include "ferrule_entry.h"
+
 #include <cmath>
 #include <cstdlib>
 #include <fcntl.h>
@@ -29,6 +31,26 @@ const char *targetFor(uint16_t machine) {
   default:
     return "--target 'c_static -mcpu=x86-64-v3'";
   }
+}
+
+/// Whether a module holds a weights.bin that fails its checksum. The magic number may also be a
+/// constant of the code, so a header counts only if its size fits the file.
+bool hasDamagedWeights(const uint8_t *file, size_t bytes) {
+  const uint64_t start[] = {FR_WEIGHTS_MAGIC, FR_WEIGHTS_VERSION};
+  bool isDamaged = false;
+  for (size_t at = 0; const void *found = memmem(file + at, bytes - at, start, sizeof start);
+       ++at) {
+    at = size_t(static_cast<const uint8_t *>(found) - file);
+    fr_weights_header header{};
+    std::memcpy(&header, found, std::min(sizeof header, bytes - at));
+    if (header.bytes == 0 || header.bytes % FERRULE_ALIGNMENT != 0 ||
+        !fits(at, header.bytes, bytes))
+      continue;
+    if (header.checksum == fr_checksum(file + at + sizeof header, header.bytes - sizeof header))
+      return false;
+    isDamaged = true;
+  }
+  return isDamaged;
 }
 
 } // namespace
@@ -64,6 +86,9 @@ void checkModule(const std::string &path, const void *file, size_t bytes, uint16
     throw Error(kErrorLoad, path + ": is for " + machineName(header.machine) + ", but " + service +
                                 " runs " + machineName(machine) + "; compile it with " +
                                 targetFor(machine));
+  // Ferrule's service asks the module itself, which TI's firmware does not.
+  if (machine == kMachineC7x && hasDamagedWeights(static_cast<const uint8_t *>(file), bytes))
+    throw Error(kErrorWeights, path + ": its weights are damaged; copy or compile it again");
 }
 
 Client::Client(std::unique_ptr<Transport> transport)

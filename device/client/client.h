@@ -38,6 +38,7 @@ struct Inference {
 const char *statusText(int status);
 
 /// Throws unless the file is ELF for `machine`. TI's firmware would refuse it, but not say why.
+/// For the C7x it also checks the weights, which that firmware would run damaged.
 void checkModule(const std::string &path, const void *file, size_t bytes, uint16_t machine,
                  const std::string &service);
 

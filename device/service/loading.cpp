@@ -2,6 +2,8 @@
 // client's again as soon as it has the reply.
 #include "service/service.h"
 
+#include "ferrule_abi.h"
+
 namespace c7x {
 namespace {
 
@@ -15,6 +17,19 @@ uint32_t nextId(uint32_t &last) {
 
 template <typename Function> Function functionOf(const Image &image, const char *name) {
   return reinterpret_cast<Function>(const_cast<void *>(image.findFunction(name)));
+}
+
+/// A hook takes no arguments, so `runWeightsCheck` finds its own here.
+struct {
+  ferrule_module_function describe;
+  int status;
+} weightsCheck;
+
+/// Code for another processor must not run, and refuses each inference by itself.
+void runWeightsCheck() {
+  const ferrule_model model = weightsCheck.describe();
+  if (model.abi_version <= FERRULE_ABI_VERSION && model.check_cpu() == FERRULE_OK)
+    weightsCheck.status = model.check_weights(model.embedded_weights, model.weights_bytes);
 }
 
 } // namespace
@@ -62,7 +77,12 @@ Status Service::loadModule(const LoadRequest &request, DynLoadReply &reply) {
   for (size_t i = 0; i < image.initializerCount(); ++i)
     if (const Hook hook = image.initializer(i))
       platform.call(hook);
+  const Status weightsStatus = checkWeights(*module);
   environment.releaseWorkspace();
+  if (weightsStatus != kSuccess) {
+    release(*module);
+    return weightsStatus;
+  }
 
   module->isKept = (request.flags & kKeepLoaded) != 0;
   reply.handle = module->handle = nextId(counters.lastHandle);
@@ -98,6 +118,18 @@ bool Service::protect(const Module &module) {
     done = end;
   }
   return true;
+}
+
+/// Only a module that Ferrule compiled can tell whether its weights are whole.
+Status Service::checkWeights(const Module &module) {
+  weightsCheck = {functionOf<ferrule_module_function>(module.image, FERRULE_MODULE_SYMBOL),
+                  FERRULE_OK};
+  if (weightsCheck.describe)
+    platform.call(runWeightsCheck);
+  if (weightsCheck.status == FERRULE_OK)
+    return kSuccess;
+  return refuse(kErrorWeights, "%s; the file is damaged, so copy or compile it again",
+                ferrule_status_text(weightsCheck.status));
 }
 
 /// As in TI's firmware, embedded weights that cannot be read do not fail the load.

@@ -64,6 +64,7 @@ private:
   Status loadModule(const LoadRequest &request, DynLoadReply &reply);
   Status placeModule(Module &module, uint32_t fileBytes, Shortage &shortage);
   bool protect(const Module &module);
+  Status checkWeights(const Module &module);
   void loadEmbeddedConstants(Module &module);
   Status unloadModule(uint32_t handle, bool runHooks);
   void release(Module &module);

@@ -21,6 +21,19 @@ def data_dependent():
     return g.model(g.NonZero(is_positive), is_positive)
 
 
+def dense():
+    g = Graph()
+    return g.model(g.MatMul(g.input("x", (1, 16)), g.weights(16, 16)))
+
+
+def with_damaged_weights(artifact, offset, file):
+    """Writes lib0.out to `file`, with one bit of its weights changed."""
+    content = bytearray((artifact.path / "lib0.out").read_bytes())
+    content[content.index((artifact.path / "weights.bin").read_bytes()) + offset] ^= 1
+    file.write_bytes(content)
+    return file
+
+
 def running_total():
     g = Graph()
     x, total = g.input("x", (3,)), g.input("total", (3,), np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ferrule
+import service_models
 import wire as w
 from build_tree import built
 from fake_board import HEAP, MACHINE, FakeDsp, as_c7x_module, make_tree
@@ -197,3 +198,13 @@ def test_trace_follows_the_buffer(root):
             assert tool.stdout.readline() == b"two\n"
         finally:
             tool.kill()
+
+
+def test_the_client_checks_the_weights_that_the_firmware_would_not(dsp, tmp_path):
+    artifact = ferrule.compile(service_models.dense(), "c_static -mcpu=generic")
+    x, module = np.ones((1, 16), np.float32), tmp_path / "lib0.out"
+    assert run(as_c7x_module(artifact.path / "lib0.out", module), x)["status"] == "ok"
+    dsp.requests.clear()
+    reply = run(as_c7x_module(service_models.with_damaged_weights(artifact, 99, module), module), x)
+    assert (reply["stage"], dsp.requests) == ("load", [])
+    assert "its weights are damaged" in reply["error"]
