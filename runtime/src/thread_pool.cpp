@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <ctime>
+#include <unistd.h>
 
 namespace ferrule {
 namespace {
@@ -120,6 +121,7 @@ bool ThreadPool::start(int threads) {
   stop();
   if (threads < 1 || threads > kMaxThreads)
     return false;
+  owner = getpid();
   for (; workerCount < threads - 1; ++workerCount) {
     if (!workers[workerCount].start()) {
       stop();
@@ -130,6 +132,11 @@ bool ThreadPool::start(int threads) {
 }
 
 void ThreadPool::stop() {
+  // After a fork there is no worker to join, and no caller left to end a loop that was running.
+  if (owner != getpid()) {
+    workerCount = 0;
+    busy = false;
+  }
   while (workerCount > 0)
     workers[--workerCount].stop();
 }

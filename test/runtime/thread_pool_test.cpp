@@ -5,7 +5,9 @@
 #include <gtest/gtest.h>
 #include <map>
 #include <mutex>
+#include <sys/wait.h>
 #include <thread>
+#include <unistd.h>
 #include <vector>
 
 using ferrule::ThreadPool;
@@ -121,6 +123,42 @@ TEST(ThreadPool, ServesCallersOnSeveralThreadsAndNestedLoops) {
   std::thread other(caller);
   caller();
   other.join();
+}
+
+/// Whether a child can use the pool, give it workers of its own, and stop it.
+bool worksInAChild(ThreadPool &pool) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    // Its threads take over the stacks of those that the fork left behind.
+    ThreadPool other;
+    const bool works = other.start(3) && visitsEachIndexOnce(pool, 100) && pool.start(2) &&
+                       ownersOfShares(pool, 2).size() == 2;
+    pool.stop();
+    _exit(works ? 0 : 1);
+  }
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+TEST(ThreadPoolFork, AChildRestartsAPoolThatWasIdleOrInALoop) {
+  ThreadPool pool;
+  ASSERT_TRUE(pool.start(3));
+  EXPECT_TRUE(worksInAChild(pool));
+
+  std::atomic<bool> isInLoop{false}, hasForked{false};
+  std::thread caller([&] {
+    forEachShare(pool, 3, [&](ptrdiff_t, ptrdiff_t) {
+      isInLoop = true;
+      while (!hasForked)
+        std::this_thread::sleep_for(1ms);
+    });
+  });
+  while (!isInLoop)
+    std::this_thread::yield();
+  EXPECT_TRUE(worksInAChild(pool));
+  hasForked = true;
+  caller.join();
 }
 
 TEST(ThreadPool, StaysSerialAfterABadThreadCount) {

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <pthread.h>
 #include <semaphore.h>
+#include <sys/types.h>
 
 namespace ferrule {
 
@@ -17,6 +18,9 @@ namespace ferrule {
 ///
 ///   context.parallel_for = ThreadPool::parallelFor;
 ///   context.pool = &pool;
+///
+/// A forked child has none of the workers, so its loops run on the caller until it calls start().
+/// A task must not fork.
 class ThreadPool {
 public:
   static constexpr int kMaxThreads = 64;
@@ -73,6 +77,8 @@ private:
 
   Worker workers[kMaxThreads - 1];
   int workerCount = 0;
+  /// The process that the workers run in.
+  pid_t owner = 0;
   std::atomic<bool> busy{false};
 };
 
