@@ -4,6 +4,7 @@
 #include "dialect/Sources.h"
 #include "driver/CrashGuard.h"
 #include "driver/Reproducer.h"
+#include "emit/AddressSpace.h"
 #include "emit/Firmware.h"
 #include "import/Import.h"
 
@@ -95,6 +96,8 @@ private:
       return Outcome::UserError;
     if (target->firmware &&
         failed(checkFirmwareLimits(*program, *interface, UnknownLoc::get(&context))))
+      return Outcome::UserError;
+    if (failed(checkAddressSpace(*program, *interface, *target, UnknownLoc::get(&context))))
       return Outcome::UserError;
     llvm::Expected<std::string> history = inspector.finish(*program);
     if (!history)

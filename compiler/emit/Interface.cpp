@@ -220,6 +220,9 @@ FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix,
       return failure();
     interface.arguments.push_back("(void *)" + tensor->cName);
   }
+  if (prefix == "cg" && !interface.states.empty())
+    return emitError(loc) << "with state, the name 'cg' would clash with cg_reset_state, which "
+                             "every such module exports";
   if (interface.outputs.empty())
     return emitError(loc)
            << "the model has no outputs"

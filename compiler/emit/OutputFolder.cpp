@@ -1,5 +1,6 @@
 #include "emit/OutputFolder.h"
 
+#include "emit/AddressSpace.h"
 #include "emit/EmbeddedFiles.h"
 #include "emit/Manifest.h"
 #include "emit/TemplateValues.h"
@@ -12,6 +13,9 @@ using namespace llvm;
 
 namespace ferrule {
 namespace {
+
+/// Build systems make file names from the prefix, and those have at most 255 bytes.
+constexpr size_t kLongestPrefix = 200;
 
 /// Writes files until one fails, and remembers their names.
 class Writer {
@@ -54,6 +58,9 @@ Error FolderOptions::validate() const {
   if (prefix.empty() || !isAlpha(prefix.front()) || !all_of(prefix, isIdentifierCharacter))
     return createStringError("the name '" + prefix +
                              "' must be a letter followed by letters, digits and underscores");
+  if (prefix.size() > kLongestPrefix)
+    return createStringError("the name has " + Twine(prefix.size()) + " characters, and at most " +
+                             Twine(kLongestPrefix) + " are allowed");
   std::string symbolStart = StringRef(prefix).lower() + "_";
   if (symbolStart == "ferrule_" || symbolStart.starts_with("fr_"))
     return createStringError("the name '" + prefix + "' would clash with Ferrule's own symbols");
@@ -90,6 +97,8 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
   if (model.target.firmware)
     for (StringRef name : {"build_dload.sh", "dsp_syms.c", "module.cmd"})
       writer.write(name, renderTemplate(name, values));
+  if (program.weightsBytes >= kLargeBytes)
+    writer.write("large_weights.ld", renderTemplate("large_weights.ld", values));
   std::string head = renderTemplate("lib0_head.c", values);
   writer.write("lib0.c", head + program.code + renderTemplate("lib0_tail.c", values));
   writer.write("source_map.json", [&](raw_ostream &stream) {
@@ -99,6 +108,8 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
 
   std::vector<std::string> headers = program.includes;
   append_values(headers, "ferrule_cpu.h", "ferrule_module.h");
+  if (hasLargeBlock(model))
+    headers.emplace_back("ferrule_large.h");
   for (const std::string &name : includeClosure(headers))
     writer.write(name, *embeddedFile(name));
 

@@ -1,5 +1,6 @@
 #include "emit/TemplateValues.h"
 
+#include "emit/AddressSpace.h"
 #include "emit/Firmware.h"
 
 #include "ferrule_abi.h"
@@ -209,6 +210,41 @@ void addTarget(json::Object &values, const Target &target) {
     values["cpu_mask"] = "FR_CPU_" + StringRef(join(features, " |\n      FR_CPU_")).upper();
 }
 
+void addLargeBlocks(json::Object &values, const CompiledModel &model) {
+  int64_t memoryBytes = moduleMemoryBytes(model.program, model.interface);
+  if (memoryBytes >= kLargeBytes)
+    values["large_memory"] = json::Object{{"bytes", number(memoryBytes)}};
+  if (model.program.weightsBytes >= kLargeBytes)
+    values["large_weights"] = json::Object{{"section", largeWeightsSection(model.options)}};
+  values["large"] = hasLargeBlock(model);
+  values["needs_64_bits"] = needs64Bits(model.program, model.interface);
+}
+
+/// The library has the model's name wherever CMake allows. A name that CMake, or the Makefile that
+/// it writes, has a use for is linked with `_model` appended.
+json::Object cmakeValues(const std::string &name) {
+  constexpr StringLiteral kReserved[] = {
+      "all",         "clean",      "help",           "install",   "preinstall",
+      "depend",      "edit_cache", "rebuild_cache",  "ALL_BUILD", "INSTALL",
+      "ZERO_CHECK",  "Makefile",   "default_target", "NOTFOUND",  "cmake_check_build_system",
+      "cmake_force", "CMakeFiles", "INTERFACE"};
+  constexpr StringLiteral kLinkKeywords[] = {"debug",   "optimized",   "general",     "PUBLIC",
+                                             "PRIVATE", "LINK_PUBLIC", "LINK_PRIVATE"};
+  std::string other = name + "_model";
+  if (is_contained(kReserved, name))
+    return json::Object{{"library", other}, {"linked", other}};
+  if (is_contained(kLinkKeywords, name))
+    return json::Object{{"library", name}, {"linked", other}, {"aliased", true}};
+  bool isForTests = name == "test" || name == "RUN_TESTS";
+  if (!isForTests && name != "package" && name != "package_source" && name != "PACKAGE")
+    return json::Object{{"library", name}, {"linked", name}};
+  return json::Object{
+      {"library", "${library}"},
+      {"linked", other},
+      {"aliased", true},
+      {"reserved_if", isForTests ? "CMAKE_TESTING_ENABLED" : "CPack_CMake_INCLUDED"}};
+}
+
 } // namespace
 
 json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
@@ -237,6 +273,8 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
   NameTable names;
   addInterface(values, model, names);
   addTarget(values, model.target);
+  addLargeBlocks(values, model);
+  values["cmake"] = cmakeValues(model.options.prefix);
   if (model.target.profileLayers && !program.layers.empty()) {
     std::vector<std::string> offsets;
     offsets.reserve(program.layers.size());

@@ -1,5 +1,6 @@
 #include "emit/WeightsFile.h"
 
+#include "emit/AddressSpace.h"
 #include "emit/EmbeddedFiles.h"
 
 #include "ferrule_entry.h"
@@ -34,6 +35,11 @@ void printWeightsSource(raw_ostream &stream, StringRef bytes, const FolderOption
   json::Object values{{"prefix", options.prefix}, {"PREFIX", StringRef(options.prefix).upper()}};
   if (!options.weightsSection.empty())
     values["section"] = options.weightsSection;
+  if (std::ssize(bytes) >= kLargeBytes) {
+    values["large_weights"] = json::Object{{"section", largeWeightsSection(options)}};
+    stream << renderTemplate("lib1.c", std::move(values));
+    return;
+  }
   // The words are streamed, so that a large model's text is never held in memory.
   std::string form = renderTemplate("lib1.c", std::move(values));
   auto [before, after] = StringRef(form).split("@WORDS@");

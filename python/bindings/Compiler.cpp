@@ -1,6 +1,7 @@
 #include "Compiler.h"
 
 #include "Errors.h"
+#include "ForkDelay.h"
 
 #include "driver/Compile.h"
 #include "driver/CrashGuard.h"
@@ -41,7 +42,7 @@ Target parseTarget(const std::string &text) {
 /// Calls `function(step, ir)`. Whatever it keeps of the IR is stale afterwards.
 bool lend(const nb::handle &function, llvm::StringRef step, mlir::ModuleOp module) {
   const UnguardedScope unguarded;
-  const nb::gil_scoped_acquire gil;
+  const ForkDelay::Python python;
   nb::object ir = nb::cast(std::make_unique<EditableModule>(module));
   llvm::scope_exit takeBack([&] { nb::cast<EditableModule &>(ir).release(); });
   return !function(step.str(), ir).is(nb::bool_(false));
@@ -79,14 +80,16 @@ nb::list compileModel(const nb::bytes &path, const nb::bytes &model, const nb::b
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
   request.pipeline.onStep = [&](llvm::StringRef step) {
     const UnguardedScope unguarded;
-    const nb::gil_scoped_acquire gil;
+    const ForkDelay::Python python;
     onStep(step.str());
   };
   CompileResult result;
   {
-    const nb::gil_scoped_release released;
+    const ForkDelay::Native native;
     result = compile(request);
   }
+  // A log that could not be written is no failure, but LLVM would abort over it at exit.
+  llvm::errs().clear_error();
   if (raised)
     std::rethrow_exception(raised);
   if (result.outcome != CompileResult::Outcome::Success)
@@ -107,6 +110,7 @@ nb::bytes weightsSource(const std::string &prefix, const nb::bytes &weights) {
 } // namespace
 
 void bindCompiler(nb::module_ &module) {
+  ForkDelay::install();
   nb::class_<Target>(module, "Target")
       .def("__init__",
            [](Target *self, const std::string &text) { new (self) Target(parseTarget(text)); })

@@ -1,5 +1,6 @@
 #include "Session.h"
 
+#include "../ferrule/programs/declaration.h"
 #include "Errors.h"
 
 #include <ferrule/model.h>
@@ -17,6 +18,8 @@
 #include <mutex>
 #include <new>
 #include <sys/mman.h>
+#include <tuple>
+#include <unistd.h>
 #include <vector>
 
 namespace nb = nanobind;
@@ -102,10 +105,22 @@ public:
     if (status != Status::Ok)
       raiseError("LoadError", describe(status));
 
-    if (!threads.start(threadCount))
-      raiseError("LoadError", "cannot start " + std::to_string(threadCount) + " threads");
+    startThreads(threadCount);
     if (threadCount > 1)
       model.setParallelFor(ThreadPool::parallelFor, &threads);
+  }
+
+  /// What the code declares about itself, as JSON.
+  [[nodiscard]] std::string declaration() const {
+    char *text = nullptr;
+    size_t size = 0;
+    FILE *stream = open_memstream(&text, &size);
+    if (!stream)
+      throw std::bad_alloc();
+    fr_print_declaration(stream, &model.info());
+    std::ignore = fclose(stream);
+    const std::unique_ptr<char, decltype(&free)> freed(text, free);
+    return {text, size};
   }
 
   /// Raises unless `weights`, the content of a weights.bin, is whole and belongs to this code.
@@ -116,6 +131,7 @@ public:
   }
 
   std::vector<Output> run(const std::vector<Input> &inputs) {
+    requireWholeState();
     Call call;
     {
       const nb::gil_scoped_release released;
@@ -137,6 +153,7 @@ public:
   std::pair<std::vector<double>, std::vector<uint64_t>> measure(const std::vector<Input> &inputs,
                                                                 size_t runs) {
     using Clock = std::chrono::steady_clock;
+    requireWholeState();
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
     Call call;
@@ -161,15 +178,52 @@ public:
   }
 
   void resetState() {
+    adoptAfterFork();
+    isStateTorn = false;
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
     require(model.resetState());
   }
 
   /// The state block itself.
-  nb::ndarray<nb::numpy, uint8_t> state() { return {model.state(), {model.info().state_bytes}}; }
+  nb::ndarray<nb::numpy, uint8_t> state() {
+    requireWholeState();
+    return {model.state(), {model.info().state_bytes}};
+  }
 
 private:
+  void startThreads(int count) {
+    if (!threads.start(count))
+      raiseError("LoadError", "cannot start " + std::to_string(count) + " threads");
+  }
+
+  /// A forked child has none of its parent's other threads: neither the pool's, nor one that was
+  /// in the middle of a run. The caller holds the GIL.
+  void adoptAfterFork() {
+    const pid_t process = getpid();
+    if (std::exchange(owner, process) == process)
+      return;
+    if (mutex.try_lock()) {
+      mutex.unlock();
+    } else {
+      // What that run was changing may be in any state, so it is abandoned and not freed.
+      std::construct_at(&mutex);
+      std::construct_at(&ticks);
+      std::construct_at(&grownArena);
+      grownArenaBytes = 0;
+      model.setLayerTicks(nullptr);
+      isStateTorn = model.info().state_bytes != 0;
+    }
+    startThreads(threads.threads());
+  }
+
+  void requireWholeState() {
+    adoptAfterFork();
+    if (isStateTorn)
+      raiseError("RunError", "this process was forked in the middle of a run, which left the "
+                             "state half updated; call reset_state()");
+  }
+
   static void require(Status status) {
     if (status != Status::Ok)
       raiseError(status == Status::Kernel || status == Status::StateFull ? "RunError"
@@ -232,6 +286,8 @@ private:
   std::vector<uint64_t> ticks;
   std::mutex mutex;
   ThreadPool threads;
+  pid_t owner = getpid();
+  bool isStateTorn = false;
 };
 
 } // namespace
@@ -240,6 +296,7 @@ void bindSession(nb::module_ &module) {
   module.attr("MAX_THREADS") = int{ThreadPool::kMaxThreads};
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes &, int>())
+      .def("declaration", &Session::declaration)
       .def("check_weights", &Session::checkWeights)
       .def("reset_state", &Session::resetState)
       .def("state", &Session::state, nb::rv_policy::reference_internal)

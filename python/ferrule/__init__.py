@@ -1,13 +1,8 @@
 """Ferrule compiles ONNX and PyTorch models ahead of time to fast, self-contained C."""
 
 import importlib
-from types import ModuleType
+import sys
 
-from . import ir, transform
-from ._native import __version__
-from .artifact import Artifact
-from .compiler import compile, pipeline_steps
-from .environment import configure_logging
 from .errors import (
     BudgetError,
     CompileError,
@@ -23,8 +18,17 @@ from .errors import (
     StaleHandleError,
     ToolchainError,
 )
-from .quantization import quantize
-from .vm import VirtualMachine
+
+TYPE_CHECKING = False  # As `typing` has it, without the time that its import takes.
+if TYPE_CHECKING:
+    from typing import Any
+
+    from . import ir, transform
+    from ._native import __version__
+    from .artifact import Artifact
+    from .compiler import compile, pipeline_steps
+    from .quantization import quantize
+    from .vm import VirtualMachine
 
 __all__ = [
     "Artifact",
@@ -50,14 +54,40 @@ __all__ = [
     "transform",
 ]
 
-# These import large packages, so they load on first use.
-_LAZY_MODULES = ("onnx_backend", "torch")
+# These and the submodules load on first use, so that a command has its signal handlers in place
+# before the slow imports begin.
+_HOMES = {
+    "Artifact": "artifact",
+    "VirtualMachine": "vm",
+    "__version__": "_native",
+    "compile": "compiler",
+    "pipeline_steps": "compiler",
+    "quantize": "quantization",
+}
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name in _LAZY_MODULES:
-        return importlib.import_module(f"{__name__}.{name}")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+def __getattr__(name: str) -> "Any":
+    from .forks import delaying_forks
+
+    path = f"{__name__}.{_HOMES.get(name, name)}"
+    try:
+        with delaying_forks():
+            module = importlib.import_module(path) if name != "__main__" else None
+    except ModuleNotFoundError as error:
+        if error.name != path or name in _HOMES:
+            raise
+        module = None
+    if module is None:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    globals()[name] = value = getattr(module, name) if name in _HOMES else module
+    return value
 
 
-configure_logging()
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# A program's first use of the package may overlap a fork, so what guards against that is imported
+# now. A command has no other thread yet, and must get to its signal handlers first.
+if "".join(sys.argv[:1]).rpartition("/")[2] not in ("-m", "ferrule"):
+    importlib.import_module(f"{__name__}.forks")

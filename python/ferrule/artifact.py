@@ -4,18 +4,18 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from .errors import LoadError
+from .manifest import Manifest as Manifest
+from .manifest import validate
+from .schema import read_json
 
 MANIFEST = "manifest.json"
 LIBRARY = "lib0.out"
 WEIGHTS = "weights.bin"
+WEIGHTS_SCRIPT = "large_weights.ld"
 MANIFEST_FORMAT = 1
-
-Manifest = dict[str, Any]
-
-_REQUIRED_KEYS = ("name", "target", "inputs", "outputs", "memory", "layers", "files")
 
 
 @dataclass(frozen=True)
@@ -33,21 +33,17 @@ class Artifact:
             problem = "is not a folder" if path.exists() else "no such folder"
             raise LoadError(f"{path}: {problem}; expected the output of `ferrule compile`")
         file = path / MANIFEST
-        try:
-            manifest = json.loads(file.read_bytes())
-        except FileNotFoundError:
-            raise LoadError(f"{path}: not a compiled model: it has no {MANIFEST}") from None
-        except (OSError, ValueError) as error:
-            raise LoadError(f"{file}: cannot be read: {error}") from None
+        if not os.path.lexists(file):
+            raise LoadError(f"{path}: not a compiled model: it has no {MANIFEST}")
+        manifest = read_json(file)
         if not isinstance(manifest, dict) or manifest.get("generator") != "ferrule":
             raise LoadError(f"{file}: was not written by Ferrule")
         if manifest.get("format") != MANIFEST_FORMAT:
             raise LoadError(
-                f"{file}: has format {manifest.get('format')}, and this version of Ferrule reads "
+                f"{file}: has format {manifest.get('format')!r}, and this version of Ferrule reads "
                 f"format {MANIFEST_FORMAT}; compile the model again"
             )
-        if missing := [key for key in _REQUIRED_KEYS if key not in manifest]:
-            raise LoadError(f"{file}: is damaged: it lacks {', '.join(missing)}")
+        validate(file, manifest)
         return cls(path, manifest)
 
     def __fspath__(self) -> str:

@@ -24,6 +24,11 @@ _NARROW_ABI_CODES = {
     "float6_e3m2fn": 0x1006,
     "float4_e2m1fn": 0x1104,
 }
+DTYPE_NAMES = frozenset(
+    {"bool", "float16", "float32", "float64", *_NARROW_ABI_CODES}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)
+"""The types that an input or an output can have."""
 
 
 def dtype_named(name: str) -> DType:

@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import struct
-import subprocess
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,11 +14,13 @@ from . import _native
 from .artifact import WEIGHTS, Artifact
 from .c7x.board import BoardMachine
 from .c7x.dload import DLOAD
+from .declaration import check_declaration, check_header
 from .element_types import abi_code
 from .environment import discard, folder_until_exit, log, scratch_folder
-from .errors import Error, RunError, ToolchainError
+from .errors import Error, LoadError, RunError, ToolchainError
 from .interface import TensorInfo
-from .library import code_flags
+from .library import code_flags, weights_link_flags
+from .processes import run_program
 from .tensor_files import Array
 from .toolchain import Toolchain, find_toolchain
 from .vm import Machine, VirtualMachine, runs_in_process
@@ -29,6 +30,8 @@ PROGRAMS = Path(__file__).parent / "programs"
 _MAX_RANK = 8
 _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
 _COUNT = struct.Struct("<q")
+# Each `ferrule_status` for weights: of an unknown format, of other code, and damaged.
+_WRONG_WEIGHTS = (8, 9, 10)
 
 # The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
 _CORTEX_M_LINK = (
@@ -54,6 +57,11 @@ class StandaloneMachine(Machine):
     ) -> None:
         super().__init__(path)
         manifest = self.artifact.manifest
+        check_header(self.artifact)
+        sources = [name for name in ("lib0.c", "lib1.c") if name in manifest["files"]]
+        for name in sources if sources[1:] else (*sources, WEIGHTS):
+            if not (self.artifact.path / name).is_file():
+                raise LoadError(f"{self.artifact.path / name}: is missing")
         target = _native.Target(manifest["target"])
         toolchain = find_toolchain(target)
         if toolchain is None:
@@ -68,7 +76,7 @@ class StandaloneMachine(Machine):
                 f"running a model for {target.cpu} needs the emulator {self._launcher[0]}, "
                 "which was not found"
             )
-        self._state = np.zeros(self.interface.state_bytes, np.uint8)
+        self._is_closed = False
         self._folder = folder_until_exit()
         self._program = self._folder / "harness"
         toolchain.run(
@@ -76,9 +84,10 @@ class StandaloneMachine(Machine):
                 *code_flags(toolchain, manifest),
                 *flags,
                 *link_flags,
+                *(weights_link_flags(manifest) if sources[1:] else ()),
                 "-I.",
                 f"-DMODEL={manifest['name']}_model",
-                *(name for name in ("lib0.c", "lib1.c") if name in manifest["files"]),
+                *sources,
                 PROGRAMS / "harness.c",
                 "-lm",
                 "-o",
@@ -86,6 +95,25 @@ class StandaloneMachine(Machine):
             ],
             self.artifact.path,
         )
+        self._check_program()
+        self._state = np.zeros(self.interface.state_bytes, np.uint8)
+
+    def _check_program(self) -> None:
+        """Starts the program with nothing to run, for it to describe itself and check its weights.
+
+        Any other failure, such as an unsuitable processor, is left for a run to report.
+        """
+        with scratch_folder() as folder:
+            declaration = folder / "declaration.json"
+            try:
+                self._start(folder, b"")
+            except RunError:
+                if not declaration.exists():
+                    raise
+            # The harness takes the arena's size from lib0.h, where a user may try another.
+            check_declaration(
+                self.artifact, "lib0.c", declaration.read_text(), {"memory.arena_bytes"}
+            )
 
     def _platform(self, toolchain: Toolchain, cpu: str) -> tuple[Sequence[str], Sequence[str]]:
         """How to link the program, and what to start it with."""
@@ -103,14 +131,12 @@ class StandaloneMachine(Machine):
         return self._state
 
     def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
-        if not self._program.exists():
+        if self._is_closed:
             raise Error(f"{self.artifact.path}: the machine is closed")
         packed = [b"".join(map(_pack, self.interface.accept(frame))) for frame in frames]
         with scratch_folder() as folder:
-            (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())
             head = _COUNT.pack(len(packed)) + self._state.tobytes()
-            (folder / "inputs.bin").write_bytes(head + b"".join(packed))
-            self._start(folder)
+            self._start(folder, head + b"".join(packed))
             returned = io.BytesIO((folder / "outputs.bin").read_bytes())
         results = []
         for given in packed:
@@ -120,17 +146,21 @@ class StandaloneMachine(Machine):
         self._state[:] = np.frombuffer(returned.read(), np.uint8)
         return results
 
-    def _start(self, folder: Path) -> None:
+    def _start(self, folder: Path, inputs: bytes) -> None:
+        (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())
+        (folder / "inputs.bin").write_bytes(inputs)
         command = [*self._launcher, str(self._program)]
         log.debug("%s", command)
-        result = subprocess.run(
-            command, cwd=folder, input="", capture_output=True, text=True, errors="replace"
-        )
+        result = run_program(command, folder)
         if result.returncode != 0:
             reason = (result.stderr + result.stdout).strip() or f"status {result.returncode}"
+            if result.returncode in _WRONG_WEIGHTS:
+                file = "lib1.c" if "lib1.c" in self.artifact.manifest["files"] else WEIGHTS
+                raise LoadError(f"{self.artifact.path / file}: {reason}; compile the model again")
             raise RunError(f"{self.artifact.path}: {reason}")
 
     def close(self) -> None:
+        self._is_closed = True
         discard(self._folder)
 
 

@@ -9,7 +9,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from .errors import FolderError
+
 log = logging.getLogger("ferrule")
+
+_owners: dict[Path, int] = {}
+"""The process that made each temporary folder."""
 
 
 def _is_set(*names: str) -> bool:
@@ -39,26 +44,48 @@ def log_categories() -> list[str]:
     return [n.removeprefix("tvm.").removeprefix("pass.") for n in names if n not in switches]
 
 
+def make_folder(prefix: str = "ferrule-", parent: Path | None = None) -> Path:
+    """A new temporary folder, for this process to `discard`."""
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    _owners[folder] = os.getpid()
+    return folder
+
+
 def discard(folder: Path) -> None:
-    """Removes a temporary folder, unless the user asked to keep them."""
+    """Removes a folder from `make_folder`, unless the user asked to keep them.
+
+    In a forked child it does nothing, since the parent may still need the folder.
+    """
+    if _owners.get(folder) != os.getpid():
+        return
     if not keep_temp():
         shutil.rmtree(folder, ignore_errors=True)
     elif folder.exists():
         log.warning("kept %s", folder)
+    _owners.pop(folder, None)
+
+
+def discard_all() -> None:
+    for folder in list(_owners):
+        discard(folder)
+
+
+def folder_until_exit() -> Path:
+    """A temporary folder that lasts until it is discarded, or else as long as this process."""
+    try:
+        return make_folder()
+    except OSError as error:
+        raise FolderError(f"cannot make a temporary folder: {error}") from None
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    folder = Path(tempfile.mkdtemp(prefix="ferrule-"))
+    folder = folder_until_exit()
     try:
         yield folder
     finally:
         discard(folder)
 
 
-def folder_until_exit() -> Path:
-    """A temporary folder that lasts as long as this process, and outlives its forks."""
-    folder = Path(tempfile.mkdtemp(prefix="ferrule-"))
-    owner = os.getpid()
-    atexit.register(lambda: discard(folder) if os.getpid() == owner else None)
-    return folder
+atexit.register(discard_all)
+configure_logging()

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import _native
-from .artifact import LIBRARY, WEIGHTS, Manifest
+from .artifact import LIBRARY, WEIGHTS, WEIGHTS_SCRIPT, Manifest
 from .environment import scratch_folder
+from .forks import delaying_forks
 from .toolchain import Toolchain
 
 # One section a function is what lets the call graph be read from the object file.
@@ -26,12 +27,18 @@ def code_flags(toolchain: Toolchain, manifest: Manifest) -> list[str]:
     return list(manifest["c_flags"]) if toolchain.is_gnu else []
 
 
+def weights_link_flags(manifest: Manifest) -> list[str]:
+    """The options for linking the weights into a program, from inside the folder."""
+    return [f"-Wl,-T,{WEIGHTS_SCRIPT}"] if WEIGHTS_SCRIPT in manifest["files"] else []
+
+
 def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Footprint:
     """Writes a shared library, or a relocatable object where the target has no loader.
 
     The sources are named relative to the folder, so its path does not reach the result.
     """
-    from . import footprint, module_math
+    with delaying_forks():
+        from . import footprint, module_math
 
     placement = [] if toolchain.is_bare_metal else ["-fPIC"]
     if placement and toolchain.is_gnu:
@@ -63,6 +70,7 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
         else:
             # Without -Bsymbolic, a model of the same name in the host program would take over.
             linking = ["-shared", "-Wl,-Bsymbolic", *(_MODULE_LINKING if toolchain.is_gnu else ())]
+            linking += weights_link_flags(manifest)
             objects += module_math.build_math(code, toolchain)
             toolchain.run([*linking, *objects, "-lm", "-o", LIBRARY], folder)
         return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))

@@ -7,7 +7,6 @@ in which an input's value decides a shape or an axis, is compiled when it is fir
 such shape or value. No other input is ever fixed.
 """
 
-import tempfile
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -19,6 +18,7 @@ from onnx.backend import base
 
 from .compiler import compile
 from .emulation import open_machine
+from .environment import discard, folder_until_exit
 from .errors import CompileError, Error, InputError
 from .reference import input_names
 from .tensor_files import Array
@@ -31,17 +31,17 @@ class _Compiled:
     """A machine, and the folder that lasts as long as it does."""
 
     def __init__(self, model: onnx.ModelProto, options: Mapping[str, Any]) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="ferrule-")
+        self._folder = folder_until_exit()
         try:
-            artifact = compile(model, output_dir=f"{self._folder.name}/model", **options)
+            artifact = compile(model, output_dir=self._folder / "model", **options)
             self.machine = open_machine(artifact)
         except BaseException:
-            self._folder.cleanup()
+            discard(self._folder)
             raise
 
     def __del__(self) -> None:
         if hasattr(self, "_folder"):
-            self._folder.cleanup()
+            discard(self._folder)
 
 
 class PreparedModel(base.BackendRep):

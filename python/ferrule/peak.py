@@ -1,11 +1,10 @@
 """Measures this machine's arithmetic peak, which a layer's speed is judged against."""
 
-import subprocess
-
 from . import _native
 from .emulation import PROGRAMS
 from .environment import scratch_folder
 from .errors import ToolchainError
+from .processes import run_program
 from .toolchain import find_toolchain
 
 
@@ -17,7 +16,7 @@ def measure_peak(target: str = "c_static -mcpu=native") -> dict[str, float]:
         raise ToolchainError("measuring the machine's peak needs GCC or Clang")
     with scratch_folder() as folder:
         toolchain.run([*parsed.c_flags, "-O2", PROGRAMS / "peak.c", "-o", "peak"], folder)
-        result = subprocess.run([folder / "peak"], capture_output=True, text=True)
+        result = run_program([folder / "peak"])
     if result.returncode != 0:
         raise ToolchainError(f"this machine cannot run the instructions of '{target}'")
     return dict(zip(("f32", "i8"), map(float, result.stdout.split()), strict=True))

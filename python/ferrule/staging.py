@@ -2,17 +2,23 @@
 
 import contextlib
 import ctypes
+import fcntl
 import json
 import os
-import tempfile
+import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from .artifact import MANIFEST
-from .environment import discard
+from .environment import discard, keep_temp, make_folder
 from .errors import FolderError
 
 _PREFIX = ".ferrule-staging-"
+# The first release locks nothing, so only its age tells that a folder of its own is abandoned.
+_LOCKED_PREFIX = f"{_PREFIX}locked-"
+_ABANDONED_SECONDS = 24 * 3600
+_KEPT = "kept"
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -29,19 +35,57 @@ def staged(destination: Path) -> Iterator[Path]:
         _our_files(real, destination)
         real.parent.mkdir(parents=True, exist_ok=True)
         in_place = real.exists() and not _can_be_renamed(real)
-        holder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=real if in_place else real.parent))
+        for place in (real.parent, real):
+            _remove_abandoned(place)
+        holder, lock = _locked_folder(real if in_place else real.parent)
     except (OSError, RuntimeError) as error:
         raise _cannot_write(destination, error) from None
     try:
         # mkdtemp's folder is private; this one gets the permissions that the umask gives.
         staging = holder / "output"
         staging.mkdir()
+        if keep_temp():
+            (holder / _KEPT).touch()
         yield staging
         _publish(staging, real, destination, in_place)
     except OSError as error:
         raise _cannot_write(destination, error) from None
     finally:
         discard(holder)
+        os.close(lock)
+
+
+def _locked_folder(parent: Path) -> tuple[Path, int]:
+    """A new staging folder, and a descriptor that marks it as in use until it is closed.
+
+    The system releases the lock however the process ends.
+    """
+    while True:
+        folder = make_folder(_LOCKED_PREFIX, parent)
+        # Until it is locked, another compile may take the folder for abandoned and remove it.
+        with contextlib.suppress(FileNotFoundError):
+            lock = os.open(folder, os.O_RDONLY)
+            # Where the file system has no locks, nothing counts as abandoned either.
+            with contextlib.suppress(OSError):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            if folder.exists():
+                return folder, lock
+            os.close(lock)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """Removes the staging folders of compiles that were killed."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            lock = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                is_old = time.time() - os.fstat(lock).st_mtime > _ABANDONED_SECONDS
+                is_unused = is_old or folder.name.startswith(_LOCKED_PREFIX)
+                if is_unused and not (folder / _KEPT).exists():
+                    shutil.rmtree(folder)
+            finally:
+                os.close(lock)
 
 
 def _cannot_write(destination: Path, error: Exception) -> FolderError:
@@ -67,7 +111,7 @@ def _our_files(folder: Path, shown: Path) -> set[str]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         if manifest["generator"] == "ferrule":
             return entries & set(manifest["files"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         pass
     raise FolderError(
         f"{shown}: refusing to overwrite a folder that Ferrule did not write; "

@@ -1,16 +1,17 @@
-"""Reads tensors from .npy, .npz and .pb files, and writes them to .npz."""
+"""Reads tensors from .npy, .npz and .pb files, and writes them."""
 
-import os
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from types import SimpleNamespace
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .element_types import is_foreign
-from .errors import Error, InputError
+from .errors import FolderError, InputError
+from .output_file import choose_format, writing
 from .units import plural
 
 Array = NDArray[Any]
@@ -18,10 +19,11 @@ Array = NDArray[Any]
 
 def read_tensors(path: Path) -> list[tuple[str, Array]]:
     """The tensors in a file, each with the name that the file gives it, or with ''."""
-    if path.suffix not in (".npy", ".npz", ".pb"):
+    suffix = path.suffix.lower()
+    if suffix not in (".npy", ".npz", ".pb"):
         raise InputError(f"{path}: expected a .npy, .npz or .pb file")
     try:
-        if path.suffix == ".pb":
+        if suffix == ".pb":
             return [_read_tensor_proto(path)]
         with path.open("rb") as stream:
             loaded = np.load(stream, allow_pickle=False)
@@ -37,7 +39,7 @@ def read_tensors(path: Path) -> list[tuple[str, Array]]:
 def _read_tensor_proto(path: Path) -> tuple[str, Array]:
     import onnx
 
-    tensor = onnx.load_tensor(path)
+    tensor = onnx.load_tensor(path, format="protobuf")
     return tensor.name, onnx.numpy_helper.to_array(tensor, str(path.parent))
 
 
@@ -101,20 +103,43 @@ def _select(tensors: list[tuple[str, Array]], name: str, path: Path) -> Array:
     return by_name[name]
 
 
+def output_format(path: Path, names: Sequence[str]) -> str:
+    """The suffix of the format that `path` names. Raises if that cannot hold these tensors."""
+    suffix = choose_format(path, (".npz", ".npy", ".pb"))
+    if suffix != ".npz" and len(names) != 1:
+        raise FolderError(
+            f"{path}: a {suffix} file holds one tensor, and the model has {len(names)} outputs "
+            f"({_quoted(names)}); name a .npz file"
+        )
+    return suffix
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Array]) -> None:
+    """Writes the file whole or not at all, in the format that its name says."""
+    suffix = output_format(path, list(tensors))
+    if suffix == ".npz":
+        write_npz(path, tensors)
+        return
+    ((name, array),) = tensors.items()
+    with writing(path) as stream:
+        if suffix == ".npy":
+            _write_npy(stream, array)
+        else:
+            import onnx
+
+            stream.write(onnx.numpy_helper.from_array(array, name).SerializeToString())
+
+
 def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:
     """Writes the file whole or not at all. Unlike `numpy.savez`, it takes any name as a key."""
-    special = path.exists() and not path.is_file()
-    target = path if special else path.resolve()
-    partial = target if special else target.with_name(f".{target.name}.{os.getpid()}")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, array in tensors.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    stored = array.view(f"V{array.itemsize}") if is_foreign(array.dtype) else array
-                    np.lib.format.write_array(member, stored, allow_pickle=False)
-        if not special:
-            partial.replace(target)
-    except OSError as error:
-        if not special and partial.exists():
-            partial.unlink()
-        raise Error(f"{path}: cannot be written: {error.strerror or error}") from None
+    with writing(path) as stream, zipfile.ZipFile(stream, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_npy(member, array)
+
+
+def _write_npy(stream: IO[bytes], array: Array) -> None:
+    stored = array.view(f"V{array.itemsize}") if is_foreign(array.dtype) else array
+    # Given a real file, NumPy would need to seek in it, and would not say why a write failed.
+    writer: Any = SimpleNamespace(write=stream.write)
+    np.lib.format.write_array(writer, stored, allow_pickle=False)

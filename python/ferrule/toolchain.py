@@ -13,6 +13,7 @@ from pathlib import Path
 from . import _native
 from .environment import log
 from .errors import ToolchainError
+from .processes import run_program
 
 _HOST_COMPILERS = ("cc", "gcc", "clang")
 _SHOWN_LINES = 20
@@ -108,9 +109,7 @@ def _probe(command: tuple[str, ...]) -> Toolchain:
 def _execute(command: list[str], folder: Path | None) -> subprocess.CompletedProcess[str]:
     log.debug("%s", shlex.join(command))
     try:
-        return subprocess.run(
-            command, cwd=folder, input="", capture_output=True, text=True, errors="replace"
-        )
+        return run_program(command, folder)
     except OSError as error:
         raise ToolchainError(f"cannot run the C compiler {command[0]}: {error.strerror}") from None
 

@@ -6,7 +6,6 @@ import mmap
 import os
 import platform
 import struct
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +17,9 @@ from . import _native
 from .artifact import LIBRARY, WEIGHTS, Artifact
 from .c7x.dload import HOST
 from .c7x.emulator import Emulator
+from .declaration import check_declaration
 from .element_types import as_bits
+from .environment import scratch_folder
 from .errors import Error, LoadError, RunError
 from .interface import Interface
 from .tensor_files import Array
@@ -30,10 +31,7 @@ class Machine(abc.ABC):
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path)
         self.artifact = Artifact.load(path.parent if path.name == LIBRARY else path)
-        try:
-            self.interface = Interface(self.artifact.manifest)
-        except (KeyError, TypeError) as error:
-            raise LoadError(f"{self.artifact.path}: the manifest is damaged: {error}") from None
+        self.interface = Interface(self.artifact.manifest)
 
     @abc.abstractmethod
     def run(self, inputs: Sequence[object]) -> list[Array]:
@@ -96,11 +94,13 @@ class VirtualMachine(Machine):
             raise Error(f"threads must be from 1 to {_native.MAX_THREADS}, not {threads!r}")
         if not runs_in_process(self.artifact):
             raise LoadError(
-                f"{self.artifact.path}: was compiled for '{self.artifact.manifest['target']}', "
+                f"{self.artifact.path}: was compiled for '{self.artifact.manifest['target']}' "
+                f"(architecture {self.artifact.manifest.get('architecture')!r}), "
                 f"which this {platform.machine()} machine cannot load"
             )
         session = _load(self.artifact.path / LIBRARY, threads)
         _check_weights(session, self.artifact.path / WEIGHTS)
+        check_declaration(self.artifact, LIBRARY, session.declaration())
         self._session: _native.Session | None = session
         self._emulator: Emulator | None = None
         if self.artifact.manifest.get("dsp_mode") == HOST:
@@ -170,8 +170,8 @@ def _load(library: Path, threads: int) -> _native.Session:
         _check_whole(library)
         # The dynamic loader knows a library by its path, and would hand back the old code of a
         # folder that was compiled again. A link gives each load a path of its own.
-        with tempfile.TemporaryDirectory(prefix="ferrule-") as folder:
-            link = Path(folder) / LIBRARY
+        with scratch_folder() as folder:
+            link = folder / LIBRARY
             link.symlink_to(library.resolve())
             try:
                 return _native.Session(bytes(link), threads)

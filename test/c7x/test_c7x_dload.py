@@ -73,6 +73,11 @@ def test_the_module_builds_as_cpp14_and_its_vectors_match_scalar_code(cgt, mmali
     with open_machine(artifact) as board, open_machine(scalar) as host:
         np.testing.assert_array_equal(board["main"](*INPUTS), host["main"](*INPUTS))
 
+    artifact.manifest["outputs"][0]["dtype"] = "uint32"
+    (artifact.path / "manifest.json").write_text(json.dumps(artifact.manifest))
+    with open_machine(artifact) as board, pytest.raises(ferrule.LoadError, match="dtype uint32"):
+        board["main"](*INPUTS)
+
 
 def test_without_the_compiler_the_folder_still_holds_the_whole_build(monkeypatch):
     monkeypatch.delenv("TI_CGT_C7000_PATH", raising=False)

@@ -16,7 +16,7 @@ import ferrule
 import service_models
 from build_tree import BUILD, ROOT, built
 from ferrule.c7x import C7xVirtualMachine
-from running import random_inputs, require_tools, run_artifact
+from running import compile_for, random_inputs, require_tools, run_artifact
 from services import PROGRAMS, Do, Service, c7x_compute, check, descendants, order
 
 DIGITS = ROOT / "examples/digits"
@@ -274,6 +274,44 @@ def test_threads_take_turns_and_a_fork_disturbs_nothing(vm):
         os.kill(os.getpid(), signal.SIGKILL)
     assert os.waitpid(child, 0)[1] == 0
     assert vm["main"]()[0] == 301
+
+
+def test_a_fork_in_the_middle_of_a_call(vm):
+    vm["main"](order(Do.COUNT))
+    vm.timeout = 0.5
+    waiting = threading.Thread(
+        target=pytest.raises, args=(ferrule.RunTimeoutError, vm["main"], order(Do.HANG))
+    )
+    waiting.start()
+    while waiting.is_alive() and vm._lock.acquire(blocking=False):
+        vm._lock.release()
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        try:
+            vm["main"](order(Do.COUNT))
+        except ferrule.RunError:
+            vm.close()
+            os._exit(0)
+        os.kill(os.getpid(), signal.SIGKILL)
+    assert os.waitpid(child, 0)[1] == 0
+    waiting.join()
+
+
+def test_damaged_weights_are_refused_as_the_module_loads(service, tmp_path):
+    cpu = "cortex-a53" if service.kind == "qemu" else "generic"
+    artifact = compile_for(service_models.dense(), cpu)
+    whole = artifact.path / "lib0.out"
+    # The magic number, the checksum, the fingerprint, and the first and the last weight.
+    for offset in (0, 24, 32, 64, artifact.manifest["memory"]["weights_bytes"] - 1):
+        damaged = service_models.with_damaged_weights(artifact, offset, tmp_path / "lib0.out")
+        with C7xVirtualMachine(damaged) as vm, pytest.raises(ferrule.LoadError, match="weights"):
+            vm["main"](*random_inputs(artifact))
+    result = c7x_compute("load", damaged)
+    assert result.returncode == 1
+    assert b"the weights are truncated or damaged" in result.stderr
+    assert b"DDR pool: 0 of" in c7x_compute("status").stdout
+    with C7xVirtualMachine(whole) as vm:
+        assert vm["main"](*random_inputs(artifact)).any()
 
 
 def test_a_cpp_application(host_probe, wide, tmp_path):

@@ -94,3 +94,15 @@ def test_keep_temp_keeps_the_c_of_a_failed_compile(tiny, tmp_path, monkeypatch, 
     (kept,) = tmp_path.iterdir()
     assert list(kept.rglob("lib0.c"))
     assert str(kept) in caplog.text
+    monkeypatch.delenv("FERRULE_KEEP_TEMP")
+    ferrule.compile(tiny, output_dir=tmp_path / "out")
+    assert kept.exists()
+
+
+def test_a_staging_folder_of_the_first_release_is_removed_only_when_it_is_old(tiny, tmp_path):
+    young, old = (tmp_path / f".ferrule-staging-{name}" for name in ("abcd1234", "efgh5678"))
+    for folder in (young, old):
+        (folder / "output").mkdir(parents=True)
+    os.utime(old, (0, 0))
+    ferrule.compile(tiny, "c_static -mcpu=generic", tmp_path / "out")
+    assert (young.exists(), old.exists()) == (True, False)

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fcntl.h>
 #include <getopt.h>
 
 namespace c7x {
@@ -228,8 +229,14 @@ int dispatch(Arguments arguments) {
 int main(int argc, char **argv) try {
   // A reader that goes away must not keep this from unloading its module.
   std::signal(SIGPIPE, SIG_IGN);
+  // The connection must not take the number of a closed stream, and receive what is printed.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO})
+    if (fcntl(stream, F_GETFD) < 0)
+      open("/dev/null", O_RDONLY);
   const int status = c7x::dispatch(c7x::parse(argc, argv));
-  return std::fflush(stdout) == 0 ? status : EXIT_FAILURE;
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0)
+    throw c7x::Error(c7x::kErrorGeneric, "standard output: cannot be written");
+  return status;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "c7x_compute: error: %s\n", error.what());
   return EXIT_FAILURE;

@@ -1,5 +1,6 @@
 """Runs a `c7x_dload` module on a board, through the `c7x_compute` command."""
 
+import itertools
 import json
 import math
 import os
@@ -12,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from ..artifact import LIBRARY
+from ..artifact import LIBRARY, MANIFEST
+from ..element_types import abi_code
 from ..environment import scratch_folder
 from ..errors import InputError, LoadError, RunError
+from ..interface import TensorInfo, format_shape
+from ..processes import run_program
 from ..tensor_files import Array
 from ..vm import Machine
 from .dload import VARIABLE
@@ -67,17 +71,12 @@ class BoardMachine(Machine):
         with scratch_folder() as folder:
             shutil.copy(self.artifact.path / LIBRARY, folder)
             (folder / "input.bin").write_bytes(b"".join(array.tobytes() for array in arrays))
-            result = subprocess.run(
-                [self._command, "run", *(word for pair in arguments.items() for word in pair)],
-                cwd=folder,
-                input="",
-                capture_output=True,
-                text=True,
-                errors="replace",
+            result = run_program(
+                [self._command, "run", *itertools.chain(*arguments.items())], folder
             )
             try:
                 return self._outputs(self._reply(result), (folder / "output.bin").read_bytes())
-            except (OSError, KeyError, ValueError) as error:
+            except (OSError, KeyError, TypeError, ValueError) as error:
                 raise RunError(f"{_COMMAND} gave a damaged reply: {error}") from None
 
     def _reply(self, result: subprocess.CompletedProcess[str]) -> Any:
@@ -86,16 +85,32 @@ class BoardMachine(Machine):
         reply = json.loads(lines[-1]) if lines else {}
         if result.returncode != 0 or reply.get("status") != "ok":
             reason = reply.get("error", f"{_COMMAND} exited with status {result.returncode}")
-            raise RunError(f"{self.artifact.path}: {reason}\n{result.stderr}".rstrip())
+            kind = LoadError if reply.get("stage") == "load" else RunError
+            raise kind(f"{self.artifact.path}: {reason}\n{result.stderr}".rstrip())
         return reply
 
     def _outputs(self, reply: Any, data: bytes) -> list[Array]:
+        described = self.interface.outputs
+        if len(described) != len(reply["outputs"]):
+            raise self._unlike(f"it returned {len(reply['outputs'])} outputs")
         arrays, offset = [], 0
-        for info, output in zip(self.interface.outputs, reply["outputs"], strict=True):
+        for info, output in zip(described, reply["outputs"], strict=True):
+            self._check_output(info, output)
             array = np.frombuffer(data, info.dtype, math.prod(output["shape"]), offset)
             arrays.append(array.reshape(output["shape"]).copy())
             offset += array.nbytes
         return arrays
+
+    def _check_output(self, info: TensorInfo, output: Any) -> None:
+        """A board's module cannot be asked what it declares, but its reply shows it."""
+        expected = divmod(abi_code(info.dtype), 256)
+        if "dtype_code" in output and (output["dtype_code"], output["dtype_bits"]) != expected:
+            raise self._unlike(f"output '{info.name}' does not have the dtype {info.dtype}")
+        if not info.admits(tuple(output["shape"])):
+            raise self._unlike(f"output '{info.name}' has shape {format_shape(output['shape'])}")
+
+    def _unlike(self, problem: str) -> LoadError:
+        return LoadError(f"{self.artifact.path / MANIFEST}: does not describe {LIBRARY}: {problem}")
 
     def close(self) -> None:
         """Nothing stays loaded between runs."""

@@ -1,11 +1,11 @@
 """Builds the module for TI's firmware, with the script in the output folder."""
 
 import os
-import subprocess
 from pathlib import Path
 
 from ..environment import log
 from ..errors import CompileError, ToolchainError
+from ..processes import run_program
 
 HOST, DLOAD = DSP_MODES = ("c7x_host", "c7x_dload")
 ARCHITECTURE = "c7x"
@@ -40,15 +40,7 @@ def find_compiler() -> Path | None:
 
 def build_module(folder: Path, compiler: Path) -> None:
     log.debug("sh %s", folder / SCRIPT)
-    result = subprocess.run(
-        ["sh", SCRIPT],
-        cwd=folder,
-        env={**os.environ, VARIABLE: str(compiler)},
-        input="",
-        capture_output=True,
-        text=True,
-        errors="replace",
-    )
+    result = run_program(["sh", SCRIPT], folder, {**os.environ, VARIABLE: str(compiler)})
     if result.returncode != 0:
         lines = (result.stdout + result.stderr).splitlines()[-_SHOWN_LINES:]
         heading = f"TI's toolchain failed with status {result.returncode} in {SCRIPT}"

@@ -9,19 +9,22 @@ import operator
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from ..errors import Error, InputError, RunError, RunTimeoutError
+from ..errors import Error, InputError, LoadError, RunError, RunTimeoutError
 from .connection import HIGHEST_RANK, LIBRARY, TENSOR, Connection
 from .views import Array, Lease, View, lend, unwrap
 
 _TIMED_OUT = -5
 # What a module of Ferrule's returns for a wrong number of inputs, a wrong type and a wrong shape.
 _WRONG_INPUT_RETURNS = (-1, 3, 4)
+# And for weights of an unknown format, of other code, and damaged.
+_WRONG_WEIGHTS_RETURNS = (8, 9, 10)
 _MOST_INPUTS = 128
 _PADDING = [(0,) * (HIGHEST_RANK - rank) for rank in range(HIGHEST_RANK + 1)]
 
@@ -65,6 +68,7 @@ class C7xVirtualMachine:
         """How much of the last run's inputs was copied into shared memory."""
         self._library = os.fspath(so_path)
         self._lock = threading.RLock()
+        _machines.add(self)
         self._connection: Connection | None = None
         self._is_closed = False
         self._inputs_lease, self._outputs_lease = Lease(), Lease()
@@ -197,10 +201,24 @@ class C7xVirtualMachine:
         message = f"{self.module_path}: {connection.error()}"
         if status == _TIMED_OUT:
             return RunTimeoutError(message)
+        if connection.result.returned in _WRONG_WEIGHTS_RETURNS:
+            return LoadError(message)
         if connection.result.returned not in _WRONG_INPUT_RETURNS:
             return RunError(message)
         given = ", ".join(f"{array.dtype} {list(array.shape)}" for array in arrays) or "nothing"
         return InputError(f"{message}\nIt was given {given}{_expected_inputs(self.module_path)}.")
+
+
+_machines: weakref.WeakSet[C7xVirtualMachine] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A forked child lacks the thread that was in the middle of a call, and would wait for it."""
+    for machine in _machines:
+        machine._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _expected_inputs(module: Path) -> str:
@@ -208,7 +226,7 @@ def _expected_inputs(module: Path) -> str:
     try:
         entries = json.loads(module.with_name("manifest.json").read_text())["inputs"]
         return ", and takes " + ", ".join(f"{e['dtype']} {e['shape']}" for e in entries)
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         return ""
 
 

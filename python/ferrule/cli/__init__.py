@@ -4,17 +4,20 @@ Each subcommand is a module with `add_parser(subparsers)`, which sets `handler` 
 the parsed arguments to the exit status.
 """
 
-import argparse
+import importlib
 import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from .. import __version__
 from ..errors import Error, InternalError
-from . import bench, bisect, check, compile, quantize, report, run, why
+from .signals import StopSignals
 
-_COMMANDS = (compile, run, check, bench, quantize, why, bisect, report)
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import argparse
+
+_COMMANDS = ("compile", "run", "check", "bench", "quantize", "why", "bisect", "report")
 
 USER_ERROR = 1
 INTERNAL_ERROR = os.EX_SOFTWARE
@@ -36,6 +39,32 @@ exit status: 1 for bad input or a failed check, 2 for wrong usage, 70 for a bug 
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    with StopSignals() as signals:
+        # Imports take long, so they come after the handlers.
+        from ..environment import discard_all
+        from .streams import ReaderGone, guarded_streams
+
+        parser = _make_parser()
+        with guarded_streams():
+            try:
+                signals.clean_up = discard_all
+                return _run(parser, argv)
+            except ReaderGone:
+                return 128 + signal.SIGPIPE
+            except BaseException as error:
+                # A library may have turned the interrupt into an exception of its own.
+                if signals.status or isinstance(error, KeyboardInterrupt):
+                    return signals.status or 128 + signal.SIGINT
+                if not isinstance(error, Error | MemoryError | OSError):
+                    raise
+                return _report(error)
+
+
+def _make_parser() -> "argparse.ArgumentParser":
+    import argparse
+
+    from .. import __version__
+
     parser = argparse.ArgumentParser(
         prog="ferrule",
         description="Compile ONNX and PyTorch models ahead of time to self-contained C.",
@@ -45,24 +74,27 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"ferrule {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
-        command.add_parser(subparsers)
-    arguments = parser.parse_args(argv)
+        importlib.import_module(f".{command}", __name__).add_parser(subparsers)
+    return parser
+
+
+def _run(parser: "argparse.ArgumentParser", argv: Sequence[str] | None) -> int:
     try:
-        status: int = arguments.handler(arguments)
+        arguments = parser.parse_args(argv)
+    except SystemExit:
         sys.stdout.flush()
-    except InternalError as error:
+        raise
+    status: int = arguments.handler(arguments)
+    sys.stdout.flush()
+    return status
+
+
+def _report(error: Exception) -> int:
+    if isinstance(error, InternalError):
         print(f"ferrule: internal error: {error}", file=sys.stderr)
         return INTERNAL_ERROR
-    except Error as error:
-        print(f"ferrule: error: {error}", file=sys.stderr)
-        return USER_ERROR
-    except MemoryError:
-        print("ferrule: error: out of memory", file=sys.stderr)
-        return USER_ERROR
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        # Python flushes standard output once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
-    return status
+    message = "out of memory" if isinstance(error, MemoryError) else str(error)
+    if isinstance(error, OSError) and error.strerror:
+        message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    print(f"ferrule: error: {message}", file=sys.stderr)
+    return USER_ERROR

@@ -2,11 +2,11 @@
 
 import argparse
 import io
-import os
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error
+from ..output_file import writing
 from ..quantization.api import DTYPES, OBSERVERS, quantize
 from ..units import format_bytes
 from .options import add_command
@@ -96,7 +96,8 @@ def _quantize(arguments: argparse.Namespace) -> int:
         )
         progress("Writing the model")
         content = _serialise(result, model.suffix, output.suffix)
-        _write_whole(output, content)
+        with writing(output) as stream:
+            stream.write(content)
     print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(len(content))})"))
     print(
         printable(f"to see what it lost: ferrule check {output} --float-model {model} --per-layer")
@@ -116,14 +117,3 @@ def _serialise(model: Any, source_suffix: str, suffix: str) -> bytes:
 
         model = from_exported_program(model)
     return bytes(model.SerializeToString())
-
-
-def _write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    except OSError as error:
-        if partial.exists():
-            partial.unlink()
-        raise Error(f"{path}: cannot be written: {error.strerror}") from None

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..artifact import Artifact
-from ..errors import FolderError
+from ..output_file import choose_format, writing
 from .options import add_command
 from .table import printable
 
@@ -37,11 +37,10 @@ def _report(arguments: argparse.Namespace) -> int:
     from ..explain.report import render
 
     artifact = Artifact.load(arguments.folder)
-    page = render(artifact, measure=not arguments.no_run)
     file = arguments.output or artifact.path / "report.html"
-    try:
-        file.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise FolderError(f"{file}: cannot be written: {error.strerror}") from None
+    choose_format(file, (".html", ".htm"))
+    page = render(artifact, measure=not arguments.no_run)
+    with writing(file) as stream:
+        stream.write(page.encode())
     print(printable(f"Wrote {file}"))
     return 0

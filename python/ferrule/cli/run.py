@@ -10,7 +10,7 @@ from ..artifact import Artifact
 from ..emulation import open_machine
 from ..errors import InputError
 from ..interface import Interface, format_shape
-from ..tensor_files import Array, read_inputs, write_npz
+from ..tensor_files import Array, output_format, read_inputs, write_tensors
 from .options import add_command, add_input_option, add_threads_option
 from .progress import Progress
 from .table import format_table
@@ -37,7 +37,12 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`")
     add_input_option(parser, "the model's inputs")
     parser.add_argument(
-        "-o", "--output", metavar="OUT.npz", type=Path, help="save the outputs, each by its name"
+        "-o",
+        "--output",
+        metavar="FILE",
+        type=Path,
+        help="save the outputs: a .npz file holds each by its name, and a .npy or .pb file the "
+        "only one",
     )
     add_threads_option(parser)
 
@@ -55,12 +60,15 @@ def _run(arguments: argparse.Namespace) -> int:
     with Progress() as progress:
         progress("Loading the model")
         with open_machine(Artifact.load(arguments.folder), arguments.threads) as machine:
+            names = [info.name for info in machine.interface.outputs]
+            if arguments.output:
+                output_format(arguments.output, names)
             inputs = load_inputs(arguments.input, machine.interface)
             progress("Running")
             arrays = machine.run(inputs)
-    outputs = dict(zip((info.name for info in machine.interface.outputs), arrays, strict=True))
+    outputs = dict(zip(names, arrays, strict=True))
     if arguments.output:
-        write_npz(arguments.output, outputs)
+        write_tensors(arguments.output, outputs)
     rows = [
         (name, str(array.dtype), format_shape(array.shape), _describe(array))
         for name, array in outputs.items()

@@ -1,16 +1,22 @@
 """Reads history.json: what each step of a compile did to each source operation."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
-from ..artifact import Artifact
+from .. import schema
+from ..artifact import MANIFEST, Artifact
 from ..errors import LoadError
+from ..schema import COUNT
 
 HISTORY = "history.json"
 SOURCE_MAP = "source_map.json"
+MUTATION_KINDS = ("fused", "transformed", "unfused", "created", "erased", "modified", "moved")
+"""The most telling first."""
+SOURCE = {"name": str, "op": str, "module": str, "file": str, "line": COUNT}
 _FORMAT = 1
+_OP = (int, str, int, str)
 
 Sources = tuple[int, ...]
 """Indices into `History.sources`. The first is the main one."""
@@ -23,6 +29,10 @@ class SourceOp:
     module: str
     file: str
     line: int
+
+    @classmethod
+    def parse(cls, entry: dict[str, Any]) -> Self:
+        return cls(*(entry[key] for key in SOURCE))
 
     @property
     def label(self) -> str:
@@ -78,29 +88,53 @@ class Buffer:
 
 def read_json(artifact: Artifact, name: str) -> Any:
     file = artifact.path / name
-    try:
-        data = json.loads(file.read_bytes())
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise LoadError(f"{file}: cannot be read: {reason}; compile the model again") from None
+    data = schema.read_json(file)
     if not isinstance(data, dict) or data.get("format") != _FORMAT:
         raise LoadError(f"{file}: is not in this version's format; compile the model again")
     return data
 
 
+def _validate(file: Path, data: Any, layer_count: int) -> None:
+    """The tables come first, since the rest is made of indices into them."""
+    schema.require(file, data, {"sources": [SOURCE], "locations": [[int]], "ops": [_OP]})
+    source, location, op = (range(len(data[key])) for key in ("sources", "locations", "ops"))
+    schema.require(file, data, {"layers": [location]})
+    if len(data["layers"]) != layer_count:
+        raise LoadError(f"{file}: belongs to another compile than {MANIFEST}")
+    layer = range(layer_count)
+    step = {
+        "name": str,
+        "counts": {str: COUNT},
+        "mutations": [(set(MUTATION_KINDS), [op], [op], str)],
+        "inner": [(location, COUNT)],
+        "decisions": [(location, str)],
+        "declines": [(location, str)],
+        "removed": [source],
+    }
+    buffer = {"location": location, "offset": COUNT, "bytes": COUNT, "first": layer, "last": layer}
+    contents = {
+        "locations": [[source]],
+        "ops": [(int, str, location, str)],
+        "steps": [step],
+        "listings": [{"title": str, "text": str, "lines": [range(-1, len(location))]}],
+        "edges": [(COUNT, COUNT)],
+        "buffers": [buffer],
+        "l2_buffers?": [buffer | {"first": COUNT, "last": COUNT}],
+    }
+    schema.require(file, data, contents)
+
+
 class History:
     def __init__(self, artifact: Artifact) -> None:
         self.data = data = read_json(artifact, HISTORY)
-        try:
-            self.sources = [SourceOp(**source) for source in data["sources"]]
-            self._locations: list[Sources] = [tuple(location) for location in data["locations"]]
-            self._ops = [Op(name, self._locations[at], text) for _, name, at, text in data["ops"]]
-            self.steps = [self._step(step) for step in data["steps"]]
-            self.layers = [self._locations[at] for at in data["layers"]]
-            self.buffers = [self._buffer(buffer) for buffer in data["buffers"]]
-            self.l2_buffers = [self._buffer(b) for b in data.setdefault("l2_buffers", [])]
-        except (LookupError, TypeError, ValueError) as error:
-            raise LoadError(f"{artifact.path / HISTORY}: is damaged: {error!r}") from None
+        _validate(artifact.path / HISTORY, data, len(artifact.manifest["layers"]))
+        self.sources = [SourceOp.parse(source) for source in data["sources"]]
+        self._locations: list[Sources] = [tuple(location) for location in data["locations"]]
+        self._ops = [Op(name, self._locations[at], text) for _, name, at, text in data["ops"]]
+        self.steps = [self._step(step) for step in data["steps"]]
+        self.layers = [self._locations[at] for at in data["layers"]]
+        self.buffers = [self._buffer(buffer) for buffer in data["buffers"]]
+        self.l2_buffers = [self._buffer(b) for b in data.setdefault("l2_buffers", [])]
 
     def _buffer(self, b: dict[str, int]) -> Buffer:
         sources = self._locations[b["location"]]

@@ -3,9 +3,10 @@
 import re
 from functools import cached_property
 
+from .. import schema
 from ..artifact import Artifact
 from ..errors import LoadError
-from .history import SOURCE_MAP, History, SourceOp, Sources, read_json
+from .history import HISTORY, SOURCE, SOURCE_MAP, History, SourceOp, Sources, read_json
 
 FILE = "lib0.c"
 
@@ -23,19 +24,22 @@ class Listing:
         self.sources: dict[int, Sources] = {}
         """By line, from 1. A line that computes nothing has no entry."""
         source_map = read_json(artifact, SOURCE_MAP)
+        file = artifact.path / SOURCE_MAP
+        schema.require(file, source_map, {"sources": [SOURCE]})
+        line, source = range(1, len(self.lines) + 1), range(len(source_map["sources"]))
+        spans = [{"first": line, "last": line, "sources": [source]}]
+        schema.require(file, source_map, {"files": {FILE: spans}})
         numbers = {source: index for index, source in enumerate(history.sources)}
         try:
-            mapped = [numbers[SourceOp(**source)] for source in source_map["sources"]]
-            for span in source_map["files"][FILE]:
-                sources = tuple(mapped[index] for index in span["sources"])
-                last = min(span["last"], len(self.lines))
-                self.sources.update(dict.fromkeys(range(span["first"], last + 1), sources))
-        except (LookupError, TypeError):
+            mapped = [numbers[SourceOp.parse(entry)] for entry in source_map["sources"]]
+        except KeyError as error:
             raise LoadError(
-                f"{artifact.path / SOURCE_MAP}: is damaged, or belongs to another compile"
+                f"{file}: has {error.args[0]}, and {HISTORY} does not: one is damaged, or belongs "
+                "to another compile"
             ) from None
-        if len(self._layers) != len(history.layers):
-            raise LoadError(f"{artifact.path}: its history belongs to another compile")
+        for span in source_map["files"][FILE]:
+            sources = tuple(mapped[index] for index in span["sources"])
+            self.sources.update(dict.fromkeys(range(span["first"], span["last"] + 1), sources))
 
     @cached_property
     def functions(self) -> dict[str, range]:

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from ..units import plural
-from .history import History, Mutation, Op, Sources, Step
+from .history import MUTATION_KINDS, History, Mutation, Op, Sources, Step
 
 _MOST_NAMES = 4
-_BY_INTEREST = ("fused", "transformed", "unfused", "created", "erased", "modified", "moved")
 
 
 def join(parts: Sequence[str], most: int = _MOST_NAMES) -> str:
@@ -54,7 +53,7 @@ def describe(history: History, mutation: Mutation) -> str:
 def mutations_of(step: Step, sources: set[int]) -> list[Mutation]:
     """Those that touch `sources`, the most telling first."""
     found = (mutation for mutation in step.mutations if not sources.isdisjoint(mutation.sources))
-    return sorted(found, key=lambda mutation: _BY_INTEREST.index(mutation.kind))
+    return sorted(found, key=lambda mutation: MUTATION_KINDS.index(mutation.kind))
 
 
 def tell(history: History, step: Step, sources: set[int], most: int | None) -> list[str]:

@@ -3,11 +3,12 @@
  * Build it with -DMODEL=<prefix>_model. It reads weights.bin and inputs.bin from the working
  * directory and writes outputs.bin. A tensor in those files is a `record`, then its data.
  * inputs.bin holds the number of runs, the state block and the inputs of each run; outputs.bin
- * holds the tensors of each run and the state block.
+ * holds the tensors of each run and the state block. Before anything can fail, it writes what the
+ * model declares about itself to declaration.json.
  *
  * Every buffer has its exact size and starts out poisoned, so that a model which strays, or reads
  * what it has not written, is found out. The exit status is the model's, or HARNESS_FAILURE. */
-#include "ferrule_abi.h"
+#include "declaration.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -121,16 +122,21 @@ static void run(const ferrule_model *model, ferrule_context *context, FILE *from
   write_tensors(to, inputs, count);
 }
 
+static void write_declaration(const ferrule_model *model) {
+  FILE *file = open_file("declaration.json", "wb");
+  fr_print_declaration(file, model);
+  require(!ferror(file) && fclose(file) == 0, "cannot write declaration.json");
+}
+
 int main(void) {
   const ferrule_model model = MODEL();
   ferrule_context context;
   int64_t runs;
   FILE *from = open_file("inputs.bin", "rb"), *to = open_file("outputs.bin", "wb");
+  write_declaration(&model);
   check(model.check_cpu());
 
   memset(&context, 0, sizeof context);
-  context.arena = allocate(model.arena_bytes, FERRULE_ALIGNMENT);
-  context.arena_bytes = model.arena_bytes;
   context.state = allocate(model.state_bytes, FERRULE_ALIGNMENT);
   context.state_bytes = model.state_bytes;
   read_weights(&model, &context);
@@ -139,6 +145,8 @@ int main(void) {
   require(fread(&runs, sizeof runs, 1, from) == 1 &&
               fread(context.state, 1, model.state_bytes, from) == model.state_bytes,
           "inputs.bin is short");
+  context.arena_bytes = runs > 0 ? model.arena_bytes : 0;
+  context.arena = allocate(context.arena_bytes, FERRULE_ALIGNMENT);
   while (runs-- > 0)
     run(&model, &context, from, to);
   fwrite(context.state, 1, model.state_bytes, to);

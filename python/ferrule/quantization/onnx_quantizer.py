@@ -4,7 +4,6 @@ import contextlib
 import difflib
 import io
 import logging
-import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
+from ..environment import scratch_folder
 from ..errors import CompileError, Error
 from ..tensor_files import Array
 from . import onnx_graph
@@ -51,7 +51,7 @@ def quantize_model(
     integer = quantization.QuantType.QInt8 if dtype == "int8" else quantization.QuantType.QInt16
     methods = quantization.CalibrationMethod
 
-    with tempfile.TemporaryDirectory(prefix="ferrule-") as folder, _reported():
+    with scratch_folder() as folder, _reported():
         folded, output = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
         _fold(_at_least(model, _PER_CHANNEL_OPSET if dtype == "int8" else _INT16_OPSET), folded)
         graph = onnx.load(folded).graph

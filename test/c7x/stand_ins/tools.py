@@ -82,9 +82,9 @@ def c7x_compute(options):
         pointers = [ctypes.c_uint64.from_address(pointer + 32 + 16 * i).value for i in range(count)]
     outputs, content = [], b""
     for pointer in pointers:
-        _, start, rank, _, bits, _, shape = TENSOR.unpack(ctypes.string_at(pointer, TENSOR.size))
+        _, start, rank, code, bits, _, shape = TENSOR.unpack(ctypes.string_at(pointer, TENSOR.size))
         extents = list((ctypes.c_int64 * rank).from_address(shape))
-        outputs.append({"shape": extents})
+        outputs.append({"shape": extents, "dtype_code": code, "dtype_bits": bits})
         content += ctypes.string_at(start, math.prod(extents) * bits // 8)
     Path(options["--output"]).write_bytes(content)
     print(json.dumps({"status": "ok", "num_outputs": len(outputs), "outputs": outputs}))
