@@ -38,10 +38,24 @@ class Part:
         _set_outputs(model.graph, self._outputs)
         return model
 
+    def with_states_last(self) -> onnx.ModelProto:
+        """A model that returns the compiled model's outputs, and then each state's next value."""
+        model = copy.deepcopy(self.model)
+        _set_outputs(model.graph, self._outputs)
+        for old, new in self._states.items():
+            # A tensor may be both an output and a state's next value.
+            model.graph.node.append(onnx.helper.make_node("Identity", [new], [f"{old}/next"]))
+            model.graph.output.append(onnx.ValueInfoProto(name=f"{old}/next"))
+        return model
+
+    def zero_states(self) -> dict[str, Array]:
+        inputs = {value.name: value for value in self.model.graph.input}
+        return {name: self._zeros(inputs[name]) for name in self._states}
+
     def keeping_state(self, run: Reference) -> Reference:
         """`run` is a reference for `self.model`. Each call of the result continues the last."""
         names = input_names(self.model)
-        values = {v.name: self._zeros(v) for v in self.model.graph.input if v.name in self._states}
+        values = self.zero_states()
 
         def step(inputs: Sequence[Array]) -> list[Array]:
             values.update(zip((n for n in names if n not in self._states), inputs, strict=True))
@@ -87,12 +101,13 @@ def _set_outputs(graph: onnx.GraphProto, names: Sequence[str]) -> None:
     graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
 
 
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """A node reads what its subgraphs read."""
     yield from node.input
     for attribute in node.attribute:
         yield from (value.name for value in attribute.g.output)
         for nested in attribute.g.node:
-            yield from _names_read(nested)
+            yield from names_read(nested)
 
 
 def _drop_needless(graph: onnx.GraphProto, needed: set[str]) -> None:
@@ -100,7 +115,7 @@ def _drop_needless(graph: onnx.GraphProto, needed: set[str]) -> None:
     pending = list(needed)
     while pending:
         if node := producers.get(pending.pop()):
-            new = set(_names_read(node)) - needed - {""}
+            new = set(names_read(node)) - needed - {""}
             needed |= new
             pending += new
     _keep(graph.node, [not needed.isdisjoint(node.output) for node in graph.node])

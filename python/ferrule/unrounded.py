@@ -1,6 +1,7 @@
 """Stands in for the float model behind a Q/DQ graph, when only the Q/DQ graph is at hand."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -8,14 +9,28 @@ from onnx import helper, numpy_helper
 
 from .tensor_files import Array
 
-_QUANTISED_OPERATORS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_ROUNDING_OPERATORS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")
+
+
+def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
+
+
+def rounds(node: onnx.NodeProto) -> bool:
+    return node.op_type.startswith(_ROUNDING_OPERATORS)
 
 
 def is_quantised(model: onnx.ModelProto) -> bool:
-    return any(
-        node.op_type in _QUANTISED_OPERATORS or node.op_type.startswith("QLinear")
-        for node in model.graph.node
-    )
+    return any(rounds(n) or n.op_type == "DequantizeLinear" for n in _all_nodes(model.graph))
+
+
+def rounds_activations(model: onnx.ModelProto) -> bool:
+    """False for a model of which only the weights are quantised."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return any(rounds(n) and n.input[0] not in weights for n in _all_nodes(model.graph))
 
 
 def without_rounding(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..errors import Error
 from ..source import open_source
+from .check import INCONCLUSIVE
 from .options import add_command, add_input_option, add_model_options, model_options
 from .progress import Progress
 from .run import load_inputs
@@ -26,7 +27,8 @@ def add_parser(subparsers: Any) -> None:
         "find the pass or the kernel that makes a model's output wrong",
         "Where `ferrule check` fails, cut the model down to the nodes that matter, find the first "
         "pass after which their IR computes something else, or else the kernel at fault, and write "
-        "a reproducer. It exits with 1 if the output is wrong, and with 0 if it is right.",
+        "a reproducer. It exits with 1 if the output is wrong, with 0 if it is right, and with 3 "
+        "if the inputs cannot tell.",
         _EXAMPLES,
         handler=_bisect,
     )
@@ -53,8 +55,13 @@ def _bisect(arguments: argparse.Namespace) -> int:
         raise Error("--reference-after is what bisect varies, so it cannot be given")
     check_destination(arguments.output)
     given = (lambda io: [load_inputs(arguments.input, io)]) if arguments.input else None
+    doubts: list[str] = []
     with Progress() as progress:
-        finding = bisect(open_source(arguments.model), options, given, progress)
+        finding = bisect(open_source(arguments.model), options, given, progress, doubts.append)
+    if doubts:
+        print(printable(f"INCONCLUSIVE: an output of {arguments.model} is untested: {doubts[0]}."))
+        print("Pass a real input that gives varied outputs with --input FILE.")
+        return INCONCLUSIVE
     if finding is None:
         print(printable(f"Nothing to find: the output of {arguments.model} is right."))
         return 0

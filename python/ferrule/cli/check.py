@@ -1,10 +1,13 @@
 """`ferrule check`: compiles a model, runs it, and compares it with its source framework."""
 
 import argparse
+import functools
 from typing import Any
 
+from ..artifact import Artifact
+from ..check.verdicts import Outcome, Report
 from ..compiler import compile
-from ..emulation import open_machine
+from ..interface import Interface
 from ..source import open_source
 from ..units import plural
 from .options import (
@@ -20,6 +23,10 @@ from .run import load_inputs
 from .table import format_table, printable
 
 MISMATCH = 1
+INCONCLUSIVE = 3
+
+_STATUS = {Outcome.PASS: 0, Outcome.FAIL: MISMATCH, Outcome.INCONCLUSIVE: INCONCLUSIVE}
+_WORDS = {Outcome.PASS: "ok", Outcome.FAIL: "MISMATCH", Outcome.INCONCLUSIVE: "untested"}
 
 _EXAMPLES = """\
   ferrule check model.onnx
@@ -34,9 +41,10 @@ def add_parser(subparsers: Any) -> None:
         "check",
         "compile a model and compare its results with the source framework's",
         "Compile a model, run it, and compare it with ONNX Runtime (.onnx), PyTorch (.pt2) or the "
-        "reference lowering (.mlir). A float output may be off by 1e-3 of its largest magnitude. A "
-        "quantised one may be 1.2 times as far from the float model as the Q/DQ graph is. A "
-        "mismatch exits with 1. A model for another processor runs under QEMU.",
+        "reference lowering (.mlir); an f64 evaluation settles any dispute. Each part of an output "
+        "may be off by 1e-3 of its own scale. A quantised model is judged layer by layer, and its "
+        "loss from the float model is shown. A mismatch exits with 1, and inputs that cannot tell "
+        "right from wrong with 3. A model for another processor runs under QEMU.",
         _EXAMPLES,
         handler=_check,
     )
@@ -46,7 +54,7 @@ def add_parser(subparsers: Any) -> None:
         "--samples",
         metavar="N",
         type=positive(int),
-        help="how many random inputs (default: 3, or 8 for a quantised model)",
+        help="how many inputs to draw (default: 8, and more to cover a table of embeddings)",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for those inputs (default: 0)")
     parser.add_argument(
@@ -72,7 +80,9 @@ def _seed(text: str) -> int:
 
 def _check(arguments: argparse.Namespace) -> int:
     # These import onnx, which the other commands can do without.
-    from ..checking import find_oracle
+    from ..check.judge import Judge
+    from ..check.running import run_samples
+    from ..check.standard import find_standard
     from .per_layer import per_layer_table
 
     options = model_options(arguments)
@@ -82,34 +92,59 @@ def _check(arguments: argparse.Namespace) -> int:
         float_model = open_source(arguments.float_model) if arguments.float_model else None
         artifact = compile(source, progress=progress, **options)
         progress("Loading the reference")
-        oracle = find_oracle(source, options, float_model)
+        judge = Judge(find_standard(source, options, float_model))
+        progress(f"Running {judge.standard.name}")
+        if arguments.input:
+            judge.samples = [load_inputs(arguments.input, Interface(artifact.manifest))]
+        else:
+            judge.draw_samples(artifact.manifest, arguments.samples, arguments.seed)
+
+        @functools.cache
+        def expose() -> Artifact:
+            progress("Judging each layer")
+            return compile(source, expose_layers=True, **options)
+
         progress("Running")
-        with open_machine(artifact, arguments.threads) as machine:
-            interface = machine.interface
-            if arguments.input:
-                samples = [load_inputs(arguments.input, interface)]
-            else:
-                samples = oracle.random_samples(interface, arguments.samples, arguments.seed)
-            results = [machine.run(sample) for sample in samples]
-        progress(f"Running {oracle.name}")
-        verdicts = oracle.judge(interface, samples, results)
+        run = functools.partial(run_samples, threads=arguments.threads)
+        report = judge.judge(artifact, expose, run)
         if arguments.per_layer:
-            progress("Comparing each layer")
-            layers = per_layer_table(source, float_model, options, samples)
+            layers = per_layer_table(source, float_model, options, judge.samples, expose)
 
     if arguments.per_layer:
         print(f"{layers}\n")
-        if oracle.run_float and not arguments.input:
-            print("Random inputs overflow the calibrated ranges; for the true loss, add --input.\n")
-    rows = [
-        (info.name, "ok" if verdict.passed else "MISMATCH", verdict.detail)
-        for info, verdict in zip(interface.outputs, verdicts, strict=True)
-    ]
-    passed = all(verdict.passed for verdict in verdicts)
-    print(format_table(rows, indent=2))
+    print(_table(report))
+    if report.losses and not arguments.input:
+        print("The loss is on made-up inputs; for the true loss, add --input.")
+    if report.losses and not float_model:
+        print("It leaves out the weights' rounding and all clipping; for those, add --float-model.")
+    scope = f"{judge.standard.name} on {plural(len(judge.samples), 'input')}"
     print(
-        f"{'PASS' if passed else 'FAIL'}: {printable(source.label)} "
-        f"{'matches' if passed else 'does not match'} {oracle.name} on "
-        f"{plural(len(samples), 'input')}, for {artifact.manifest['target']}"
+        _conclusion(report, printable(source.label), f"{scope}, for {artifact.manifest['target']}")
     )
-    return 0 if passed else MISMATCH
+    return _STATUS[report.worst.outcome]
+
+
+def _table(report: Report) -> str:
+    findings = [("(layers)", report.layers)] if report.layers else []
+    if not report.layers or report.layers.outcome != Outcome.FAIL:
+        findings += report.outputs
+    rows = [(name, _WORDS[finding.outcome], finding.detail) for name, finding in findings]
+    rows += [(x.output, "LARGE LOSS" if x.is_large else "loss", x.detail) for x in report.losses]
+    return format_table(rows, indent=2)
+
+
+def _conclusion(report: Report, model: str, scope: str) -> str:
+    if report.worst.outcome == Outcome.FAIL:
+        return f"FAIL: {model} does not match {scope}"
+    if report.worst.outcome == Outcome.INCONCLUSIVE:
+        return (
+            f"INCONCLUSIVE: right could not be told from wrong for {model}, against {scope}\n"
+            "Pass a real input that gives varied outputs with --input FILE, or check the tensors "
+            "before those outputs with --outputs NAME."
+        )
+    if any(loss.is_large for loss in report.losses):
+        return (
+            f"PASS with a LARGE LOSS: {model} matches {scope}, but quantising has taken it far "
+            "from the float model; --per-layer shows where"
+        )
+    return f"PASS: {model} matches {scope}"

@@ -1,10 +1,11 @@
 """The table of `ferrule check --per-layer`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .. import reference
-from ..checking import source_inputs
+from ..artifact import Artifact
+from ..check.conversion import source_inputs
 from ..compiler import compile
 from ..contract import LAYER_TOLERANCE
 from ..emulation import open_machine
@@ -26,6 +27,7 @@ def per_layer_table(
     float_model: Source | None,
     options: Mapping[str, Any],
     samples: Sequence[Sequence[Array]],
+    expose: Callable[[], Artifact] | None = None,
 ) -> str:
     """Compiles the model again with each fused layer's result as an output, and compares those."""
     if source.is_mlir:
@@ -33,7 +35,8 @@ def per_layer_table(
     model = reference.load_onnx(source)
     floats = reference.load_onnx(float_model) if float_model else None
     own = len(model.graph.output)
-    with open_machine(compile(source, expose_layers=True, **options)) as machine:
+    artifact = expose() if expose else compile(source, expose_layers=True, **options)
+    with open_machine(artifact) as machine:
         interface = machine.interface
         results = [machine.run(sample)[own:] for sample in samples]
     inputs = [source_inputs(model, interface, sample, options) for sample in samples]

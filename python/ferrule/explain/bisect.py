@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 from .. import reference
 from ..artifact import Artifact
+from ..check.verdicts import Outcome
 from ..environment import log
 from ..errors import CompileError, Error, InternalError
 from ..inspection import name_list
@@ -27,7 +28,6 @@ from .trial import Subject
 _INTERFACE_OPTIONS = ("input_type", "input_layout", "mean", "std", "integer_io")
 _INTERFACE_STEPS = ("import", "fold-preprocessing", "drop-boundary-qdq")
 _KERNEL_CALL = re.compile(r"\b(fr_tile_\w+)\(")
-_QUANTISED_SAMPLES = 2
 
 Progress = Callable[[str], None]
 
@@ -56,19 +56,22 @@ def bisect(
     options: Mapping[str, Any],
     load_samples: Callable[[Interface], Samples] | None = None,
     progress: Progress = lambda _: None,
+    inconclusive: Callable[[str], None] = lambda _: None,
 ) -> Finding | None:
-    """None if the model's output is right."""
+    """None if nothing is wrong. If the inputs could not tell, `inconclusive` is told why."""
     progress("Checking the whole model")
     whole = Subject(source, options)
     artifact = whole.compile()
-    interface = Interface(artifact.manifest)
-    whole.samples = (
-        load_samples(interface) if load_samples else whole.oracle.random_samples(interface, None, 0)
-    )
-    verdict = whole.judge(artifact)
-    if verdict.passed:
+    if load_samples:
+        whole.samples = load_samples(Interface(artifact.manifest))
+    else:
+        whole.draw_samples(artifact)
+    verdict = whole.examine(artifact)
+    if verdict.outcome == Outcome.INCONCLUSIVE:
+        inconclusive(verdict.detail)
+    if verdict.outcome != Outcome.FAIL:
         return None
-    _keep_few_samples(whole, artifact)
+    _keep_one_sample(whole, artifact, verdict.sample)
 
     if part := _reduce(whole, progress):
         compiled = part.compile()
@@ -79,16 +82,12 @@ def bisect(
     return Finding(verdict.detail, _search(whole, artifact, progress), whole, artifact)
 
 
-def _keep_few_samples(subject: Subject, artifact: Artifact) -> None:
-    """Leaves the first few inputs of one shape that are enough to show the fault, if any are."""
+def _keep_one_sample(subject: Subject, artifact: Artifact, index: int) -> None:
+    """Leaves only the input that showed the fault, if it does so alone."""
     samples = subject.samples
-    count = _QUANTISED_SAMPLES if subject.oracle.run_float else 1
-    for index, sample in enumerate(samples):
-        shapes = [array.shape for array in sample]
-        subject.samples = [s for s in samples[index:] if [a.shape for a in s] == shapes][:count]
-        if not subject.judge(artifact).passed:
-            return
-    subject.samples = samples
+    subject.samples = samples[index : index + 1]
+    if len(samples) > 1 and subject.judge(artifact).passed:
+        subject.samples = samples
 
 
 def _reduce(whole: Subject, progress: Progress) -> Subject | None:
@@ -108,7 +107,7 @@ def _reduce(whole: Subject, progress: Progress) -> Subject | None:
         progress(f"Trying {plural(end - begin, 'node')} alone, from node {begin}")
         try:
             model, samples = slicer.slice(begin, end)
-            part = Subject(Source(label, proto=model), options, samples)
+            part = Subject(Source(label, proto=model), options, samples, whole.is_drawn)
             if part.is_wrong():
                 wrong[first, last] = part
         except (Error, KeyError) as error:  # A shape that the slice computes, say, is now an input.

@@ -7,21 +7,31 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..artifact import Artifact
+from ..check.judge import Judge
+from ..check.running import Step, run_samples
+from ..check.verdicts import Finding, Outcome
 from ..checking import find_oracle
 from ..compiler import compile
 from ..contract import Verdict
-from ..emulation import open_machine
 from ..environment import scratch_folder
 from ..errors import InternalError, RunError
-from ..interface import Interface
 from ..source import Source
-from ..tensor_files import Array
 from .slicing import Samples
 
 
-def _run(artifact: Artifact, samples: Samples) -> list[list[Array]]:
-    with open_machine(artifact) as machine:
-        return [[output.copy() for output in machine.run(sample)] for sample in samples]
+class _CrashError(Exception):
+    """Not an `Error`, which the judge would take for a build that cannot be had."""
+
+
+def _run_apart(artifact: Artifact, samples: Samples) -> list[Step]:
+    """Wrong code may crash, so it runs in a process of its own."""
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(run_samples, artifact, samples).result()
+    except BrokenExecutor:
+        raise _CrashError("the compiled code crashed") from None
+    except RunError as error:
+        raise _CrashError(str(error)) from None
 
 
 @dataclass
@@ -31,24 +41,37 @@ class Subject:
     source: Source
     options: Mapping[str, Any]
     samples: Samples = ()
+    is_drawn: bool = False
+    """Whether the samples are made up, and so may lie outside the model's domain."""
 
     def __post_init__(self) -> None:
         self.oracle = find_oracle(self.source, self.options)
+        assert self.oracle.standard is not None
+        self._judge = Judge(self.oracle.standard)
 
     def compile(self, **extra: Any) -> Artifact:
         return compile(self.source, **{**self.options, **extra})
 
-    def judge(self, artifact: Artifact) -> Verdict:
-        """Wrong code may crash, so it runs in a process of its own."""
-        try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-                results = pool.submit(_run, artifact, self.samples).result()
-        except BrokenExecutor:
-            return Verdict(False, "the compiled code crashed")
-        except RunError as error:
-            return Verdict(False, str(error))
-        verdicts = self.oracle.judge(Interface(artifact.manifest), self.samples, results)
-        return min(verdicts, key=lambda verdict: verdict.passed, default=Verdict(True, ""))
+    def draw_samples(self, artifact: Artifact) -> None:
+        self._judge.draw_samples(artifact.manifest)
+        self.samples, self.is_drawn = self._judge.samples, True
+
+    def examine(self, artifact: Artifact, **extra: Any) -> Finding:
+        """The worst that `ferrule check` finds. `artifact` was compiled with `extra`."""
+        self._judge.samples, self._judge.is_drawn = self.samples, self.is_drawn
+        with scratch_folder() as folder:
+            options = {**extra, "output_dir": folder / "out", "expose_layers": True}
+            try:
+                return self._judge.judge(
+                    artifact, lambda: self.compile(**options), _run_apart
+                ).worst
+            except _CrashError as crash:
+                return Finding(Outcome.FAIL, str(crash))
+
+    def judge(self, artifact: Artifact, **extra: Any) -> Verdict:
+        """Passes unless it is shown to be wrong."""
+        finding = self.examine(artifact, **extra)
+        return Verdict(finding.outcome != Outcome.FAIL, finding.detail)
 
     def is_wrong(self, **extra: Any) -> bool:
         with scratch_folder() as folder:
@@ -59,4 +82,4 @@ class Subject:
                 if "reference_after" in extra:
                     return True
                 raise
-            return not self.judge(artifact).passed
+            return not self.judge(artifact, **extra).passed

@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 
 from .. import reference, unrounded
+from ..check.cutting import cut_at, sign_shift, stored_like, with_outputs
 from ..interface import TensorInfo
 from ..tensor_files import Array
 from . import onnx_graph
@@ -48,20 +49,20 @@ def compare_layers(
         counterparts = [floats.counterpart(tensor, graph) for tensor in tensors]
 
     shared = list(dict.fromkeys(name for name in counterparts if name))
-    run_float = _with_outputs(float_model, shared) if shared else lambda _: []
-    run_whole = _with_outputs(model, tensors)
+    run_float = with_outputs(float_model, shared) if shared else lambda _: []
+    run_whole = with_outputs(model, tensors)
     run_isolated = None
     tallies = [_Tally(layers[index]) for index in found]
     for sample, result in zip(samples, results, strict=True):
         whole = run_whole(sample)
         ours = [
-            _stored_like(layers[i], result[i], like) for i, like in zip(found, whole, strict=True)
+            stored_like(layers[i], result[i], like) for i, like in zip(found, whole, strict=True)
         ]
-        run_isolated = run_isolated or _cut_at(model, tensors, whole)
+        run_isolated = run_isolated or cut_at(model, tensors, whole)
         isolated = run_isolated([*sample, *dict(zip(tensors, ours, strict=True)).values()])
         exact = dict(zip(shared, run_float(sample), strict=True))
         for at, tally in enumerate(tallies):
-            shift = _shift(result[found[at]].dtype, whole[at].dtype)
+            shift = sign_shift(result[found[at]].dtype, whole[at].dtype)
             tally.add(ours[at], whole[at], isolated[at], exact.get(counterparts[at]), shift)
     return [
         tally.report(graph.operation(tensor).name or tally.layer.name)
@@ -148,48 +149,3 @@ class _Tally:
 
 def _ratio(pair: Array) -> float:
     return float(pair[0] / (pair[1] or 1))
-
-
-def _shift(ours: np.dtype[np.generic], source: np.dtype[np.generic]) -> int:
-    """The compiler may store a tensor with the other sign, which moves each value by a constant."""
-    if ours.kind in "iu" and source.kind in "iu":
-        return int(np.iinfo(source.name).min) - int(np.iinfo(ours.name).min)
-    return 0
-
-
-def _stored_like(layer: TensorInfo, ours: Array, source: Array) -> Array:
-    """The compiled model's value, in the form in which the source graph holds it."""
-    if layer.scale is not None and source.dtype.kind == "f":
-        ours = (ours.astype(np.float32) - layer.zero_point) * np.float32(layer.scale)
-    elif shift := _shift(ours.dtype, source.dtype):
-        ours = ours.astype(np.int32) + shift
-    return ours.astype(source.dtype).reshape(source.shape)
-
-
-def _with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> reference.Reference:
-    """Runs the model for these tensors, among which there may be repeats."""
-    distinct = list(dict.fromkeys(tensors))
-    copy = onnx_graph.load(model)
-    del copy.graph.output[:]
-    copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in distinct)
-    run = reference.onnx_runtime(copy)
-
-    def run_for_tensors(inputs: Sequence[Array]) -> list[Array]:
-        values = dict(zip(distinct, run(inputs), strict=True))
-        return [values[name] for name in tensors]
-
-    return run_for_tensors
-
-
-def _cut_at(
-    model: onnx.ModelProto, tensors: Sequence[str], examples: Sequence[Array]
-) -> reference.Reference:
-    """The model with each tensor's readers fed from a further input, so that no error travels."""
-    copy = onnx_graph.load(model)
-    fed = {tensor: f"{tensor}/compiled" for tensor in tensors}
-    for node in copy.graph.node:
-        node.input[:] = [fed.get(name, name) for name in node.input]
-    for tensor, example in dict(zip(tensors, examples, strict=True)).items():
-        kind = onnx.helper.np_dtype_to_tensor_dtype(example.dtype)
-        copy.graph.input.append(onnx.helper.make_tensor_value_info(fed[tensor], kind, None))
-    return _with_outputs(copy, tensors)

@@ -1,0 +1,148 @@
+"""Judges each layer of a compiled model alone: the source is given the layer's own inputs."""
+
+import math
+from collections.abc import Sequence
+
+import onnx
+
+from .. import unrounded
+from ..artifact import Manifest
+from ..interface import Interface, TensorInfo
+from ..quantization import onnx_graph
+from ..reference import Reference
+from ..tensor_files import Array
+from ..units import plural
+from .arbiter import exact_arbiter
+from .comparison import LAYER_LIMIT, compare, compare_units
+from .cutting import cut_at, stored_like, with_outputs
+from .rounding import TIE_WIDTH, Latitude
+from .standard import Standard
+from .verdicts import Finding, Outcome, over_samples
+from .wiring import Wiring, nodes_by_source, nodes_in
+
+# The C7x's other layers scale in fixed point.
+_FIXED_POINT_TIE_WIDTH = 0.25
+
+
+def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
+    """An offloaded layer's `error_units` widens the ties of the rounding that ends it."""
+    is_pytorch = standard.run_precisely is not None
+    if "dsp_mode" not in manifest or standard.model is None:
+        return Latitude(any_of_equals=is_pytorch)
+    graph = standard.model.graph
+    nodes, readers = nodes_by_source(graph), onnx_graph.consumers(graph)
+    widths: dict[str, float] = {}
+    for layer in (layer for layer in manifest["layers"] if layer.get("offloaded")):
+        pending = [nodes[name] for name in layer["sources"] if name in nodes]
+        seen: set[str] = set()
+        while pending:
+            node = pending.pop()
+            if unrounded.rounds(node):
+                width = TIE_WIDTH + layer.get("error_units", 0)
+                widths[node.output[0]] = max(width, widths.get(node.output[0], 0))
+            elif node.op_type != "DequantizeLinear" and node.output[0] not in seen:
+                seen.add(node.output[0])
+                pending += readers[node.output[0]]
+    widths = {name: max(width, _FIXED_POINT_TIE_WIDTH) for name, width in widths.items()}
+    return Latitude(_FIXED_POINT_TIE_WIDTH, widths, is_pytorch)
+
+
+class Layers:
+    """The layers of a build with `expose_layers`, whose results follow the model's own outputs."""
+
+    def __init__(
+        self, standard: Standard, exposed: Interface, own: int, latitude: Latitude, is_drawn: bool
+    ) -> None:
+        assert standard.model is not None
+        self._standard, self._model = standard, standard.model
+        self._latitude, self._is_drawn = latitude, is_drawn
+        self._wiring = Wiring(self._model.graph)
+        nodes = nodes_by_source(self._model.graph)
+        used = {*onnx_graph.consumers(self._model.graph), *standard.output_names} - {""}
+        self._layers: dict[str, tuple[int, TensorInfo]] = {}
+        for place, info in list(enumerate(exposed.outputs))[own:]:
+            node = nodes.get(info.name, onnx.NodeProto())
+            if len(results := [name for name in node.output if name in used]) == 1:
+                self._layers[results[0]] = place, info
+        self._probe = with_outputs(self._model, list(self._layers)) if self._layers else None
+        self._examples: tuple[object, list[Array]] = None, []
+        self._cut: Reference | None = None
+        self._findings: dict[str, list[Finding]] = {tensor: [] for tensor in self._layers}
+
+    @property
+    def count(self) -> int:
+        return len(self._layers)
+
+    @property
+    def floats_get_rounded(self) -> bool:
+        """Whether a last bit of some float layer can change an integer further on."""
+        roundings = [n for n in self._model.graph.node if any(map(unrounded.rounds, _within(n)))]
+        before = {n.output[0] for n in self._wiring.upstream(r.output[0] for r in roundings)}
+        return any(info.scale is None and t in before for t, (_, info) in self._layers.items())
+
+    def judge(
+        self, feed: Sequence[Array], results: Sequence[Array]
+    ) -> tuple[dict[str, Array], list[Array]]:
+        """Judges one sample. Returns all that is known, and the outputs that follow from that."""
+        standard = self._standard
+        known = dict(zip(standard.input_names, feed, strict=True))
+        if self._probe is None:
+            return known, standard.run(feed)
+        if self._examples[0] != (shapes := [array.shape for array in results]):
+            self._examples = shapes, self._probe(feed)
+        examples = self._examples[1]
+        ours = [
+            stored_like(info, results[place], example)
+            for (place, info), example in zip(self._layers.values(), examples, strict=True)
+        ]
+        tensors = list(self._layers)
+        self._cut = self._cut or cut_at(self._model, tensors, examples, standard.output_names)
+        expected = self._cut([*feed, *ours])
+        known |= zip(tensors, ours, strict=True)
+        for tensor, value in zip(tensors, expected, strict=False):
+            self._findings[tensor].append(finding := self._judge_layer(tensor, value, known))
+            if finding.outcome == Outcome.FAIL:
+                break
+        return known, expected[len(tensors) :]
+
+    def _judge_layer(self, tensor: str, expected: Array, known: dict[str, Array]) -> Finding:
+        info, ours = self._layers[tensor][1], known[tensor]
+        given = {name: value for name, value in known.items() if name != tensor}
+        exact = self._standard.exact
+        arbiter = exact_arbiter(exact, given, [tensor], self._latitude, self._is_drawn)
+        if info.scale is None:
+            return compare(ours, expected, LAYER_LIMIT, arbiter, 0)
+        nodes = self._wiring.upstream([tensor], given)
+        rounds_once = sum(unrounded.rounds(inner) for n in nodes for inner in _within(n)) <= 1
+        most = math.floor(self._latitude.width_at(tensor) + 1) if rounds_once else None
+        return compare_units(
+            ours, expected, info.scale if ours.dtype.kind == "f" else 1, most, arbiter
+        )
+
+    @property
+    def has_failed(self) -> bool:
+        return any(f and f[-1].outcome == Outcome.FAIL for f in self._findings.values())
+
+    def verdict(self) -> Finding:
+        findings = {tensor: over_samples(each) for tensor, each in self._findings.items()}
+        for outcome in (Outcome.FAIL, Outcome.INCONCLUSIVE):
+            for tensor, finding in findings.items():
+                if finding.outcome == outcome:
+                    detail = f"{self._describe(tensor)}: {finding.detail}"
+                    return Finding(outcome, detail, finding.error, finding.sample)
+        detail = f"{plural(len(findings), 'layer')} judged alone"
+        units = [f.error for t, f in findings.items() if self._layers[t][1].scale is not None]
+        if units:
+            detail += f"; the integer ones are within {plural(int(max(units)), 'unit')}"
+        return Finding(Outcome.PASS, detail)
+
+    def _describe(self, tensor: str) -> str:
+        """By the node that does the work, and not the one that rounds its result."""
+        node = self._wiring.producers[tensor]
+        while node.op_type in onnx_graph.QDQ and node.input[0] in self._wiring.producers:
+            node = self._wiring.producers[node.input[0]]
+        return f"the layer that ends in {node.op_type} '{node.name or node.output[0]}'"
+
+
+def _within(node: onnx.NodeProto) -> list[onnx.NodeProto]:
+    return [node, *(inner for attribute in node.attribute for inner in nodes_in(attribute.g))]

@@ -1,0 +1,143 @@
+"""What a compiled model is held to: its source, with the ways to run that."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+import onnx.inliner
+
+from .. import boundary, ir, reference, unrounded
+from ..compiler import compile
+from ..emulation import open_machine
+from ..errors import InputError
+from ..interface import Interface
+from ..reference import Reference
+from ..source import Source
+from ..tensor_files import Array
+from .conversion import source_inputs
+from .domains import Domain
+from .exact import Evaluation, ExactModel
+from .ir_domains import ir_domains
+from .unordered import Sets, with_sorted_results
+from .wiring import nodes_in
+
+
+@dataclass
+class Standard:
+    """Here a state is one more input, and its next value one more output, after the others."""
+
+    name: str
+    run: Reference
+    model: onnx.ModelProto | None = None
+    """None where `run` takes the same inputs as the compiled model."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    run_float: Reference | None = None
+    """For a quantised model, the float model or a stand-in for it."""
+    has_float_model: bool = False
+    """Whether `run_float` is the user's own."""
+    run_precisely: Reference | None = None
+    """For a PyTorch program, that program in f64: `model` is only a translation."""
+    zero_states: Mapping[str, Array] = field(default_factory=dict)
+    sets: Sets = field(default_factory=lambda: Sets(onnx.GraphProto(), ()))
+    domains: Sequence[Domain] = ()
+    """Of the inputs, where there is no `model` to trace them in."""
+
+    @functools.cached_property
+    def exact(self) -> ExactModel:
+        assert self.model is not None
+        return ExactModel(self.model)
+
+    @functools.cached_property
+    def input_names(self) -> list[str]:
+        return reference.input_names(self.model) if self.model else []
+
+    @functools.cached_property
+    def output_names(self) -> list[str]:
+        return [value.name for value in self.model.graph.output] if self.model else []
+
+    @functools.cached_property
+    def signature(self) -> onnx.ModelProto | None:
+        """A model with only the inputs that a caller gives."""
+        if self.model is None:
+            return None
+        given = set(self.input_names) - set(self.zero_states)
+        inputs = [value for value in self.model.graph.input if value.name in given]
+        return onnx.ModelProto(graph=onnx.GraphProto(input=inputs))
+
+    @functools.cached_property
+    def rounds_activations(self) -> bool:
+        return self.model is not None and unrounded.rounds_activations(self.model)
+
+    def feed(
+        self, interface: Interface, sample: Sequence[Array], states: Mapping[str, Array]
+    ) -> list[Array]:
+        """The arguments of `run` for a sample of the compiled model's."""
+        return self.with_states(
+            source_inputs(self.signature, interface, sample, self.options), states
+        )
+
+    def with_states(self, given: Sequence[Array], states: Mapping[str, Array]) -> list[Array]:
+        if not self.zero_states:
+            return list(given)
+        rest = iter(given)
+        return [states[name] if name in states else next(rest) for name in self.input_names]
+
+    def next_states(self, results: Sequence[Array]) -> dict[str, Array]:
+        first = len(results) - len(self.zero_states)
+        return dict(zip(self.zero_states, results[first:], strict=True))
+
+
+def find_standard(
+    source: Source, options: Mapping[str, Any], float_model: Source | None = None
+) -> Standard:
+    """`options` are those that `source` is compiled with."""
+    if source.is_mlir:
+        # The user's own passes are on trial too.
+        plain = {**options, "passes": (), "reference_after": "import"}
+        run = open_machine(compile(source, **plain)).run
+        return Standard("the reference lowering", run, domains=ir_domains(ir.load(source)))
+    standard = _of_source(source, options)
+    assert standard.model is not None
+    if float_model is not None and unrounded.is_quantised(standard.model):
+        floats = _of_source(float_model, options)
+        if len(floats.output_names) != len(standard.output_names):
+            raise InputError(f"{float_model.label}: has not the same outputs as {source.label}")
+        standard.run_float, standard.has_float_model = floats.run, True
+    elif standard.rounds_activations:
+        standard.run_float = _stand_in(standard, source.label)
+    return standard
+
+
+def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
+    """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
+    model, exported, states = reference.load_onnx(source), source.exported, {}
+    if options.get("outputs") or options.get("state"):
+        part = boundary.Part(model, options)
+        model, exported, states = part.with_states_last(), None, part.zero_states()
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
+    sets = Sets(model.graph, [value.name for value in model.graph.output])
+    model = with_sorted_results(model)
+    if exported is None:
+        name, run = reference.any_onnx_reference(model, source.label)
+        return Standard(name, run, model, options, zero_states=states, sets=sets)
+    precisely = reference.pytorch(exported, source.label, in_f64=True)
+    run = reference.pytorch(exported, source.label)
+    return Standard("PyTorch", run, model, options, run_precisely=precisely, sets=sets)
+
+
+def _stand_in(standard: Standard, label: str) -> Reference:
+    """The model with activations that saturate, but are not rounded."""
+    assert standard.model is not None
+    model = unrounded.without_rounding(standard.model)
+    read = {name for node in nodes_in(model.graph) for name in node.input}
+    if not any(unrounded.rounds(n) and n.output[0] in read for n in nodes_in(model.graph)):
+        return reference.any_onnx_reference(model, label)[1]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        known = dict(zip(standard.input_names, inputs, strict=True))
+        return Evaluation(standard.exact, quantises=False).run(known, standard.output_names)
+
+    return run
