@@ -1,5 +1,5 @@
 """Runs the onnx package's backend cases through `ferrule.onnx_backend`, and writes the results
-into docs/operators.md.
+into docs/operators.md, or the list of the node cases that pass, to which the tests hold Ferrule.
 
 Each case is judged by onnx's own comparison, at its own tolerance.
 """
@@ -35,6 +35,8 @@ DISPUTED = "disputed"
 """No pass: the output is not the stored one, but is what another implementation computes."""
 
 PYTORCH_SUITES = ("pytorch-converted", "pytorch-operator")
+PASSING_LIST = DOCS.parent / "test/import/conformance/passing.txt"
+"""The version of onnx on the first line, and then one name a line."""
 _IMPORTER = DOCS.parent / "build/bin/ferrule-import"
 
 Result = tuple[str, str]
@@ -135,6 +137,23 @@ def sweep(cases: Sequence[TestCase], log: Path, target: str) -> dict[str, Result
     return _read(log)
 
 
+def passing(results: dict[str, Result]) -> set[str]:
+    return {name for name, (verdict, _) in results.items() if verdict in (PASSED, FIXED)}
+
+
+def read_list() -> tuple[str, set[str]]:
+    """The version of onnx that the list was written with, and its cases."""
+    heading, *names = PASSING_LIST.read_text().splitlines()
+    return heading.removeprefix("onnx "), set(names)
+
+
+def write_list(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
+    names = passing(results) & {case.name for case in cases if case.kind == "node"}
+    for name in sorted(read_list()[1] - names):
+        print(f"dropped from the list: {name}", file=sys.stderr)
+    PASSING_LIST.write_text("\n".join([f"onnx {onnx.__version__}", *sorted(names), ""]))
+
+
 def _operator_of(case: TestCase, by_name: dict[str, TestCase]) -> str:
     """An expanded case counts for the operator whose definition it spells out."""
     original = by_name.get(re.sub(r"_expanded(_ver\d+)?$", "", case.name), case)
@@ -212,7 +231,13 @@ def main() -> int:
         default=Path(DATA_DIR),
         help="a backend/test/data folder with the PyTorch suites, which onnx 1.24 no longer has",
     )
-    parser.add_argument("--only", metavar="REGEX", help="run these cases, and leave the page")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--only", metavar="REGEX", help="run these cases, and leave the page")
+    instead.add_argument(
+        "--write-list",
+        action="store_true",
+        help="write the list of passing cases, and leave the page",
+    )
     parser.add_argument("--retry", action="store_true", help="run again what did not pass")
     arguments = parser.parse_args()
 
@@ -230,7 +255,9 @@ def main() -> int:
     for name in failures:
         print(f"{name}: {' '.join(results[name])}", file=sys.stderr)
     print(dict(Counter(results[case.name][0] for case in cases)))
-    if not arguments.only:
+    if arguments.write_list:
+        write_list(cases, results)
+    elif not arguments.only:
         write_page(cases, results)
     return 1 if failures else 0
 

@@ -1,6 +1,4 @@
-"""`ferrule.onnx_backend`, and onnx's own cases run through it."""
-
-from pathlib import Path
+"""`ferrule.onnx_backend`. The folder `conformance` runs onnx's own cases through it."""
 
 import numpy as np
 import onnx
@@ -11,7 +9,6 @@ from ferrule import onnx_backend
 from graphs import Graph
 
 TARGET = "c_static -mcpu=generic"
-LEAST_PASSING_SHARE = 1500 / 1765
 
 
 def test_only_an_input_that_decides_a_shape_is_fixed():
@@ -41,16 +38,3 @@ def test_a_node_a_device_and_a_refusal():
     g = Graph()
     with pytest.raises(ferrule.CompileError, match="draws random numbers"):
         onnx_backend.prepare(g.model(g.Bernoulli(g.input("x", (2,)))))
-
-
-@pytest.mark.slow
-def test_no_case_gives_a_wrong_answer(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2])
-    from bench import operators
-
-    cases = operators.load_cases()
-    results = operators.sweep(cases, tmp_path / "log", TARGET)
-    assert not {n: r for n, r in results.items() if r[0] in (operators.WRONG, operators.CRASHED)}
-    verdicts = [results[case.name][0] for case in cases if case.kind == "node"]
-    passes = verdicts.count(operators.PASSED) + verdicts.count(operators.FIXED)
-    assert passes >= LEAST_PASSING_SHARE * len(verdicts)
