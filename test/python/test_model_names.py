@@ -49,6 +49,7 @@ def test_one_cpp_program_links_them_all_through_cmake_and_make(folders, tmp_path
     shell(tmp_path / "build" / "app")
 
 
+@pytest.mark.slow
 def test_test_keeps_its_name_where_cmake_has_no_use_for_it(folders, tmp_path):
     require_tools("cmake")
     shell("cmake", "-S", folders / "test", "-B", tmp_path)

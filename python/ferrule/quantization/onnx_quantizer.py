@@ -54,7 +54,10 @@ def quantize_model(
     with scratch_folder() as folder, _reported():
         folded, output = Path(folder, "folded.onnx"), Path(folder, "quantised.onnx")
         _fold(_at_least(model, _PER_CHANNEL_OPSET if dtype == "int8" else _INT16_OPSET), folded)
-        graph = onnx.load(folded).graph
+        prepared = onnx.load(folded)
+        graph = prepared.graph
+        if _show_hidden_readers(graph):
+            onnx.save(prepared, folded)
         quantization.quantize_static(
             folded,
             output,
@@ -127,6 +130,25 @@ def _fold(model: onnx.ModelProto, path: Path) -> None:
     onnxruntime.InferenceSession(
         model.SerializeToString(), options, providers=["CPUExecutionProvider"]
     )
+
+
+def _show_hidden_readers(graph: onnx.GraphProto) -> bool:
+    """The quantizer narrows a tensor to the range of a clamp that seems to be its only reader.
+
+    It counts neither the graph's outputs nor what a subgraph reads. Such a tensor gets an Identity
+    for it to count, which goes with the other unused nodes. Returns whether there was one.
+    """
+    consumers, outputs = onnx_graph.consumers(graph), {value.name for value in graph.output}
+    clamped = dict.fromkeys(node.input[0] for node in graph.node if node.op_type in _CLAMPS)
+    shared = [
+        name
+        for name in clamped
+        if name in outputs or any(name not in user.input for user in consumers[name])
+    ]
+    for name in shared:
+        reader = f"{name}.ferrule_reader"
+        graph.node.append(onnx.helper.make_node("Identity", [name], [reader], reader))
+    return bool(shared)
 
 
 def _overridden(graph: onnx.GraphProto, overrides: Mapping[Any, str], dtype: str) -> set[str]:
