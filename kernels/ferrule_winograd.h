@@ -1,11 +1,14 @@
 /* The transforms of Winograd's F(2x2, 3x3) and F(4x4, 3x3), on one vector of channels. A transform
- * of a square is a transform of its columns and then of its rows. */
+ * of a square is a transform of its columns and then of its rows. The compiler's WinogradMatrices.h
+ * gives the matrices. */
 #ifndef FERRULE_WINOGRAD_H
 #define FERRULE_WINOGRAD_H
 
 #include "ferrule_tile.h"
 
 #define FR_MOST_POINTS 6
+#define FR_ROOT_TWO 1.41421356f
+#define FR_ROOT_HALF 0.707106781f
 
 FR_INLINE fr_f32v fr_add_times(fr_f32v sum, float factor, fr_f32v x) {
   return fr_fma(fr_splat_f32(factor), x, sum);
@@ -19,14 +22,14 @@ FR_INLINE void fr_to_points(int points, const fr_f32v *d, fr_f32v *result) {
     result[3] = d[1] - d[3];
     return;
   }
-  const fr_f32v even1 = fr_add_times(d[4], -4, d[2]), odd1 = fr_add_times(d[3], -4, d[1]);
-  const fr_f32v even2 = d[4] - d[2], odd2 = d[3] - d[1];
-  result[0] = fr_add_times(even2, 4, d[0] - d[2]);
-  result[1] = even1 + odd1;
-  result[2] = even1 - odd1;
-  result[3] = fr_add_times(even2, 2, odd2);
-  result[4] = fr_add_times(even2, -2, odd2);
-  result[5] = fr_add_times(d[5] - d[3], -4, odd2);
+  const fr_f32v even1 = fr_add_times(d[4], -2, d[2]), odd1 = fr_add_times(d[3], -2, d[1]);
+  const fr_f32v even2 = fr_add_times(d[4], -0.5f, d[2]), odd2 = fr_add_times(d[3], -0.5f, d[1]);
+  result[0] = fr_add_times(d[0], -0.5f, d[2]) + even1;
+  result[1] = fr_add_times(even1, FR_ROOT_HALF, odd1);
+  result[2] = fr_add_times(even1, FR_ROOT_HALF, -odd1);
+  result[3] = fr_add_times(even2, FR_ROOT_TWO, odd2);
+  result[4] = fr_add_times(even2, FR_ROOT_TWO, -odd2);
+  result[5] = fr_add_times(fr_add_times(d[5], -0.5f, d[3]), -2, odd2);
 }
 
 FR_INLINE void fr_from_points(int points, const fr_f32v *m, fr_f32v *result) {
@@ -37,10 +40,10 @@ FR_INLINE void fr_from_points(int points, const fr_f32v *m, fr_f32v *result) {
     return;
   }
   const fr_f32v sum2 = m[3] + m[4], difference2 = m[3] - m[4];
-  result[0] = m[0] + sum1 + sum2;
-  result[1] = fr_add_times(difference1, 2, difference2);
-  result[2] = fr_add_times(sum1, 4, sum2);
-  result[3] = fr_add_times(difference1, 8, difference2) + m[5];
+  result[0] = fr_add_times(fr_add_times(m[0], FR_ROOT_TWO, sum1), 0.5f, sum2);
+  result[1] = fr_add_times(difference1, FR_ROOT_HALF, difference2);
+  result[2] = fr_add_times(sum2, FR_ROOT_HALF, sum1);
+  result[3] = fr_add_times(fr_add_times(m[5], 0.5f, difference1), FR_ROOT_TWO, difference2);
 }
 
 FR_INLINE void fr_transform_square(fr_tile t, int to_points, const float *input, const float *bias,

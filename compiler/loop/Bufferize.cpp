@@ -1,4 +1,5 @@
 #include "dialect/Signature.h"
+#include "loop/AliasSets.h"
 #include "loop/Passes.h"
 #include "loop/Variables.h"
 #include "loop/View.h"
@@ -202,6 +203,7 @@ struct Bufferize : impl::BufferizePassBase<Bufferize> {
     variables.lowerControlFlow(entry);
     entry.walk(allocatePerUse);
     bufferizeBoundary(entry, *signature, variables);
+    splitAliasSets(entry);
 
     bufferization::OneShotBufferizationOptions options;
     bufferization::BufferizationState state;

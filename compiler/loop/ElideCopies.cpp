@@ -64,6 +64,8 @@ private:
     if (!x || !y || x.getSource() != y.getSource() || !x.hasUnitStride() || !y.hasUnitStride())
       return false;
     auto endsBefore = [&](memref::SubViewOp p, memref::SubViewOp q, int64_t axis) {
+      if (!p.isDynamicOffset(axis) && !p.isDynamicSize(axis) && !q.isDynamicOffset(axis))
+        return p.getStaticOffset(axis) + p.getStaticSize(axis) <= q.getStaticOffset(axis);
       return b.isAtMost(b.index(p.getMixedOffsets()[axis]) + b.index(p.getMixedSizes()[axis]),
                         b.index(q.getMixedOffsets()[axis]));
     };
@@ -112,18 +114,19 @@ private:
     Value destination = loop::underlyingBuffer(copy.getTarget());
     if (!source || placements.contains(source) || source.getResult() == destination ||
         source->getBlock() != &block || destination.getParentBlock() != &block ||
-        !isAvailable(where) || isStillRead(where.root, source, copy) ||
-        !isAvailable(View::of(b, where.root)))
+        !isAvailable(where) || !isAvailable(View::of(b, where.root)))
       return false;
 
     bool isSoleWriter = allAccesses(destination, [&](OpOperand &use) {
       return use.getOwner() == copy || !writes(use) || areDisjoint(use.get(), copy.getTarget());
     });
+    if (!isSoleWriter || isStillRead(where.root, source, copy))
+      return false;
     placements[source] = where;
-    bool isMovable = isSoleWriter && allAccesses(source, [&](OpOperand &use) {
-                       return (!writes(use) || stepOf(use)->isBeforeInBlock(copy)) &&
-                              View::of(b, use.get(), placements);
-                     });
+    bool isMovable = allAccesses(source, [&](OpOperand &use) {
+      return (!writes(use) || stepOf(use)->isBeforeInBlock(copy)) &&
+             View::of(b, use.get(), placements);
+    });
     if (!isMovable)
       placements.erase(source);
     return isMovable;

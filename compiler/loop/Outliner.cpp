@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/IRMapping.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -74,8 +75,15 @@ func::FuncOp createFunction(Region &region, StringRef name, ArrayRef<Value> para
   body->getOperations().splice(body->end(), region.front().getOperations());
   OpBuilder atEnd = OpBuilder::atBlockEnd(body);
   func::ReturnOp::create(atEnd, region.getLoc());
+  // By a walk of the body, since a buffer that every layer takes has a long list of uses.
+  IRMapping arguments;
+  arguments.map(parameters, body->getArguments());
+  function.walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (Value argument = arguments.lookupOrNull(operand.get()))
+        operand.set(argument);
+  });
   for (auto [parameter, argument] : llvm::zip(parameters, body->getArguments())) {
-    replaceAllUsesInRegionWith(parameter, argument, function.getBody());
     restoreTypeForCalls(argument, parameter.getType());
     if (Attribute hint = nameHintOf(parameter))
       function.setArgAttr(argument.getArgNumber(), loop::kNameAttr, hint);

@@ -19,8 +19,9 @@ def BufferizePass : LoopPass<"bufferize"> {
   let summary = "Turn tensors into buffers, and results into output arguments";
   let description = [{
     Upstream's one-shot bufferization, after giving every operation a destination of its own and
-    writing a pad as a copy and the fills of its border. A concatenation of many parts becomes a tree
-    of small ones first, which keeps the time linear.
+    writing a pad as a copy and the fills of its border. A concatenation of many parts first
+    becomes a tree of small ones, and a long run of slices or updates of one tensor is analysed in
+    pieces, which keeps the time linear.
   }];
 }
 

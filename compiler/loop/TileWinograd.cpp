@@ -28,10 +28,10 @@ constexpr float kLargestWeight = 0x1p40F;
 /// A filter of so few magnitudes was written or binarised, and its terms often cancel exactly.
 constexpr size_t kFewMagnitudes = 16;
 
-/// How far the root mean square of a tile's input may exceed that of a middle pixel. Every output
-/// of the tile gets a rounding error in proportion to the first: up to some 4e-6 of it for F(4x4,
-/// 3x3), and a quarter of that for F(2x2, 3x3).
-double mostImbalance(int64_t tileSize) { return tileSize == 4 ? 12 : 48; }
+/// How many times the root mean square of a tile's input may be that of a middle pixel. Every
+/// output gets an error in proportion to the first, and at these limits that reaches about 1e-4 of
+/// an ordinary output. Pretrained ResNets on photographs stay below 3.5.
+double mostImbalance(int64_t tileSize) { return tileSize == 4 ? 6 : 16; }
 
 std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
   ArrayRef<int64_t> weights = conv.getWeights().getType().getShape();

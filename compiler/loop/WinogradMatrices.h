@@ -1,10 +1,17 @@
-// The matrices of Winograd's minimal filtering F(m, 3), with m + 2 interpolation points: 0, 1, -1
-// and infinity for m = 2, and 2 and -2 as well for m = 4. A tile is A' ((G w G') * (B' x B)) A.
+// The matrices of Winograd's minimal filtering F(m, 3). A tile is A' ((G w G') * (B' x B)) A.
+//
+// The m + 2 interpolation points are 0, 1, -1 and infinity for m = 2. For m = 4 they are 0,
+// +-sqrt(1/2), +-sqrt(2) and infinity, which round a quarter as badly as the usual +-1 and +-2. The
+// rows of G are scaled so that the transforms take no more instructions than for those.
 #pragma once
 
 #include "llvm/ADT/ArrayRef.h"
 
+#include <numbers>
+
 namespace ferrule::winograd {
+
+constexpr double kRootTwo = std::numbers::sqrt2, kRootHalf = kRootTwo / 2;
 
 /// B', `points` by `points`, row-major.
 inline llvm::ArrayRef<float> inputMatrix(int64_t points) {
@@ -12,12 +19,13 @@ inline llvm::ArrayRef<float> inputMatrix(int64_t points) {
                                          0, 1,  1,  0, //
                                          0, -1, 1,  0, //
                                          0, 1,  0,  -1};
-  static constexpr float kSix[6 * 6] = {4, 0,  -5, 0,  1, 0, //
-                                        0, -4, -4, 1,  1, 0, //
-                                        0, 4,  -4, -1, 1, 0, //
-                                        0, -2, -1, 2,  1, 0, //
-                                        0, 2,  -1, -2, 1, 0, //
-                                        0, 4,  0,  -5, 0, 1};
+  constexpr auto a = static_cast<float>(kRootHalf), b = static_cast<float>(kRootTwo);
+  static constexpr float kSix[6 * 6] = {1, 0,  -2.5, 0,    1, 0, //
+                                        0, -b, -2,   a,    1, 0, //
+                                        0, b,  -2,   -a,   1, 0, //
+                                        0, -a, -0.5, b,    1, 0, //
+                                        0, a,  -0.5, -b,   1, 0, //
+                                        0, 1,  0,    -2.5, 0, 1};
   return points == 4 ? llvm::ArrayRef(kFour) : llvm::ArrayRef(kSix);
 }
 
@@ -27,12 +35,13 @@ inline llvm::ArrayRef<double> weightMatrix(int64_t points) {
                                           0.5, 0.5,  0.5, //
                                           0.5, -0.5, 0.5, //
                                           0,   0,    1};
-  static constexpr double kSix[6 * 3] = {1. / 4,  0,        0,       //
-                                         -1. / 6, -1. / 6,  -1. / 6, //
-                                         -1. / 6, 1. / 6,   -1. / 6, //
-                                         1. / 24, 1. / 12,  1. / 6,  //
-                                         1. / 24, -1. / 12, 1. / 6,  //
-                                         0,       0,        1};
+  constexpr double a = kRootHalf, b = kRootTwo;
+  static constexpr double kSix[6 * 3] = {1,      0,       0,      //
+                                         -b / 3, -1. / 3, -a / 3, //
+                                         -b / 3, 1. / 3,  -a / 3, //
+                                         1. / 3, b / 3,   2. / 3, //
+                                         1. / 3, -b / 3,  2. / 3, //
+                                         0,      0,       1};
   return points == 4 ? llvm::ArrayRef(kFour) : llvm::ArrayRef(kSix);
 }
 
@@ -40,10 +49,11 @@ inline llvm::ArrayRef<double> weightMatrix(int64_t points) {
 inline llvm::ArrayRef<float> outputMatrix(int64_t points) {
   static constexpr float kFour[2 * 4] = {1, 1, 1,  0, //
                                          0, 1, -1, -1};
-  static constexpr float kSix[4 * 6] = {1, 1, 1,  1, 1,  0, //
-                                        0, 1, -1, 2, -2, 0, //
-                                        0, 1, 1,  4, 4,  0, //
-                                        0, 1, -1, 8, -8, 1};
+  constexpr auto a = static_cast<float>(kRootHalf), b = static_cast<float>(kRootTwo);
+  static constexpr float kSix[4 * 6] = {1, b,   b,    0.5, 0.5, 0, //
+                                        0, 1,   -1,   a,   -a,  0, //
+                                        0, a,   a,    1,   1,   0, //
+                                        0, 0.5, -0.5, b,   -b,  1};
   return points == 4 ? llvm::ArrayRef(kFour) : llvm::ArrayRef(kSix);
 }
 

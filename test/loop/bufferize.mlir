@@ -1,4 +1,4 @@
-// RUN: ferrule-opt %s --bufferize | FileCheck %s
+// RUN: ferrule-opt %s --split-input-file --bufferize | FileCheck %s
 
 // Only the border is filled, and the result goes to an argument.
 // CHECK: func @main(%[[X:.+]]: memref<4xf32>, %[[Y:.+]]: memref<7xf32>)
@@ -15,4 +15,18 @@ func.func @main(%x: tensor<4xf32>) -> tensor<7xf32> {
     tensor.yield %zero : f32
   } : tensor<4xf32> to tensor<7xf32>
   return %0 : tensor<7xf32>
+}
+
+// -----
+
+// Nine parts are eight and one.
+// CHECK-LABEL: func @main
+// CHECK: %[[EIGHT:.+]] = memref.alloc() {{.*}} memref<8xf32>
+// CHECK-COUNT-8: memref.copy %arg0
+// CHECK: memref.alloc() {{.*}} memref<9xf32>
+// CHECK: memref.copy %[[EIGHT]]
+func.func @main(%x: tensor<1xf32>) -> tensor<9xf32> {
+  %y = tensor.concat dim(0) %x, %x, %x, %x, %x, %x, %x, %x, %x : (tensor<1xf32>, tensor<1xf32>, tensor<1xf32>,
+      tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>, tensor<1xf32>) -> tensor<9xf32>
+  return %y : tensor<9xf32>
 }

@@ -64,6 +64,20 @@ def test_the_parts_of_a_wide_concatenation_are_computed_in_place(rows):
     assert_close(*run_artifact(artifact, [x]), *onnx_runtime(model, [x]))
 
 
+def test_a_long_run_of_updates_keeps_every_value_that_is_read_later():
+    """Bufferization analyses such a run in pieces."""
+    g, steps = Graph(), 70
+    versions = [g.Relu(g.input("x", (steps, 4)))]
+    for i in range(steps):
+        row = g.Add(g.Slice(versions[-1], [i // 2], [i // 2 + 1]), float(i))
+        versions.append(g.ScatterND(versions[-1], np.int64([[i]]), row))
+    rows = g.Split(versions[40], num_outputs=steps, outputs=steps)
+    late = g.Concat(*rows[::-1], axis=0)
+    other = g.ScatterND(versions[17], np.int64([[0]]), rows[3])
+    model = g.model(versions[-1], late, other, g.Neg(versions[16]), g.Neg(versions[33]))
+    assert_matches(model, cpu="generic")
+
+
 HUGE = 1 << 28
 
 
