@@ -20,7 +20,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<7xf32> {
 // -----
 
 // Nine parts are eight and one.
-// CHECK-LABEL: func @main
+// CHECK: func @main(%arg0: memref<1xf32>
 // CHECK: %[[EIGHT:.+]] = memref.alloc() {{.*}} memref<8xf32>
 // CHECK-COUNT-8: memref.copy %arg0
 // CHECK: memref.alloc() {{.*}} memref<9xf32>
