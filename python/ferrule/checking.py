@@ -8,7 +8,7 @@ import onnx
 
 from . import unrounded
 from .check.conversion import source_inputs
-from .check.judge import Hearing, Judge
+from .check.hearing import Hearing
 from .check.running import Step
 from .check.samples import Sampler
 from .check.standard import Standard, find_standard
@@ -59,8 +59,8 @@ class Oracle:
         No layer is judged, and an output passes unless it is shown to be wrong.
         """
         steps = [Step(outputs, {}) for outputs in results]
-        hearing = Hearing(Judge(self._standard(), samples), interface, {"layers": []}, steps)
-        findings = [finding for _, finding in hearing.report(None).outputs]
+        hearing = Hearing(self._standard(), interface, {"layers": []}, [list(s) for s in samples])
+        findings = [finding for _, finding in hearing.report(steps).outputs]
         return [
             Verdict(finding.outcome != Outcome.FAIL, finding.detail)
             for finding in findings[: len(interface.outputs)]

@@ -39,7 +39,7 @@ def check(tmp_path, capfd, monkeypatch):
             model = compiled(options) if callable(compiled) else compiled
             return ferrule.compile(model or source, **options)
 
-        monkeypatch.setattr(cli.check, "compile", compile_other)
+        monkeypatch.setattr("ferrule.cli.check.compile", compile_other)
         words = [as_argument(*pair) for pair in enumerate(arguments)]
         status = cli.main([command, *words, "--target", target(cpu)])
         return Checked(status, "".join(capfd.readouterr()))

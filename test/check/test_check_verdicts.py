@@ -129,6 +129,19 @@ def test_latitude_hides_no_fault(check, name, fault):
     assert check(model, compiled=fault(model)).status == 1
 
 
+def test_a_fault_that_fades_before_the_output(check):
+    model = build(lambda g, x: g.Add(x, g.Mul(g.Softmax(dense(g, x, 16, 16)), 1e-6)), (4, 16))
+    result = check(model, compiled=zeroed("dense", 3)(model))
+    assert re.search(r"\(layers\) +MISMATCH .*'dense'", result.out), result.out
+
+
+def test_a_class_that_always_wins_is_backed_by_its_scores(check):
+    lead = np.float32([1e5, 0, 0, 0, 0, 0, 0, 0])
+    model = build(lambda g, x: g.ArgMax(g.Add(dense(g, g.Tanh(x)), lead), axis=1), (1, 16))
+    assert check(model).status == 0
+    assert check(model, compiled=scaled("dense", 1.01)(model)).status == 1
+
+
 def test_a_set_keeps_values_and_indices_paired(check):
     def top(reverse_values, reverse_indices):
         g = Graph()

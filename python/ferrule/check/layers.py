@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
 import onnx
 
 from .. import unrounded
@@ -16,12 +17,17 @@ from .arbiter import exact_arbiter
 from .comparison import LAYER_LIMIT, compare, compare_units
 from .cutting import cut_at, stored_like, with_outputs
 from .rounding import TIE_WIDTH, Latitude
+from .silence import is_weight
 from .standard import Standard
 from .verdicts import Finding, Outcome, over_samples
-from .wiring import Wiring, nodes_by_source, nodes_in
+from .wiring import Wiring, nodes_by_source, nodes_in, operators_named
 
 # The C7x's other layers scale in fixed point.
 _FIXED_POINT_TIE_WIDTH = 0.25
+_PICKING = operators_named("""
+    ArgMax ArgMin Cast Constant DequantizeLinear Flatten Identity LogSoftmax Reshape Softmax Squeeze
+    TopK Transpose Unsqueeze
+""")
 
 
 def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
@@ -66,6 +72,7 @@ class Layers:
                 self._layers[results[0]] = place, info
         self._probe = with_outputs(self._model, list(self._layers)) if self._layers else None
         self._examples: tuple[object, list[Array]] = None, []
+        self._digests: dict[str, set[object]] = {tensor: set() for tensor in self._layers}
         self._cut: Reference | None = None
         self._findings: dict[str, list[Finding]] = {tensor: [] for tensor in self._layers}
 
@@ -79,6 +86,23 @@ class Layers:
         roundings = [n for n in self._model.graph.node if any(map(unrounded.rounds, _within(n)))]
         before = {n.output[0] for n in self._wiring.upstream(r.output[0] for r in roundings)}
         return any(info.scale is None and t in before for t, (_, info) in self._layers.items())
+
+    def decide(self, output: str) -> bool:
+        """Whether an output only picks the largest of layers that were judged, and that varied.
+
+        A classifier may well name the same class for every made-up input.
+        """
+        nodes = self._wiring.upstream([output], self._layers)
+        read = {name for node in nodes for name in node.input}
+        weights = {t.name for t in self._model.graph.initializer if is_weight(t.dims)}
+        sources = read.intersection(self._layers)
+        return (
+            any(node.op_type in ("ArgMax", "ArgMin", "TopK") for node in nodes)
+            and all(node.op_type in _PICKING for node in nodes)
+            and read.isdisjoint(weights)
+            and bool(sources)
+            and all(len(self._digests[tensor]) > 1 for tensor in sources)
+        )
 
     def judge(
         self, feed: Sequence[Array], results: Sequence[Array]
@@ -99,6 +123,10 @@ class Layers:
         self._cut = self._cut or cut_at(self._model, tensors, examples, standard.output_names)
         expected = self._cut([*feed, *ours])
         known |= zip(tensors, ours, strict=True)
+        for tensor, digests in self._digests.items():
+            if len(digests) < 2 and known[tensor].size:
+                values = np.nan_to_num(known[tensor])
+                digests.add((float(values.min()), float(values.max())))
         for tensor, value in zip(tensors, expected, strict=False):
             self._findings[tensor].append(finding := self._judge_layer(tensor, value, known))
             if finding.outcome == Outcome.FAIL:

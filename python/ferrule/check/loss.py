@@ -5,15 +5,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from .. import unrounded
+from ..artifact import Manifest
 from ..contract import QUANTISED_DISTANCE_RATIO, compare_quantised
 from ..element_types import is_float
+from ..environment import log
+from ..errors import InputError, RunError
+from ..interface import Interface
 from ..tensor_files import Array
+from .conversion import dequantise
+from .running import Row
+from .standard import Standard
 from .verdicts import Finding, Loss, Outcome
 
 LARGE_LOSS = 0.1
 
 # Over fewer elements, two honest roundings often differ by more than the ratio allows.
 _LEAST_ELEMENTS_FOR_RATIO = 256
+_RATIO_FOR_FEW_ELEMENTS = 4
+_NEARLY_ALL = 0.85
 _LEAST_ELEMENTS_OF_A_PART = 32
 _LARGE_LOSS_OF_A_PART = 0.5
 
@@ -52,7 +62,7 @@ def _share_of_lost_parts(ours: Sequence[Array], floats: Sequence[Array]) -> floa
     return max(shares)
 
 
-def measure_loss(name: str, ours: Sequence[Array], floats: Sequence[Array], against: str) -> Loss:
+def _measure_loss(name: str, ours: Sequence[Array], floats: Sequence[Array], against: str) -> Loss:
     """The median over the samples, so that one with outliers does not speak for all."""
     losses = [_relative_distance(a, b) for a, b in zip(ours, floats, strict=True) if b.size]
     if not losses:
@@ -67,21 +77,76 @@ def measure_loss(name: str, ours: Sequence[Array], floats: Sequence[Array], agai
     return Loss(name, detail, loss > LARGE_LOSS)
 
 
-def judge_ratio(
-    ours: Sequence[Array], expected: Sequence[Array], floats: Sequence[Array], unit: float | None
+def _judge_ratio(
+    triples: Sequence[tuple[Array, Array, Array]], unit: float | None, is_pytorch: bool
 ) -> Finding | None:
     """The contract's bound on a whole model. It can only condemn: zeros may meet it.
 
-    It fails only an excess that is no accident of rounding: one that nearly every sample shows.
+    Each triple is one sample's output from us, from the reference and from the float model. Only an
+    excess that nearly every sample shows is no accident of rounding.
     """
-    triples = [
-        t for t in zip(ours, expected, floats, strict=True) if len({x.shape for x in t}) == 1
-    ]
-    if sum(a.size for a, _, _ in triples) < _LEAST_ELEMENTS_FOR_RATIO or ours[0].dtype.kind != "f":
-        return None
+    triples = [t for t in triples if len({x.shape for x in t}) == 1 and t[1].dtype.kind == "f"]
+    limit, size = QUANTISED_DISTANCE_RATIO, sum(ours.size for ours, _, _ in triples)
+    if size < _LEAST_ELEMENTS_FOR_RATIO:
+        # The layers of a PyTorch program are judged against its translation, so that has no other
+        # test than this one.
+        if not is_pytorch or size < _LEAST_ELEMENTS_OF_A_PART:
+            return None
+        limit = _RATIO_FOR_FEW_ELEMENTS
     ours, expected, floats = ([_finite(x) for x in column] for column in zip(*triples, strict=True))
     verdict = compare_quantised(ours, expected, floats, unit)
-    further = sum(distance(a, f) > QUANTISED_DISTANCE_RATIO * distance(e, f) for a, e, f in triples)
     if verdict.passed:
         return Finding(Outcome.PASS, verdict.detail) if "times" in verdict.detail else None
-    return Finding(Outcome.FAIL, verdict.detail) if further >= 0.85 * len(triples) else None
+    further = sum(distance(a, f) > limit * distance(e, f) for a, e, f in triples)
+    return Finding(Outcome.FAIL, verdict.detail) if further >= _NEARLY_ALL * len(triples) else None
+
+
+def _ratio_applies(standard: Standard, manifest: Manifest) -> bool:
+    """The MMA's coarse scales add an error of their own.
+
+    That is small beside the rounding of 8-bit weights, but a stand-in does not have that.
+    """
+    offloaded = [layer for layer in manifest["layers"] if layer.get("offloaded")]
+    is_8_bit = all(layer["dtype"] == "i8" for layer in offloaded)
+    return not offloaded or (is_8_bit and standard.has_float_model)
+
+
+def weigh(
+    standard: Standard,
+    interface: Interface,
+    manifest: Manifest,
+    rows: Sequence[Row],
+    findings: list[Finding],
+) -> list[Loss]:
+    """Gives the loss of each output, and adds the contract's ratio to its place in `findings`."""
+    if standard.model is None or not unrounded.is_quantised(standard.model):
+        return []
+    unmeasured = [Loss(x.name, "not measured: it needs --float-model") for x in interface.outputs]
+    if standard.run_float is None:
+        return unmeasured
+    try:
+        floats = [standard.sets(standard.run_float(row.feed)) for row in rows]
+    except RunError as error:
+        if standard.has_float_model:
+            raise
+        log.debug("%s", error)
+        return unmeasured
+    against = "the float model" if standard.has_float_model else "itself, activations unrounded"
+    units, losses = unrounded.output_units(standard.model), []
+    for index, info in enumerate(interface.outputs):
+        ours, exact = [row.ours[index] for row in rows], [results[index] for results in floats]
+        expected = [row.expected[index] for row in rows]
+        if info.min_shape == info.max_shape and exact[0].shape != expected[0].shape:
+            raise InputError(f"the float model's output '{info.name}' has another shape")
+        if units[index] and not is_float(ours[0].dtype):
+            ours = [dequantise(info, array.astype(np.float32)) for array in ours]
+            # The stand-in gives such an output in steps too.
+            if not (standard.has_float_model and is_float(exact[0].dtype)):
+                exact = [dequantise(info, array.astype(np.float32)) for array in exact]
+        losses.append(_measure_loss(info.name, ours, exact, against))
+        if findings[index].outcome == Outcome.PASS and _ratio_applies(standard, manifest):
+            triples = list(zip(ours, expected, exact, strict=True))
+            if ratio := _judge_ratio(triples, units[index], standard.run_precisely is not None):
+                detail = f"{findings[index].detail}; {ratio.detail}"
+                findings[index] = Finding(ratio.outcome, detail)
+    return losses

@@ -1,12 +1,13 @@
 """Runs a compiled model on samples, in turn, and notes its state after each."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..artifact import Artifact
 from ..c7x.board import BoardMachine
 from ..emulation import open_machine
 from ..tensor_files import Array
+from ..vm import VirtualMachine
 
 Samples = Sequence[Sequence[Array]]
 
@@ -18,14 +19,24 @@ class Step:
     """Empty where the state cannot be read, as on a board."""
 
 
-Runner = Callable[[Artifact, Samples], list[Step]]
+@dataclass(frozen=True)
+class Row:
+    """One sample, in the source's terms."""
+
+    feed: Sequence[Array]
+    expected: Sequence[Array]
+    ours: Sequence[Array]
 
 
-def run_samples(artifact: Artifact, samples: Samples, threads: int = 1) -> list[Step]:
+Runner = Callable[[Artifact, Samples], Iterable[Step]]
+
+
+def run_samples(artifact: Artifact, samples: Samples, threads: int = 1) -> Iterator[Step]:
+    """One at a time where that costs nothing, since all the layers of a model may be outputs."""
     with open_machine(artifact, threads) as machine:
-        if not machine.interface.states or isinstance(machine, BoardMachine):
-            return [Step(outputs, {}) for outputs in machine.stream(samples)]
-        return [
-            Step(machine.run(sample), {name: x.copy() for name, x in machine.state.items()})
-            for sample in samples
-        ]
+        is_here = isinstance(machine, VirtualMachine)
+        if isinstance(machine, BoardMachine) or not (is_here or machine.interface.states):
+            yield from (Step(outputs, {}) for outputs in machine.stream(samples))
+            return
+        for sample in samples:
+            yield Step(machine.run(sample), {name: x.copy() for name, x in machine.state.items()})

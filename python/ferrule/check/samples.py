@@ -22,10 +22,10 @@ _PLAN: Sequence[tuple[Style, float | None]] = (
     (Style(Texture.UNIFORM, follows_model=True), 0.0),
     (Style(Texture.SMOOTH, follows_model=True), 0.5),
     (Style(Texture.SPARSE), None),
-    (Style(Texture.OUTLIERS), 0.8),
+    (Style(Texture.OUTLIERS), 0.3),
     (Style(Texture.FLAT), 0.1),
     (Style(Texture.SMOOTH, gain=10), None),
-    (Style(Texture.NOISE, gain=0.1, follows_model=True), 1.0),
+    (Style(Texture.NOISE, gain=0.1, follows_model=True), 0.2),
 )
 # What to try where the reference refuses a sample or gives NaN, and where it says nothing.
 _SAFER_INTERVALS = ((0.5, 2), (0, 1), (-0.1, 0.1), (2, 9), (-2, -0.5), (0.9, 1.1))
@@ -34,6 +34,7 @@ _ATTEMPTS = 14
 _MOST_SAMPLES = 1024
 _WORK_FOR_TABLES = 2e9
 """Samples are added to cover a table while their multiplications and elements stay below this."""
+_WORK_OF_AN_OUTPUT = 100
 _LEAST_TABLE_COVER = 256
 
 Sample = list[Array]
@@ -75,7 +76,10 @@ class Sampler:
             for drawer, domain, array in zip(self._drawers, domains, largest, strict=True)
             if domain.is_index and array.size and not domain.components
         ]
-        work = macs + 100 * sum(array.size for array in self.results[0]) + 1
+        # `macs` is for the largest shapes, which are vast where a dimension has no bound.
+        bound = sum(math.prod(info.max_shape) for info in self._interface.inputs)
+        work = macs * sum(array.size for array in largest) / max(bound, 1)
+        work += _WORK_OF_AN_OUTPUT * sum(array.size for array in self.results[0])
         for index in range(_MOST_SAMPLES):
             cover = math.inf if index * work < _WORK_FOR_TABLES else _LEAST_TABLE_COVER
             if all(drawer.indices_drawn >= min(rows, cover) for drawer, rows in tables):
@@ -88,7 +92,7 @@ class Sampler:
         is_unknown = any(is_float(info.dtype) and not domain.calibrated for info, domain in pairs)
         if is_unknown and self._standard.rounds_activations:
             for interval in _WIDER_INTERVALS[:4]:
-                self._add(Style(Texture.SMOOTH, interval=interval), 1.0)
+                self._add(Style(Texture.SMOOTH, interval=interval), 0.2)
 
     def _break_silence(self) -> None:
         for index, interval in enumerate(_WIDER_INTERVALS * 2):
@@ -111,9 +115,8 @@ class Sampler:
             ]
             try:
                 self._interface.accept(sample)
-                results = self._standard.run(
-                    self._standard.feed(self._interface, sample, self._states)
-                )
+                feed = self._standard.feed(self._interface, sample, self._states)
+                results = self._standard.results_for(sample, feed)
             except (RunError, InputError) as refusal:
                 self._refusal = RunError(str(refusal))
                 continue
@@ -157,7 +160,7 @@ class Sampler:
         for info, largest in zip(self._interface.inputs, self._largest, strict=True):
             shape = []
             for dim, low, high in zip(info.shape, info.min_shape, largest, strict=True):
-                place = places.setdefault(dim, self._random.random()) if size is None else size
+                place = places.setdefault(dim, self._random.random() / 2) if size is None else size
                 extent = low + round((high - low) * place)
                 if attempt % 4 == 1:
                     extent = max(low, min(-(-extent // 8) * 8, high // 8 * 8) or high)

@@ -7,8 +7,11 @@ import numpy as np
 
 from ..element_types import is_float
 from ..tensor_files import Array
+from .scales import own_scale
 from .standard import Standard
 from .wiring import Wiring, graphs_in
+
+_LEAST_VARIATION = 0.05
 
 
 def nan_share(array: Array) -> float:
@@ -39,6 +42,16 @@ def _why_silent(values: Sequence[Array]) -> str:
     return "constant" * (len(by_shape) < len(numbers))
 
 
+def barely_varies(values: Sequence[Array]) -> bool:
+    """Whether the inputs move an output so little that a fault near them might not move it."""
+    alike = [x.astype(np.float64) for x in values if x.shape == values[0].shape]
+    if len(alike) < 2:
+        return False
+    with np.errstate(all="ignore"):
+        moves = np.ptp(alike, axis=0) / own_scale(alike[0], 1)
+    return not np.any(moves > _LEAST_VARIATION)
+
+
 def silent_outputs(standard: Standard, results: Sequence[Sequence[Array]]) -> dict[int, str]:
     """The outputs that leave part of the model untested, each with what it is: 'empty', say.
 
@@ -56,16 +69,16 @@ def silent_outputs(standard: Standard, results: Sequence[Sequence[Array]]) -> di
     reasons = {index: why for index, why in reasons.items() if index in live}
     if live == set(reasons):
         return reasons
-    weights = {t.name for g in graphs_in(graph) for t in g.initializer if _is_weight(t.dims)}
+    weights = {t.name for g in graphs_in(graph) for t in g.initializer if is_weight(t.dims)}
     weights.update(
         node.output[0]
         for node in graph.node
-        if node.op_type == "Constant" and _is_weight(node.attribute[0].t.dims)
+        if node.op_type == "Constant" and is_weight(node.attribute[0].t.dims)
     )
     weights = weights.difference(*(read[index] for index in live - set(reasons)))
     return {index: why for index, why in reasons.items() if not read[index].isdisjoint(weights)}
 
 
-def _is_weight(dims: Sequence[int]) -> bool:
+def is_weight(dims: Sequence[int]) -> bool:
     """A short list is more likely a shape, or some axes."""
     return math.prod(dims) > (1 if len(dims) > 1 else 8)

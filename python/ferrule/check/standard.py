@@ -84,6 +84,18 @@ class Standard:
         rest = iter(given)
         return [states[name] if name in states else next(rest) for name in self.input_names]
 
+    def results_for(self, sample: Sequence[Array], feed: Sequence[Array]) -> list[Array]:
+        """Runs on `feed`, unless that was done for this very `sample`, and no state matters."""
+        if self.zero_states:
+            return self.run(feed)
+        if id(sample) not in self._results:
+            self._results[id(sample)] = sample, self.run(feed)
+        return self._results[id(sample)][1]
+
+    @functools.cached_property
+    def _results(self) -> dict[int, tuple[Sequence[Array], list[Array]]]:
+        return {}
+
     def next_states(self, results: Sequence[Array]) -> dict[str, Array]:
         first = len(results) - len(self.zero_states)
         return dict(zip(self.zero_states, results[first:], strict=True))

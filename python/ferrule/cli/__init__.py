@@ -34,7 +34,8 @@ environment:
                      decisions, driver or all
   FERRULE_KEEP_TEMP  1 keeps temporary folders
 
-exit status: 1 for bad input or a failed check, 2 for wrong usage, 70 for a bug in Ferrule
+exit status: 1 for bad input or a failed check, 2 for wrong usage, 3 for an inconclusive check,
+  70 for a bug in Ferrule
 """
 
 

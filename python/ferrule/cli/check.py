@@ -113,9 +113,10 @@ def _check(arguments: argparse.Namespace) -> int:
     if arguments.per_layer:
         print(f"{layers}\n")
     print(_table(report))
-    if report.losses and not arguments.input:
+    is_measured = judge.standard.run_float is not None
+    if is_measured and not arguments.input:
         print("The loss is on made-up inputs; for the true loss, add --input.")
-    if report.losses and not float_model:
+    if is_measured and not float_model:
         print("It leaves out the weights' rounding and all clipping; for those, add --float-model.")
     scope = f"{judge.standard.name} on {plural(len(judge.samples), 'input')}"
     print(

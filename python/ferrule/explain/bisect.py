@@ -107,7 +107,8 @@ def _reduce(whole: Subject, progress: Progress) -> Subject | None:
         progress(f"Trying {plural(end - begin, 'node')} alone, from node {begin}")
         try:
             model, samples = slicer.slice(begin, end)
-            part = Subject(Source(label, proto=model), options, samples, whole.is_drawn)
+            source = Source(label, proto=model)
+            part = Subject(source, options, samples, whole.is_drawn, whole.is_thorough)
             if part.is_wrong():
                 wrong[first, last] = part
         except (Error, KeyError) as error:  # A shape that the slice computes, say, is now an input.

@@ -23,11 +23,15 @@ class _CrashError(Exception):
     """Not an `Error`, which the judge would take for a build that cannot be had."""
 
 
+def _run(artifact: Artifact, samples: Samples) -> list[Step]:
+    return list(run_samples(artifact, samples))
+
+
 def _run_apart(artifact: Artifact, samples: Samples) -> list[Step]:
     """Wrong code may crash, so it runs in a process of its own."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-            return pool.submit(run_samples, artifact, samples).result()
+            return pool.submit(_run, artifact, samples).result()
     except BrokenExecutor:
         raise _CrashError("the compiled code crashed") from None
     except RunError as error:
@@ -43,6 +47,8 @@ class Subject:
     samples: Samples = ()
     is_drawn: bool = False
     """Whether the samples are made up, and so may lie outside the model's domain."""
+    is_thorough: bool = True
+    """As for `Judge`. It saves a compile for each trial to turn it off once an output is wrong."""
 
     def __post_init__(self) -> None:
         self.oracle = find_oracle(self.source, self.options)
@@ -59,14 +65,16 @@ class Subject:
     def examine(self, artifact: Artifact, **extra: Any) -> Finding:
         """The worst that `ferrule check` finds. `artifact` was compiled with `extra`."""
         self._judge.samples, self._judge.is_drawn = self.samples, self.is_drawn
+        self._judge.is_thorough = self.is_thorough
         with scratch_folder() as folder:
             options = {**extra, "output_dir": folder / "out", "expose_layers": True}
             try:
-                return self._judge.judge(
-                    artifact, lambda: self.compile(**options), _run_apart
-                ).worst
+                report = self._judge.judge(artifact, lambda: self.compile(**options), _run_apart)
             except _CrashError as crash:
+                self.is_thorough = False
                 return Finding(Outcome.FAIL, str(crash))
+        self.is_thorough &= all(finding.outcome != Outcome.FAIL for _, finding in report.outputs)
+        return report.worst
 
     def judge(self, artifact: Artifact, **extra: Any) -> Verdict:
         """Passes unless it is shown to be wrong."""
