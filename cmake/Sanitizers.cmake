@@ -5,14 +5,16 @@ option(FERRULE_SANITIZE "Instrument the compiler, as `./dev sanitize` does" OFF)
 add_library(FerruleSanitizers INTERFACE)
 # vptr and function need every library to be instrumented.
 set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
-# The build costs more than the run, so these are the flags that compile fastest. UBSan leaves the
-# templates of MLIR and libstdc++ alone; ASan checks them, since our pointers are read there.
-target_compile_options(FerruleSanitizers INTERFACE ${sanitizers} -O0 -gline-tables-only
-  -fsanitize-address-outline-instrumentation -fsanitize-address-use-after-return=never
-  -fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/sanitizer-ignorelist.txt)
+# The build costs more than the run, and is fastest without optimisation.
+target_compile_options(FerruleSanitizers INTERFACE ${sanitizers} -O0 -gline-tables-only)
 target_link_options(FerruleSanitizers INTERFACE ${sanitizers})
 
 if(FERRULE_SANITIZE)
+  # These leave less code to generate. UBSan skips the templates of MLIR and libstdc++; ASan checks
+  # them, since our pointers are read there.
+  target_compile_options(FerruleSanitizers INTERFACE
+    -fsanitize-address-outline-instrumentation -fsanitize-address-use-after-return=never
+    -fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/sanitizer-ignorelist.txt)
   target_link_libraries(FerruleFlags INTERFACE FerruleSanitizers)
   # A program that is not instrumented must preload the runtime to load a module that is. The
   # runtime intercepts exceptions, and looks for libstdc++ only when it starts.

@@ -23,7 +23,7 @@ import pytest
 import ferrule
 from ferrule import reference
 from ferrule.contract import MODEL_TOLERANCE, compare_float
-from ferrule.emulation import open_machine
+from ferrule.emulation import StandaloneMachine, open_machine
 from random_graphs import OPSETS, RUNS, RandomGraph, joined, shapes_of
 from running import require_cpu, target
 
@@ -122,6 +122,10 @@ def judge(graph, runs, units):
     return verdict
 
 
+def _give_up(*_):
+    raise ferrule.RunError(f"the run took over {_SECONDS_TO_RUN} seconds")
+
+
 def compile_and_judge(module):
     return _compile_and_judge(module, module.graphs())
 
@@ -136,6 +140,9 @@ def _compile_and_judge(module, graphs):
         shapes = shapes_of(graphs, module.is_unbounded)
         artifact = ferrule.compile(joined(graphs), target(module.cpu), f"{folder}/out", shapes)
         with open_machine(artifact) as machine:
+            # The signal ends a hang in this process. An emulator is stopped by the exception.
+            is_emulated = isinstance(machine, StandaloneMachine)
+            signal.signal(signal.SIGALRM, _give_up if is_emulated else signal.SIG_DFL)
             signal.alarm(_SECONDS_TO_RUN)
             outputs = machine.stream([[x.arrays[run] for x in inputs] for run in range(RUNS)])
             signal.alarm(0)
