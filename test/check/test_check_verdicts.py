@@ -10,7 +10,10 @@ from onnx import TensorProto, helper
 import ferrule
 import model_kinds as kinds
 from damage import scaled, swapped, zeroed
+from ferrule.checking import find_oracle
+from ferrule.source import open_source
 from graphs import Graph
+from running import compile_for, onnx_runtime
 
 slow = pytest.mark.slow
 MMALIB = "c7x -mmalib=1"
@@ -72,6 +75,11 @@ RIGHT = {
     ),
     "an output that no input reaches": lambda: build(
         lambda g, x: [g.Relu(x), g.Shape(x), g.Neg(g.weights(4, 4))], ("n", 3)
+    ),
+    "what ONNX Runtime loads but cannot run": lambda: build(
+        lambda g, x: g.GRU(x, *g.random.normal(size=(2, 1, 9, 3)), hidden_size=3),
+        (4, 1, 3),
+        dtype=np.float64,
     ),
     "half precision": lambda: build(
         lambda g, x: g.Softmax(g.MatMul(g.Tanh(x), g.random.normal(size=(16, 8)).astype("f2"))),
@@ -142,6 +150,12 @@ def test_a_class_that_always_wins_is_backed_by_its_scores(check):
     assert check(model, compiled=scaled("dense", 1.01)(model)).status == 1
 
 
+def test_a_fault_that_seldom_changes_a_decision(check):
+    model = build(lambda g, x: g.Greater(g.Sigmoid(dense(g, x, 16, 1)), 0.5), (1, 16))
+    assert check(model).status == 0
+    assert check(model, compiled=scaled("dense", 1.01, 3)(model)).status == 1
+
+
 def test_a_set_keeps_values_and_indices_paired(check):
     def top(reverse_values, reverse_indices):
         g = Graph()
@@ -170,6 +184,16 @@ def test_a_fault_in_only_the_build_that_would_be_shipped(check):
     assert result.status == 1, result.out
 
 
+def test_a_caller_may_bring_its_own_results():
+    model = kinds.weight_only()
+    oracle = find_oracle(open_source(model), {})
+    for compiled, passes in ((model, True), (zeroed("first", 2)(model), False)):
+        with ferrule.VirtualMachine(compile_for(compiled, "generic")) as machine:
+            samples = oracle.random_samples(machine.interface, 3, 0)
+            (verdict,) = oracle.judge(machine.interface, samples, machine.stream(samples))
+        assert verdict.passed == passes
+
+
 def badly_calibrated():
     g = Graph()
     x, weights = g.input("x", (8, 64)), g.quantised_weights(64, 64)
@@ -185,7 +209,12 @@ def test_a_large_loss_is_flagged_and_excuses_nothing(check):
     model, floats = badly_calibrated()
     result = check(model, "--float-model", floats)
     assert result.status == 0, result.out
-    assert re.search(r"LARGE LOSS +0\.9\d* .*\nPASS with a LARGE LOSS: ", result.out, re.DOTALL)
+    assert "\nPASS with a LARGE LOSS: " in result.out
+    x = np.random.default_rng(0).standard_normal((8, 64), np.float32)
+    (rounded,), (exact,) = onnx_runtime(model, [x]), onnx_runtime(floats, [x])
+    shown = re.search(r"LARGE LOSS +([\d.]+)", check(model, "--float-model", floats, "-i", x).out)
+    loss = np.linalg.norm(rounded - exact) / np.linalg.norm(exact)
+    assert float(shown[1]) == pytest.approx(loss, abs=0.01)
     assert check(model, "--float-model", floats, compiled=zeroed("dense")(model)).status == 1
 
 

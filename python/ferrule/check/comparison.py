@@ -103,7 +103,7 @@ def _compare_floats(
     at = np.unravel_index(np.argmax(errors), errors.shape)
     detail = _describe(wrong, at, f"{float(ours[at]):.6g}", f"{float(best[at]):.6g}")
     jumped = np.count_nonzero(spread > _JUMP * tolerance * scale)
-    return _blame(detail, error, arbiter, 2 * np.count_nonzero(wrong) <= jumped)
+    return _blame(detail, error, arbiter, bool(2 * np.count_nonzero(wrong) <= jumped))
 
 
 def _spread(arbiter: Arbiter, index: int, excess: Array) -> Array:
@@ -145,7 +145,7 @@ def _compare_integers(ours: Array, expected: Array, arbiter: Arbiter, index: int
     at = np.unravel_index(np.argmax(wrong.astype(int) + (wrong & ~tied)), ours.shape)
     detail = _describe(wrong, at, str(ours[at]), str(best[at]))
     is_close = 2 * np.count_nonzero(wrong & ~tied) <= np.count_nonzero(tied)
-    return _blame(detail, np.inf, arbiter, is_close)
+    return _blame(detail, np.inf, arbiter, bool(is_close))
 
 
 def _compare_shapes(

@@ -64,6 +64,8 @@ class Hearing:
                 name: step.states.get(name, value)
                 for name, value in standard.next_states(theirs).items()
             }
+            if standard.name == "onnx.reference":
+                theirs = _in_types_of(theirs, step.outputs)
             outputs = [
                 dequantise(info, array) if like.dtype.kind == "f" else array
                 for info, array, like in zip(
@@ -91,7 +93,9 @@ class Hearing:
             if exposed and self._needs_layers(findings, is_thorough):
                 inner = self._look_inside(exposed, and_shipped=False)
                 layers = self._judge_float_layers(inner)
-        losses = weigh(standard, self._interface, self._manifest, self._rows, findings)
+        losses = weigh(
+            standard, self._interface, self._manifest, self._rows, findings, self._is_drawn
+        )
         for index, why in self._silent().items():
             is_backed = inner and inner.layers and inner.layers.decide(standard.output_names[index])
             if findings[index].outcome == Outcome.PASS and not is_backed:
@@ -153,7 +157,8 @@ class Hearing:
                 known, expected = layers.judge(row.feed, step.outputs)
                 if layers.has_failed:
                     break
-                expected, arbiter = self._standard.sets(expected), self._arbiter(row.feed, known)
+                expected = self._standard.sets(_in_types_of(expected, row.expected))
+                arbiter = self._arbiter(row.feed, known)
                 second.add(row.ours, expected, limits, arbiter)
                 if and_shipped:
                     first.add(shipped.ours, expected, limits, arbiter)
@@ -224,6 +229,15 @@ class _Inside:
     shipped: Sequence[Finding] = ()
     """Whether each output of the first build does."""
     obstacle: str = ""
+
+
+def _in_types_of(results: Sequence[Array], models: Sequence[Array]) -> list[Array]:
+    """onnx.reference lets NumPy widen some results to 64 bits."""
+    narrowed = [
+        x.astype(like.dtype) if x.itemsize == 8 and x.dtype.kind == like.dtype.kind else x
+        for x, like in zip(results, models, strict=False)
+    ]
+    return [*narrowed, *results[len(narrowed) :]]
 
 
 def _shaken(feed: Sequence[Array], domains: Sequence[Domain], rounding: Rounding) -> list[Array]:

@@ -32,7 +32,7 @@ class Texture(enum.Enum):
 class Style:
     texture: Texture
     gain: float = 1.0
-    """Multiplies values that have no calibrated range."""
+    """Multiplies the values. Within a calibrated range it can only weaken them."""
     follows_model: bool = False
     """Whether to aim at the model's own preprocessing and thresholds, and not at 0 and 1."""
     interval: tuple[float, float] | None = None
@@ -123,7 +123,10 @@ class Drawer:
         marks = [abs(mark) for mark in domain.marks if 2 * deviation < abs(mark) < 1e6]
         mean, deviation = 0.0, deviation * style.gain
         if interval:
-            mean, deviation = sum(interval) / 2, (interval[1] - interval[0]) / 6
+            # Data that fills a range evenly is stronger than what the range was calibrated on.
+            widths = 6 if style.interval or style.texture == Texture.UNIFORM else 9
+            mean, deviation = sum(interval) / 2, (interval[1] - interval[0]) / widths
+            deviation *= min(style.gain, 1) ** 0.5
         elif style.follows_model and domain.normal:
             mean, deviation = domain.normal
         elif style.follows_model and marks:
@@ -132,7 +135,7 @@ class Drawer:
         if style.texture == Texture.SPARSE:
             values = np.where(self._some(shape, _SPARSE_SHARE), values, 0)
         elif style.texture == Texture.OUTLIERS:
-            far = mean + np.sign(values - mean) * deviation * (5 if interval else _OUTLIER_SIZE)
+            far = mean + np.sign(values - mean) * deviation * (7 if interval else _OUTLIER_SIZE)
             values = np.where(self._some(shape, _OUTLIER_SHARE), far, values)
         if style.interval:
             values = _fold(values, *style.interval)

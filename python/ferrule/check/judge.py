@@ -1,10 +1,15 @@
 """The judge's entry point: it draws the samples, runs a build, and gives that a hearing."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 
+from .. import reference
 from ..artifact import Artifact, Manifest
+from ..environment import log
+from ..errors import CompileError, RunError
 from ..interface import Interface
 from .hearing import Hearing
+from .layers import decision_operands
 from .running import Runner, Samples, Step, run_samples
 from .samples import Sampler
 from .standard import Standard
@@ -24,21 +29,42 @@ class Judge:
         """If False, a float model has its layers judged only when its outputs raise a doubt."""
 
     def draw_samples(self, manifest: Manifest, count: int | None = None, seed: int = 0) -> None:
-        sampler = Sampler(self.standard, Interface(manifest), seed)
         macs = sum(layer["macs"] for layer in manifest["layers"])
-        self.samples, self.is_drawn = sampler.draw(count, macs), True
+        standard, self.is_drawn = self.standard, True
+        try:
+            self.samples = Sampler(standard, Interface(manifest), seed).draw(count, macs)
+        except RunError as refusal:
+            if standard.model is None or standard.name != "ONNX Runtime":
+                raise
+            # It loads some valid models that it then cannot run on any input.
+            log.warning("%s", refusal)
+            standard.name, standard.run = "onnx.reference", reference.onnx_evaluator(standard.model)
+            self.samples = Sampler(standard, Interface(manifest), seed).draw(count, macs)
 
     def judge(
-        self, artifact: Artifact, expose: Callable[[], Artifact], run: Runner = run_samples
+        self, artifact: Artifact, expose: Callable[..., Artifact], run: Runner = run_samples
     ) -> Report:
-        """`expose` compiles the same again, with `expose_layers`. It is called only if need be."""
+        """`expose` compiles again, with `expose_layers` and any options that it is given."""
+
+        interface = Interface(artifact.manifest)
 
         def exposed() -> tuple[Interface, Iterable[Step]]:
-            second = expose()
+            second = self._second_build(interface, expose)
             return Interface(second.manifest), run(second, self.samples)
 
         manifest = artifact.manifest
         is_small = len(manifest["layers"]) <= _MOST_LAYERS
         is_small &= manifest["memory"]["weights_bytes"] <= _MOST_WEIGHT_BYTES
-        hearing = Hearing(self.standard, Interface(manifest), manifest, self.samples, self.is_drawn)
+        hearing = Hearing(self.standard, interface, manifest, self.samples, self.is_drawn)
         return hearing.report(run(artifact, self.samples), exposed, self.is_thorough and is_small)
+
+    def _second_build(self, interface: Interface, expose: Callable[..., Artifact]) -> Artifact:
+        """It also returns what decisions are taken on, which fusion would keep out of sight."""
+        if operands := decision_operands(self.standard):
+            own = self.standard.output_names[: len(interface.outputs)]
+            with contextlib.suppress(CompileError):
+                second = expose(outputs=(*own, *operands))
+                # Choosing the outputs drops the inputs that nothing reads.
+                if len(second.manifest["inputs"]) == len(interface.inputs):
+                    return second
+        return expose()

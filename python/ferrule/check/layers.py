@@ -16,8 +16,8 @@ from ..units import plural
 from .arbiter import exact_arbiter
 from .comparison import LAYER_LIMIT, compare, compare_units
 from .cutting import cut_at, stored_like, with_outputs
-from .rounding import TIE_WIDTH, Latitude
-from .silence import is_weight
+from .rounding import SELECTING, STEPPING, TIE_WIDTH, Latitude
+from .silence import weight_names
 from .standard import Standard
 from .verdicts import Finding, Outcome, over_samples
 from .wiring import Wiring, nodes_by_source, nodes_in, operators_named
@@ -53,6 +53,25 @@ def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
     return Latitude(_FIXED_POINT_TIE_WIDTH, widths, is_pytorch)
 
 
+def decision_operands(standard: Standard) -> list[str]:
+    """The inner tensors of a float model that are computed with weights, and then only ranked,
+    compared or rounded. A fault in them seldom changes the decision.
+    """
+    if standard.model is None or standard.rounds_activations:
+        return []
+    graph = standard.model.graph
+    wiring, weights = Wiring(graph), weight_names(graph)
+    deciding = (SELECTING | STEPPING) - {"MaxPool"}
+    operands = dict.fromkeys(x for n in graph.node if n.op_type in deciding for x in n.input[:2])
+    chosen = []
+    for name in operands:
+        if name in wiring.producers and name not in standard.output_names:
+            read = wiring.values_read(name)
+            if not read.isdisjoint(weights) and not read.isdisjoint(standard.input_names):
+                chosen.append(name)
+    return chosen
+
+
 class Layers:
     """The layers of a build with `expose_layers`, whose results follow the model's own outputs."""
 
@@ -66,10 +85,16 @@ class Layers:
         nodes = nodes_by_source(self._model.graph)
         used = {*onnx_graph.consumers(self._model.graph), *standard.output_names} - {""}
         self._layers: dict[str, tuple[int, TensorInfo]] = {}
+        operands = decision_operands(standard)
+        names = [info.name for info in exposed.outputs[own : own + len(operands)]]
+        first_layer = own + len(operands) * (names == operands)
         for place, info in list(enumerate(exposed.outputs))[own:]:
             node = nodes.get(info.name, onnx.NodeProto())
-            if len(results := [name for name in node.output if name in used]) == 1:
-                self._layers[results[0]] = place, info
+            results = [name for name in node.output if name in used]
+            if place < first_layer:
+                self._layers[info.name] = place, info
+            elif len(results) == 1:
+                self._layers.setdefault(results[0], (place, info))
         self._probe = with_outputs(self._model, list(self._layers)) if self._layers else None
         self._examples: tuple[object, list[Array]] = None, []
         self._digests: dict[str, set[object]] = {tensor: set() for tensor in self._layers}
@@ -94,7 +119,7 @@ class Layers:
         """
         nodes = self._wiring.upstream([output], self._layers)
         read = {name for node in nodes for name in node.input}
-        weights = {t.name for t in self._model.graph.initializer if is_weight(t.dims)}
+        weights = weight_names(self._model.graph)
         sources = read.intersection(self._layers)
         return (
             any(node.op_type in ("ArgMax", "ArgMin", "TopK") for node in nodes)

@@ -19,6 +19,8 @@ from .standard import Standard
 from .verdicts import Finding, Loss, Outcome
 
 LARGE_LOSS = 0.1
+LARGE_LOSS_ON_DRAWN_INPUTS = 0.2
+"""These are not what the model was calibrated on, so a sound one loses more on them."""
 
 # Over fewer elements, two honest roundings often differ by more than the ratio allows.
 _LEAST_ELEMENTS_FOR_RATIO = 256
@@ -55,26 +57,28 @@ def _share_of_lost_parts(ours: Sequence[Array], floats: Sequence[Array]) -> floa
     a, b = (_finite(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
     shares = [0.0]
     for axis in range(1, a.ndim):
-        if a.size >= _LEAST_ELEMENTS_OF_A_PART * a.shape[axis] * len(a):
+        if a.size >= _LEAST_ELEMENTS_OF_A_PART * a.shape[axis]:
             others = tuple(set(range(a.ndim)) - {axis})
             errors, sizes = np.square(a - b).sum(others), np.square(b).sum(others)
             shares.append(float(np.mean((errors > _LARGE_LOSS_OF_A_PART**2 * sizes) & (sizes > 0))))
     return max(shares)
 
 
-def _measure_loss(name: str, ours: Sequence[Array], floats: Sequence[Array], against: str) -> Loss:
+def _measure_loss(
+    name: str, ours: Sequence[Array], floats: Sequence[Array], against: str, limit: float
+) -> Loss:
     """The median over the samples, so that one with outliers does not speak for all."""
     losses = [_relative_distance(a, b) for a, b in zip(ours, floats, strict=True) if b.size]
     if not losses:
         return Loss(name, "not measured: the output is empty")
     if not is_float(floats[0].dtype):
         share = statistics.fmean(losses)
-        return Loss(name, f"{share:.1%} of the elements differ from {against}", share > LARGE_LOSS)
+        return Loss(name, f"{share:.1%} of the elements differ from {against}", share > limit)
     loss = statistics.median(losses)
     detail = f"{loss:.2g} of its norm (L2) from {against}"
-    if loss <= LARGE_LOSS and (lost := _share_of_lost_parts(ours, floats)) > LARGE_LOSS:
+    if loss <= limit and (lost := _share_of_lost_parts(ours, floats)) > LARGE_LOSS:
         return Loss(name, f"{detail}, but over half in {lost:.0%} of its rows or channels", True)
-    return Loss(name, detail, loss > LARGE_LOSS)
+    return Loss(name, detail, loss > limit)
 
 
 def _judge_ratio(
@@ -117,6 +121,7 @@ def weigh(
     manifest: Manifest,
     rows: Sequence[Row],
     findings: list[Finding],
+    is_drawn: bool,
 ) -> list[Loss]:
     """Gives the loss of each output, and adds the contract's ratio to its place in `findings`."""
     if standard.model is None or not unrounded.is_quantised(standard.model):
@@ -132,6 +137,7 @@ def weigh(
         log.debug("%s", error)
         return unmeasured
     against = "the float model" if standard.has_float_model else "itself, activations unrounded"
+    limit = LARGE_LOSS_ON_DRAWN_INPUTS if is_drawn else LARGE_LOSS
     units, losses = unrounded.output_units(standard.model), []
     for index, info in enumerate(interface.outputs):
         ours, exact = [row.ours[index] for row in rows], [results[index] for results in floats]
@@ -143,7 +149,7 @@ def weigh(
             # The stand-in gives such an output in steps too.
             if not (standard.has_float_model and is_float(exact[0].dtype)):
                 exact = [dequantise(info, array.astype(np.float32)) for array in exact]
-        losses.append(_measure_loss(info.name, ours, exact, against))
+        losses.append(_measure_loss(info.name, ours, exact, against, limit))
         if findings[index].outcome == Outcome.PASS and _ratio_applies(standard, manifest):
             triples = list(zip(ours, expected, exact, strict=True))
             if ratio := _judge_ratio(triples, units[index], standard.run_precisely is not None):

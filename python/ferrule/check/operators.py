@@ -39,12 +39,13 @@ def convolve(x: Array, w: Array, bias: Array | None, attributes: dict[str, Any])
         before = (total + (mode == b"SAME_LOWER")) // 2
         pads = np.stack([before, total - before], 1)
     x = np.pad(x, [(0, 0), (0, 0), *pads])
-    windows = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    windows: Any = np.lib.stride_tricks.sliding_window_view(x, reach, tuple(range(2, x.ndim)))
     windows = windows[(..., *(slice(None, None, step) for step in (*strides, *dilations)))]
     groups, extents = attributes.get("group", 1), windows.shape[2 : 2 + rank]
     y = np.zeros((len(x), groups, len(w) // groups, int(np.prod(extents))))
+    taps: Any = w
     for tap in itertools.product(*map(range, kernel)):
-        weights = np.ascontiguousarray(w[(..., *tap)]).reshape(groups, -1, w.shape[1])
+        weights = np.ascontiguousarray(taps[:, :, *tap]).reshape(groups, -1, w.shape[1])
         pixels = np.ascontiguousarray(windows[(..., *tap)])
         pixels = pixels.reshape(len(x), groups, w.shape[1], y.shape[-1])
         y += weights * pixels if w.shape[1] == 1 else weights @ pixels

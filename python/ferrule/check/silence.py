@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from ..element_types import is_float
 from ..tensor_files import Array
@@ -69,16 +70,16 @@ def silent_outputs(standard: Standard, results: Sequence[Sequence[Array]]) -> di
     reasons = {index: why for index, why in reasons.items() if index in live}
     if live == set(reasons):
         return reasons
-    weights = {t.name for g in graphs_in(graph) for t in g.initializer if is_weight(t.dims)}
-    weights.update(
-        node.output[0]
-        for node in graph.node
-        if node.op_type == "Constant" and is_weight(node.attribute[0].t.dims)
-    )
-    weights = weights.difference(*(read[index] for index in live - set(reasons)))
+    weights = weight_names(graph).difference(*(read[index] for index in live - set(reasons)))
     return {index: why for index, why in reasons.items() if not read[index].isdisjoint(weights)}
 
 
-def is_weight(dims: Sequence[int]) -> bool:
+def weight_names(graph: onnx.GraphProto) -> set[str]:
+    names = {t.name for inner in graphs_in(graph) for t in inner.initializer if _is_weight(t.dims)}
+    constants = (node for node in graph.node if node.op_type == "Constant")
+    return names | {node.output[0] for node in constants if _is_weight(node.attribute[0].t.dims)}
+
+
+def _is_weight(dims: Sequence[int]) -> bool:
     """A short list is more likely a shape, or some axes."""
     return math.prod(dims) > (1 if len(dims) > 1 else 8)

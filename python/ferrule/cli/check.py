@@ -100,9 +100,9 @@ def _check(arguments: argparse.Namespace) -> int:
             judge.draw_samples(artifact.manifest, arguments.samples, arguments.seed)
 
         @functools.cache
-        def expose() -> Artifact:
+        def expose(**changes: Any) -> Artifact:
             progress("Judging each layer")
-            return compile(source, expose_layers=True, **options)
+            return compile(source, expose_layers=True, **options | changes)
 
         progress("Running")
         run = functools.partial(run_samples, threads=arguments.threads)
@@ -145,7 +145,7 @@ def _conclusion(report: Report, model: str, scope: str) -> str:
         )
     if any(loss.is_large for loss in report.losses):
         return (
-            f"PASS with a LARGE LOSS: {model} matches {scope}, but quantising has taken it far "
-            "from the float model; --per-layer shows where"
+            f"PASS with a LARGE LOSS: {model} matches {scope}, but on these it is far from the "
+            "float model; --per-layer shows where"
         )
     return f"PASS: {model} matches {scope}"

@@ -1,5 +1,6 @@
 """Compiles one model in several ways, and judges each against its source framework."""
 
+import functools
 import multiprocessing
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
@@ -67,9 +68,11 @@ class Subject:
         self._judge.samples, self._judge.is_drawn = self.samples, self.is_drawn
         self._judge.is_thorough = self.is_thorough
         with scratch_folder() as folder:
-            options = {**extra, "output_dir": folder / "out", "expose_layers": True}
+            expose = functools.partial(
+                self.compile, **extra, output_dir=folder / "out", expose_layers=True
+            )
             try:
-                report = self._judge.judge(artifact, lambda: self.compile(**options), _run_apart)
+                report = self._judge.judge(artifact, expose, _run_apart)
             except _CrashError as crash:
                 self.is_thorough = False
                 return Finding(Outcome.FAIL, str(crash))
