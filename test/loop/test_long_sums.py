@@ -78,6 +78,11 @@ REDUCTIONS = {
         ),
         lambda x: x.reshape(-1, 2).sum(0),
     ),
+    "region": (
+        np.full((1, 2, 500, 500), 0.7, np.float32),
+        lambda g, x: g.RoiAlign(x, np.float32([[1, 1, 499, 499]]), np.int64([0])),
+        lambda x: x[..., :1, :1],
+    ),
     "folded": (
         flat(1),
         lambda g, x: g.Add(x, g.ReduceSum(flat(200_000))),
@@ -166,6 +171,15 @@ def test_a_length_that_varies_is_summed_well_at_every_size(cpu):
             )
             for y, expected in zip(vm.run([image]), exact, strict=True):
                 assert_close(y, np.float32(expected), 5e-5, f"at {size}")
+
+
+def test_the_state_of_linear_attention():
+    g, x = Graph(opset=27), flat(1, 100_000, 2)
+    name = g.input("x", x.shape)
+    heads = {"q_num_heads": 1, "kv_num_heads": 1}
+    _, state = g.LinearAttention(name, name, name, update_rule="linear", outputs=2, **heads)
+    wide = x[0].astype(np.float64)
+    assert_close(*run(g.model(state), [x], "generic"), np.float32([[wide.T @ wide]]), ACCURATE)
 
 
 def test_infinity_and_nan_cross_the_blocks():

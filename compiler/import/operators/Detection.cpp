@@ -1,6 +1,7 @@
 // NonMaxSuppression and RoiAlign.
 #include "import/DataSizes.h"
 #include "import/Sequential.h"
+#include "import/operators/Layers.h"
 #include "import/operators/Operators.h"
 
 using namespace mlir;
@@ -159,6 +160,10 @@ Tensor importRoiAlign(Node &node) {
   require(bins[0] > 0 && bins[1] > 0 && ratio >= 0 && ratio <= kMostSamples,
           "it cannot have {0}x{1} bins of {2} samples a side", bins[0], bins[1], ratio);
   const Dim &channels = x.shape[1];
+  // With no ratio a bin takes a sample a pixel, and those outside the image add nothing.
+  DType wide = accumulatorFor(
+      x.type, ratio > 0 ? Dim(ratio * ratio)
+                        : (x.shape[2] * x.shape[3]).floorDiv(bins[0]).floorDiv(bins[1]));
 
   auto divide = [&](const Array &boxes, X roi, int axis) {
     auto edge = [&](int column) {
@@ -179,7 +184,8 @@ Tensor importRoiAlign(Node &node) {
       Bins rows = divide(a[1], at[0], 0);
       Bins columns = divide(a[1], at[0], 1);
       Array out = a[3].line({at[0], at[1], at[2], 0}, 3);
-      steps.forRange(0, channels, [&](X c) { out.store(c, 0); });
+      const Array &totals = a[4];
+      steps.forRange(0, channels, [&](X c) { totals.store(c, 0); });
       Scalar samples = rows.samples * columns.samples;
       steps.forRange(0, samples, [&](X sample) {
         auto vertical = rows.neighbours(at[1], sample / columns.samples, x.shape[2]);
@@ -193,17 +199,19 @@ Tensor importRoiAlign(Node &node) {
               value = !value ? term : (takesMax ? maximum(*value, term) : *value + term);
             }
           }
-          Scalar so = out.load(c);
-          out.store(c, takesMax ? select(sample > 0, maximum(so, *value), *value) : so + *value);
+          Scalar so = totals.load(c), next = value->to(wide);
+          totals.store(c, takesMax ? select(sample > 0, maximum(so, next), next) : so + next);
         });
       });
-      if (!takesMax)
-        steps.forRange(0, channels,
-                       [&](X c) { out.store(c, out.load(c) / maximum(samples, 1).to(x.type)); });
+      steps.forRange(0, channels, [&](X c) {
+        Scalar total = totals.load(c).to(x.type);
+        out.store(c, takesMax ? total : total / maximum(samples, 1).to(x.type));
+      });
     });
   };
   Tensor pooled = sequential(node, "roi_align", {node.transpose(x, {0, 2, 3, 1}), rois, images},
-                             unwritten(node, x.type, {rois.shape[0], bins[0], bins[1], channels}),
+                             {unwritten(node, x.type, {rois.shape[0], bins[0], bins[1], channels}),
+                              unwritten(node, wide, {channels})},
                              algorithm)[0];
   return node.transpose(pooled, {0, 3, 1, 2});
 }

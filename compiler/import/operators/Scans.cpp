@@ -253,13 +253,15 @@ Tensor importLinearAttention(Node &node) {
   Tensor state = node.hasInput(3) ? node.input(3) : node.fill(stateShape, node.scalar(type, 0));
   require(state.shape == stateShape && state.type == type, "the state must be {0} of shape {1}",
           type, stateShape);
+  // With neither a decay nor a correction, the state is a sum over all the tokens.
+  DType wide = isGated || isDelta ? type : accumulatorFor(type, length);
   double scale = node.real("scale", 0);
   if (scale == 0)
     scale = 1 / std::sqrt(fixedSize(rows, "a head's size"));
 
   SmallVector<Tensor, 4> outputs{
-      node.fill({batch, length, heads * readers, columns}, node.scalar(type, 0)), state,
-      unwritten(node, type, {columns})};
+      node.fill({batch, length, heads * readers, columns}, node.scalar(type, 0)),
+      node.cast(state, wide), unwritten(node, type, {columns})};
   if (node.needsOutput(2))
     outputs.push_back(unwritten(node, type, {batch, length, heads, rows, columns}));
   auto algorithm = [&](Steps &steps, Arrays a) {
@@ -286,16 +288,16 @@ Tensor importLinearAttention(Node &node) {
         Scalar k = keys.load({b, t, keyHead, i});
         steps.forRange(0, columns, [&](X j) {
           Scalar change = k * (update.load(j) * beta);
-          Scalar next = row.load(j) + change;
+          Scalar next = row.load(j) + change.to(wide);
           row.store(j, next);
           if (node.needsOutput(2))
-            a[8].store({b, t, h, i, j}, next);
+            a[8].store({b, t, h, i, j}, next.to(type));
         });
         steps.forEach({readers}, [&](Scalars reader) {
           Scalar q = queries.load({b, t, keyHead * readers + reader[0], i});
           Array sums = results.line({b, t, h * readers + reader[0], 0}, 3);
           steps.forRange(0, columns, [&](X j) {
-            Scalar term = q * row.load(j);
+            Scalar term = q * row.load(j).to(type);
             sums.store(j, sums.load(j) + term);
           });
         });
@@ -304,7 +306,7 @@ Tensor importLinearAttention(Node &node) {
   };
   auto results =
       sequential(node, "linear_attention", {query, key, value, decay, rate}, outputs, algorithm);
-  node.setOutput(1, results[1]);
+  node.setOutput(1, node.cast(results[1], type));
   if (node.needsOutput(2))
     node.setOutput(2, results[3]);
   return node.reshape(node.map(results[0], [&](X sum) { return sum * scale; }),
