@@ -107,7 +107,8 @@ def TileWinogradPass : LoopPass<"tile-winograd"> {
     A transform spreads the rounding error of a tile's largest values, and any infinity or NaN, over
     the whole tile. So each tile is tested as it runs, and one with an outlier or an empty window is
     convolved directly. A whole layer stays direct if its weights can give sums of exactly zero or
-    of one sign, and a later comparison, root, logarithm or division could tell.
+    of one sign, and a later comparison, root, logarithm or division could tell. So does one
+    whose filters skip whole channels or taps, since the test cannot speak for those.
   }];
 }
 

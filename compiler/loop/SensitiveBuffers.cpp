@@ -13,16 +13,17 @@ namespace ferrule {
 namespace {
 
 /// Whether a small change to the operand makes only a small change to the result. Quantising
-/// counts as smooth, since its steps lie halfway between the exact values.
+/// counts as smooth, since its steps lie halfway between the exact values. A minimum does not: the
+/// clamp of a large sum to a small range works as a comparison.
 bool isSmoothIn(OpOperand &operand) {
   Operation *op = operand.getOwner();
   if (isa<arith::DivFOp, math::CopySignOp>(op))
     return operand.getOperandNumber() == 0;
   return op->hasTrait<OpTrait::IsTerminator>() || op->getNumRegions() > 0 ||
          isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::NegFOp, arith::MaximumFOp,
-             arith::MinimumFOp, arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp,
-             math::FmaOp, math::ExpOp, math::ExpM1Op, math::Log1pOp, math::TanhOp, math::ErfOp,
-             math::SinOp, math::CosOp, math::IsNaNOp, nn::RoundSaturateOp, memref::StoreOp>(op);
+             arith::SelectOp, arith::ExtFOp, arith::TruncFOp, math::AbsFOp, math::FmaOp,
+             math::ExpOp, math::ExpM1Op, math::Log1pOp, math::TanhOp, math::ErfOp, math::SinOp,
+             math::CosOp, math::IsNaNOp, nn::RoundSaturateOp, memref::StoreOp>(op);
 }
 
 /// The operation's operand whose buffer, or whose elements, a region's argument stands for.

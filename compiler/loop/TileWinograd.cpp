@@ -10,6 +10,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "llvm/ADT/BitVector.h"
 #include "llvm/ADT/SmallSet.h"
 
 using namespace mlir;
@@ -91,6 +92,41 @@ std::vector<float> channelGains(nn::ConvOp conv) {
   for (double square : squares)
     gains.push_back(static_cast<float>(square / most));
   return gains;
+}
+
+/// Whether some filter reads nothing at one of its taps, or of a channel that other filters read.
+/// `loop.is_balanced` may then find a pixel large enough that the filter does not see at all.
+bool hasBlindFilter(nn::ConvOp conv) {
+  constexpr size_t kTaps = kKernelSize * kKernelSize;
+  ArrayRef<float> weights = ConstantData::of(conv.getWeights())->as<float>();
+  llvm::BitVector readByAny(conv.getWeights().getType().getDimSize(1));
+  size_t fewestChannels = readByAny.size(), length = readByAny.size() * kTaps;
+  for (; !weights.empty(); weights = weights.drop_front(length)) {
+    llvm::BitVector channels(readByAny.size()), taps(kTaps);
+    for (auto [i, weight] : llvm::enumerate(weights.take_front(length))) {
+      if (weight == 0)
+        continue;
+      channels.set(i / kTaps);
+      taps.set(i % kTaps);
+    }
+    if (taps.none())
+      continue;
+    if (!taps.all())
+      return true;
+    readByAny |= channels;
+    fewestChannels = std::min<size_t>(fewestChannels, channels.count());
+  }
+  return fewestChannels < readByAny.count();
+}
+
+/// Why Winograd could not keep `conv` as accurate as the model needs, or nothing.
+StringRef whyInaccurate(nn::ConvOp conv, const SensitiveBuffers &sensitive) {
+  if (hasBlindFilter(conv))
+    return "its filters skip whole channels or taps, so an outlier could go unnoticed";
+  if (sensitive.includesSumsOf(conv) && hasExactSums(conv))
+    return "its sums can be exactly zero or keep one sign, and a later comparison, root, logarithm "
+           "or division could tell";
+  return {};
 }
 
 /// `G w G'` for each filter, as `[points * points, output channels, input channels]`.
@@ -302,11 +338,11 @@ struct TileWinograd : impl::TileWinogradPassBase<TileWinograd> {
     SmallVector<std::pair<nn::ConvOp, WinogradPlan>> chosen;
     for (nn::ConvOp conv : convs) {
       std::optional<WinogradPlan> plan = planFor(target, conv);
-      if (plan && sensitive.includesSumsOf(conv) && hasExactSums(conv))
-        recordDecline(conv, conv.getLoc(),
-                      "runs without Winograd: its sums can be exactly zero or keep one sign, and a "
-                      "later comparison, root, logarithm or division could tell");
-      else if (plan)
+      if (!plan)
+        continue;
+      if (StringRef reason = whyInaccurate(conv, sensitive); !reason.empty())
+        recordDecline(conv, conv.getLoc(), "runs without Winograd: " + reason);
+      else
         chosen.emplace_back(conv, *plan);
     }
     DerivedWeights derived;

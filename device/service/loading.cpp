@@ -2,7 +2,7 @@
 // client's again as soon as it has the reply.
 #include "service/service.h"
 
-#include "ferrule_abi.h"
+#include "ferrule_seal.h"
 
 namespace c7x {
 namespace {
@@ -93,6 +93,8 @@ Status Service::loadModule(const LoadRequest &request, DynLoadReply &reply) {
 Status Service::placeModule(Module &module, uint32_t fileBytes, Shortage &shortage) {
   Image &image = module.image;
   const uint8_t *file = at(kStaging.address);
+  if (fr_has_broken_seal(file, fileBytes))
+    return refuse(kErrorLoad, "its code or its weights are damaged; copy or compile it again");
   if (!image.parse(file, fileBytes, platform.machine(), platform.pageBytes()))
     return refuse(kErrorLoad, "%s", image.error());
 
@@ -120,7 +122,8 @@ bool Service::protect(const Module &module) {
   return true;
 }
 
-/// Only a module that Ferrule compiled can tell whether its weights are whole.
+/// For a module with no seal. Only one that Ferrule compiled can tell whether its weights are
+/// whole.
 Status Service::checkWeights(const Module &module) {
   weightsCheck = {functionOf<ferrule_module_function>(module.image, FERRULE_MODULE_SYMBOL),
                   FERRULE_OK};

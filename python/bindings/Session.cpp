@@ -2,6 +2,7 @@
 
 #include "../ferrule/programs/declaration.h"
 #include "Errors.h"
+#include "ferrule_seal.h"
 
 #include <ferrule/model.h>
 #include <ferrule/thread_pool.h>
@@ -294,6 +295,15 @@ private:
 
 void bindSession(nb::module_ &module) {
   module.attr("MAX_THREADS") = int{ThreadPool::kMaxThreads};
+  using File = nb::ndarray<const unsigned char, nb::ndim<1>, nb::c_contig>;
+  module.attr("SEAL_BYTES") = sizeof(fr_seal);
+  module.def("seal_of", [](const File &file) {
+    const fr_seal seal{fr_checksum(file.data(), file.size() / sizeof seal * sizeof seal),
+                       FR_SEAL_MAGIC};
+    return nb::bytes(&seal, sizeof seal);
+  });
+  module.def("has_broken_seal",
+             [](const File &file) { return fr_has_broken_seal(file.data(), file.size()) != 0; });
   nb::class_<Session>(module, "Session")
       .def(nb::init<const nb::bytes &, int>())
       .def("declaration", &Session::declaration)

@@ -7,6 +7,7 @@ from . import _native
 from .artifact import LIBRARY, WEIGHTS, WEIGHTS_SCRIPT, Manifest
 from .environment import scratch_folder
 from .forks import delaying_forks
+from .seal import seal
 from .toolchain import Toolchain
 
 # One section a function is what lets the call graph be read from the object file.
@@ -73,4 +74,5 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
             linking += weights_link_flags(manifest)
             objects += module_math.build_math(code, toolchain)
             toolchain.run([*linking, *objects, "-lm", "-o", LIBRARY], folder)
+            seal(folder / LIBRARY)
         return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))

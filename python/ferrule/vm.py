@@ -22,6 +22,7 @@ from .element_types import as_bits
 from .environment import scratch_folder
 from .errors import Error, LoadError, RunError
 from .interface import Interface
+from .seal import has_broken_seal
 from .tensor_files import Array
 
 
@@ -185,7 +186,7 @@ def _load(library: Path, threads: int) -> _native.Session:
 
 
 def _check_whole(library: Path) -> None:
-    """The dynamic loader maps a truncated library without complaint, and then crashes."""
+    """The dynamic loader maps a truncated or damaged library as it is, and then crashes."""
     elf64_header = struct.Struct("<5s35xQ10xHH2x")
     with library.open("rb") as stream:
         header = stream.read(elf64_header.size).ljust(elf64_header.size, b"\xff")
@@ -194,6 +195,8 @@ def _check_whole(library: Path) -> None:
         sections_offset + section_bytes * sections > library.stat().st_size
     ):
         raise LoadError(f"{library}: cannot be loaded: the file is truncated")
+    if has_broken_seal(library):
+        raise LoadError(f"{library}: cannot be loaded: its code or its weights are damaged")
 
 
 def _check_weights(session: _native.Session, file: Path) -> None:

@@ -27,8 +27,8 @@ def dense():
 
 
 def with_damaged_weights(artifact, offset, file):
-    """Writes lib0.out to `file`, with one bit of its weights changed."""
-    content = bytearray((artifact.path / "lib0.out").read_bytes())
+    """Writes lib0.out to `file`, without its seal and with one bit of its weights changed."""
+    content = bytearray((artifact.path / "lib0.out").read_bytes()[:-16])
     content[content.index((artifact.path / "weights.bin").read_bytes()) + offset] ^= 1
     file.write_bytes(content)
     return file

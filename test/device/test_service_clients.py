@@ -297,6 +297,17 @@ def test_a_fork_in_the_middle_of_a_call(vm):
     waiting.join()
 
 
+def test_damaged_code_is_refused_before_it_runs(host_service, tmp_path):
+    folder = compile_for(service_models.running_total(), "generic", output_dir=tmp_path / "o").path
+    whole = (folder / "lib0.out").read_bytes()
+    for at in (700, 4096, len(whole) // 2, len(whole) - 9):
+        (folder / "lib0.out").write_bytes(whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :])
+        with pytest.raises(ferrule.LoadError, match="its code or its weights are damaged"):
+            ferrule.VirtualMachine(folder)
+        with C7xVirtualMachine(folder) as vm, pytest.raises(ferrule.LoadError, match="its code"):
+            vm["main"](*np.ones((2, 3), np.float32))
+
+
 def test_damaged_weights_are_refused_as_the_module_loads(service, tmp_path):
     cpu = "cortex-a53" if service.kind == "qemu" else "generic"
     artifact = compile_for(service_models.dense(), cpu)

@@ -99,7 +99,7 @@ def shifted_product(g):
 def test_a_huge_declared_shape_takes_no_memory_to_compile(build, tmp_path):
     g = Graph()
     onnx.save(g.model(build(g)), tmp_path / "huge.onnx")
-    script = "import sys, ferrule; ferrule.ir.load(sys.argv[1], after='remove-no-op', target=sys.argv[2])"
+    script = "import sys, ferrule; ferrule.ir.load(sys.argv[1], 'remove-no-op', target=sys.argv[2])"
     subprocess.run(
         [sys.executable, "-c", script, tmp_path / "huge.onnx", target("generic")],
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30)),

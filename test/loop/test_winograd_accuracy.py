@@ -104,14 +104,18 @@ def test_a_tile_that_runs_directly_keeps_its_bias_and_epilogue():
 POSITIVE = np.abs(LEARNED)
 BLUR = np.eye(CHANNELS, dtype=np.float32)[..., None, None] * np.ones((3, 3), np.float32)
 BINARY = np.sign(LEARNED)
+CROSS = POSITIVE * np.float32([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
 
 TELLING = {
     "root": (POSITIVE, lambda g, y: g.Sqrt(y), np.sqrt),
-    "logarithm": (BLUR, lambda g, y: g.Log(g.Relu(y)), np.log),
-    "divisor": (BLUR, lambda g, y: g.Reciprocal(g.Transpose(y)), lambda y: 1 / y.T),
+    "logarithm": (POSITIVE, lambda g, y: g.Log(g.Relu(y)), np.log),
+    "divisor": (POSITIVE, lambda g, y: g.Reciprocal(g.Transpose(y)), lambda y: 1 / y.T),
+    "clamp": (BINARY, lambda g, y: g.Clip(g.Mul(y, 1e6), 0.0, 1.0), lambda y: y.clip(0, 1)),
+    "skipped channels": (BLUR * 1e4, lambda g, y: g.Tanh(y), np.tanh),
+    "skipped taps": (CROSS, lambda g, y: g.Relu(y), lambda y: y),
     "comparison": (BINARY, lambda g, y: g.Greater(g.Neg(y), 0.0), lambda y: y < 0),
     "later layer": (
-        BLUR,
+        POSITIVE,
         lambda g, y: g.Sign(conv(g, y, BLUR)),
         lambda y: np.sign(convolve(y, BLUR)),
     ),
@@ -120,7 +124,7 @@ TELLING = {
 
 @pytest.mark.parametrize("case", TELLING)
 def test_exact_sums_stay_exact_where_the_model_can_tell(case):
-    """No pixel is empty, so only the weights make sums of zero."""
+    """No pixel is empty, so the test of each tile would let Winograd run."""
     weights, build, exact = TELLING[case]
     x = (RANDOM.random((1, CHANNELS, 24, 24)) < 0.02).astype(np.float32)
     x[:, 0] = 1
@@ -139,7 +143,7 @@ def test_winograd_stays_where_the_model_cannot_tell():
     outputs = (
         g.Relu(conv(g, x, POSITIVE)),
         g.Softmax(conv(g, x, BINARY), axis=1),
-        g.Div(conv(g, x, BLUR), 9.0),
+        g.Div(conv(g, x, POSITIVE), 9.0),
         g.ArgMax(g.LeakyRelu(conv(g, x, LEARNED)), axis=1),
     )
     assert kernels(compile_for(g.model(*outputs), CPU)) == ["winograd_conv"] * 4
