@@ -37,7 +37,7 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _INDEXED = ("Gather", "GatherElements", "Scatter", "ScatterElements")
 _LOSSES = ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 _LEAST_MASK_FACTOR = 1e4
-_MOST_TRIPS = 6
+_FEW_TRIPS = (1, 6)
 _LARGEST_KEPT_CONSTANT = 4096
 
 
@@ -89,6 +89,7 @@ class Tracer:
         self._producers = {name: node for node in nodes_in(model.graph) for name in node.output}
         self._weights = {t.name: t for graph in graphs_in(model.graph) for t in graph.initializer}
         self._inputs: Mapping[str, tuple[int, ...]] = {}
+        self._trips = _FEW_TRIPS
         self._inferred: dict[object, dict[str, tuple[int, ...]]] = {}
         # The tensor that a subgraph's result becomes.
         self._aliases: dict[str, list[str]] = defaultdict(list)
@@ -100,9 +101,19 @@ class Tracer:
                 for inner, outer in zip(results, node.output, strict=False):
                     self._aliases[inner.name].append(outer)
 
-    def domain(self, name: str, start: Affine, shapes: Mapping[str, tuple[int, ...]]) -> Domain:
-        """`shapes` are those of the model's inputs, which may decide the size of a table."""
+    def domain(
+        self,
+        name: str,
+        start: Affine,
+        shapes: Mapping[str, tuple[int, ...]],
+        trips: int | None = None,
+    ) -> Domain:
+        """`shapes` are those of the model's inputs, which may decide the size of a table.
+
+        An input that is a loop's trip count is held to `trips`, or else to a few.
+        """
         self._inputs = shapes
+        self._trips = _FEW_TRIPS if trips is None else (trips, trips)
         domain = Domain()
         seen, pending = set(), [(name, start)]
         with np.errstate(all="ignore"):
@@ -191,7 +202,7 @@ class Tracer:
             elif dtype.kind in "iu" and dtype.itemsize < 4:
                 limit(*integer_range(dtype))
         elif op == "Loop" and place == 0:
-            limit(1, _MOST_TRIPS)
+            limit(*self._trips)
         elif op == "GridSample" and place == 1:
             _calibrate(domain, affine, -1.1, 1.1)
         elif op == "QuantizeLinear" and place == 0:
@@ -223,7 +234,7 @@ class Tracer:
             axes = [options.get("axis", 0)]
         elif op in ("GatherND", "ScatterND") and place == 1:
             first = options.get("batch_dims", 0)
-            axes = list(range(first, first + (self._shape(node.input[1]) or (1,))[-1]))
+            axes = list(range(first, first + (self.shape(node.input[1]) or (1,))[-1]))
         elif op in _LOSSES and place == 1:
             axes = [1]
         elif op in ("LSTM", "GRU", "RNN") and place == 4:
@@ -234,11 +245,11 @@ class Tracer:
             axes = [0]
         else:
             return ()
-        shape = self._shape(node.input[0])
+        shape = self.shape(node.input[0])
         extents = tuple(shape[axis] for axis in axes if -len(shape) <= axis < len(shape))
         return extents if all(extents) else ()
 
-    def _shape(self, name: str) -> tuple[int, ...]:
+    def shape(self, name: str) -> tuple[int, ...]:
         """With 0 for an extent that is not known."""
         if name in self._weights:
             return tuple(self._weights[name].dims)

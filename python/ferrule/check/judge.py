@@ -1,19 +1,21 @@
 """The judge's entry point: it draws the samples, runs a build, and gives that a hearing."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from .. import reference
 from ..artifact import Artifact, Manifest
 from ..environment import log
 from ..errors import CompileError, RunError
 from ..interface import Interface
+from ..tensor_files import Array
 from .hearing import Hearing
 from .layers import decision_operands
+from .reach import Reach
 from .running import Runner, Samples, Step, run_samples
 from .samples import Sampler
 from .standard import Standard
-from .verdicts import Report
+from .verdicts import Finding, Report
 
 # Up to these sizes, a second compile costs so little that every layer is judged as a rule.
 _MOST_LAYERS = 100
@@ -27,19 +29,30 @@ class Judge:
         self.standard, self.samples, self.is_drawn = standard, samples, is_drawn
         self.is_thorough = True
         """If False, a float model has its layers judged only when its outputs raise a doubt."""
+        self._unreached: list[Finding] = []
+
+    def take_sample(self, sample: Sequence[Array], interface: Interface) -> None:
+        """Judges on this one, which is the user's."""
+        standard, reach = self.standard, Reach(self.standard)
+        reach.add(standard.feed(interface, sample, standard.zero_states))
+        self.samples, self.is_drawn = [sample], False
+        self._unreached = reach.findings(is_drawn=False)
 
     def draw_samples(self, manifest: Manifest, count: int | None = None, seed: int = 0) -> None:
         macs = sum(layer["macs"] for layer in manifest["layers"])
         standard, self.is_drawn = self.standard, True
         try:
-            self.samples = Sampler(standard, Interface(manifest), seed).draw(count, macs)
+            sampler = Sampler(standard, Interface(manifest), seed)
+            self.samples = sampler.draw(count, macs)
         except RunError as refusal:
             if standard.model is None or standard.name != "ONNX Runtime":
                 raise
             # It loads some valid models that it then cannot run on any input.
             log.warning("%s", refusal)
             standard.name, standard.run = "onnx.reference", reference.onnx_evaluator(standard.model)
-            self.samples = Sampler(standard, Interface(manifest), seed).draw(count, macs)
+            sampler = Sampler(standard, Interface(manifest), seed)
+            self.samples = sampler.draw(count, macs)
+        self._unreached = sampler.reach.findings(is_drawn=True)
 
     def judge(
         self, artifact: Artifact, expose: Callable[..., Artifact], run: Runner = run_samples
@@ -56,7 +69,9 @@ class Judge:
         is_small = len(manifest["layers"]) <= _MOST_LAYERS
         is_small &= manifest["memory"]["weights_bytes"] <= _MOST_WEIGHT_BYTES
         hearing = Hearing(self.standard, interface, manifest, self.samples, self.is_drawn)
-        return hearing.report(run(artifact, self.samples), exposed, self.is_thorough and is_small)
+        report = hearing.report(run(artifact, self.samples), exposed, self.is_thorough and is_small)
+        report.unreached = self._unreached
+        return report
 
     def _second_build(self, interface: Interface, expose: Callable[..., Artifact]) -> Artifact:
         """It also returns what decisions are taken on, which fusion would keep out of sight."""

@@ -13,8 +13,12 @@ from ..tensor_files import Array
 from .conversion import source_values
 from .domains import Domain, Tracer
 from .inputs import Drawer, Style, Texture
+from .probe import MOST_TRIPS, Kind, Site
+from .reach import Reach
+from .search import Recipe, Search
 from .silence import nan_share, silent_outputs
 from .standard import Standard
+from .wiring import nodes_in
 
 # Each style, with where in their ranges the open dimensions lie. None lets them differ.
 _PLAN: Sequence[tuple[Style, float | None]] = (
@@ -33,9 +37,23 @@ _WIDER_INTERVALS = ((0, 255), (-30, 30), (0, 1), (-1e3, 1e3), (-255, 0), (-0.01,
 _ATTEMPTS = 14
 _MOST_SAMPLES = 1024
 _WORK_FOR_TABLES = 2e9
-"""Samples are added to cover a table while their multiplications and elements stay below this."""
+"""Samples are added to cover a table while their multiplications and elements stay below this.
+
+As much again may go into the search for branches.
+"""
 _WORK_OF_AN_OUTPUT = 100
 _LEAST_TABLE_COVER = 256
+_WORK_OF_A_NODE = 5e3
+_WORK_OF_A_VALUE_DRAWN = 20
+_LEAST_WORK = 5e4
+# A try that is not kept runs once and in part. A sample runs in two builds and two references.
+_TRIES_PER_SAMPLE = 4
+_USUAL_TRIPS = 6
+_LEAST_TRIES_FOR_WEIGHTS = 64
+# A search ends after so many tries in a row have reached nothing new.
+_PATIENCE_WITH_VALUES = 2000
+_PATIENCE_WITH_SIZES = 32
+_STEPS_FOR_A_STATE = 256
 
 Sample = list[Array]
 
@@ -48,11 +66,12 @@ class Sampler:
         self._random = np.random.default_rng(seed)
         self._drawers = [Drawer(info.dtype, self._random) for info in interface.inputs]
         self._tracer = Tracer(standard.model) if standard.model else None
-        self._domains: dict[tuple[Shape, ...], list[Domain]] = {}
+        self._domains: dict[tuple[tuple[Shape, ...], int | None], list[Domain]] = {}
         self._states = dict(standard.zero_states)
         self._intervals: list[tuple[float, float] | None] = [None] * len(interface.inputs)
         self._refusal: RunError | None = None
         self._largest = [array.shape for array in interface.random_inputs(0)]
+        self.reach = Reach(standard)
         self.samples: list[Sample] = []
         self.results: list[list[Array]] = []
 
@@ -63,23 +82,32 @@ class Sampler:
         if not self.samples:
             raise self._refusal or RunError("no input could be drawn")
         if count is None:
-            self._cover_tables(macs)
+            work = self._work_of_a_run(macs)
+            self._cover_tables(work)
             self._seek_calibration()
             self._break_silence()
+            self._extend_reach(work, tables=False)
+            self._extend_reach(work, tables=True)
         return self.samples
 
-    def _cover_tables(self, macs: int) -> None:
-        largest = max(self.samples, key=lambda sample: sum(array.size for array in sample))
+    def _largest_sample(self) -> Sample:
+        return max(self.samples, key=lambda sample: sum(array.size for array in sample))
+
+    def _work_of_a_run(self, macs: int) -> float:
+        # `macs` is for the largest shapes, which are vast where a dimension has no bound.
+        bound = sum(math.prod(info.max_shape) for info in self._interface.inputs)
+        work = macs * sum(array.size for array in self._largest_sample()) / max(bound, 1)
+        return work + _WORK_OF_AN_OUTPUT * sum(array.size for array in self.results[0])
+
+    def _cover_tables(self, work: float) -> None:
+        """Sweeps each input that is itself an index. That needs no measuring."""
+        largest = self._largest_sample()
         domains = self._domains_of(tuple(array.shape for array in largest))
         tables = [
             (drawer, domain.high - domain.low + 1)
             for drawer, domain, array in zip(self._drawers, domains, largest, strict=True)
             if domain.is_index and array.size and not domain.components
         ]
-        # `macs` is for the largest shapes, which are vast where a dimension has no bound.
-        bound = sum(math.prod(info.max_shape) for info in self._interface.inputs)
-        work = macs * sum(array.size for array in largest) / max(bound, 1)
-        work += _WORK_OF_AN_OUTPUT * sum(array.size for array in self.results[0])
         for index in range(_MOST_SAMPLES):
             cover = math.inf if index * work < _WORK_FOR_TABLES else _LEAST_TABLE_COVER
             if all(drawer.indices_drawn >= min(rows, cover) for drawer, rows in tables):
@@ -100,6 +128,81 @@ class Sampler:
                 return
             texture = Texture.UNIFORM if index < len(_WIDER_INTERVALS) else Texture.SMOOTH
             self._add(Style(texture, interval=interval), 1.0)
+
+    def _extend_reach(self, work: float, tables: bool) -> None:
+        """Keeps the tries that reach new branches or, with `tables`, new rows too."""
+        model, reach = self._standard.model, self.reach
+        if model is None or not (sites := reach.open_sites(tables)):
+            return
+        work += _WORK_OF_A_NODE * sum(1 for _ in nodes_in(model.graph))
+        work += _WORK_OF_A_VALUE_DRAWN * sum(array.size for array in self._largest_sample())
+        work = max(work, _LEAST_WORK)
+        spent = work * len(self.samples) * tables
+        sizes = [site.size for site in reach.sites if site.kind == Kind.TABLE]
+        search, tries = Search(len(self._drawers), sizes, self._random), 0
+        while search.misses < self._patience(sites):
+            is_owed = any(site.holds_weights and site.follows_values for site in sites)
+            if spent >= _WORK_FOR_TABLES and not (is_owed and tries < _LEAST_TRIES_FOR_WEIGHTS):
+                return
+            count = len(self.samples)
+            is_new, trips = self._try(search.recipe, tables)
+            # A state may need many steps, none of them new, before it opens a branch.
+            if self._states and not (is_new or tables) and tries < _STEPS_FOR_A_STATE:
+                self._add(*_PLAN[tries % len(_PLAN)])
+            has_grown = len(self.samples) > count
+            share = 1 if has_grown else 1 / _TRIES_PER_SAMPLE
+            spent += work * share * max(1, trips / _USUAL_TRIPS)
+            search.note(is_new)
+            sites, tries = reach.open_sites(tables) if has_grown else sites, tries + 1
+
+    def _patience(self, sites: Sequence[Site]) -> int:
+        if any(site.follows_values for site in sites):
+            return _PATIENCE_WITH_VALUES
+        return _PATIENCE_WITH_SIZES if sites and self._interface.dims else 0
+
+    def _try(self, recipe: Recipe, counts_rows: bool) -> tuple[bool, int]:
+        """Whether a sample that reaches something new was added, and how long its loops ran."""
+        sample, trips = self._follow(recipe), recipe.trips or 0
+        is_repeat = any(all(map(np.array_equal, sample, x)) for x in self.samples[-len(_PLAN) :])
+        if is_repeat or not all(np.isfinite(array).all() for array in sample):
+            return False, 0
+        try:
+            self._interface.accept(sample)
+            feed = self._standard.feed(self._interface, sample, self._states)
+            slots = self.reach.slots_of(feed)
+            is_new, trips = self.reach.is_new(slots, counts_rows), self.reach.trips_in(slots)
+            if trips == MOST_TRIPS or not is_new:
+                return False, trips
+            results = self._standard.results_for(sample, feed)
+        except (RunError, InputError):
+            return False, trips
+        if sum(map(nan_share, results)) > sum(map(nan_share, self.results[0])):
+            return False, trips
+        self._keep(sample, results, slots)
+        return True, trips
+
+    def _follow(self, recipe: Recipe) -> Sample:
+        # Where the model has refused sizes before, every other try takes round ones.
+        shapes = self._shapes(recipe.size, int(self._random.integers(2)) if self._refusal else 0)
+        domains = self._domains_of(shapes, recipe.trips)
+        earlier = self.samples[-1 - self._random.integers(min(len(self.samples), len(_PLAN)))]
+        sample = []
+        for index, (shape, domain) in enumerate(zip(shapes, domains, strict=True)):
+            if index in recipe.borrowed and earlier[index].shape == shape:
+                sample.append(earlier[index])
+                continue
+            style = recipe.styles[index]
+            cure = None if style.interval or style.gain != 1 else self._intervals[index]
+            style = self._styled(style, cure, domain)
+            sample.append(self._drawers[index].draw(shape, domain, style))
+        return sample
+
+    def _keep(self, sample: Sample, results: list[Array], slots: Array | None = None) -> None:
+        if self.reach.sites:
+            self.reach.add(self._standard.feed(self._interface, sample, self._states), slots)
+        self.samples.append(sample)
+        self.results.append(results)
+        self._states = self._standard.next_states(results)
 
     def _add(self, style: Style, size: float | None) -> None:
         """Keeps the first attempt that the reference runs without NaN, or else the best."""
@@ -128,9 +231,7 @@ class Sampler:
                 self._intervals = intervals if any(intervals) else self._intervals
                 break
         if best:
-            self.samples.append(best[1])
-            self.results.append(best[2])
-            self._states = self._standard.next_states(best[2])
+            self._keep(best[1], best[2])
 
     def _styled(self, style: Style, interval: tuple[float, float] | None, domain: Domain) -> Style:
         """A known table is always covered, whatever else the model objects to."""
@@ -172,12 +273,12 @@ class Sampler:
             shapes.append(tuple(shape))
         return tuple(shapes)
 
-    def _domains_of(self, shapes: tuple[Shape, ...]) -> list[Domain]:
-        if shapes not in self._domains:
-            self._domains[shapes] = self._trace(shapes)
-        return self._domains[shapes]
+    def _domains_of(self, shapes: tuple[Shape, ...], trips: int | None = None) -> list[Domain]:
+        if (shapes, trips) not in self._domains:
+            self._domains[shapes, trips] = self._trace(shapes, trips)
+        return self._domains[shapes, trips]
 
-    def _trace(self, shapes: tuple[Shape, ...]) -> list[Domain]:
+    def _trace(self, shapes: tuple[Shape, ...], trips: int | None) -> list[Domain]:
         standard, inputs = self._standard, self._interface.inputs
         if self._tracer is None or standard.signature is None:
             is_known = len(standard.domains) == len(inputs)
@@ -190,7 +291,7 @@ class Sampler:
         longest = max((extent for shape in shapes for extent in shape), default=1)
         domains = []
         for name, start, info, shape in zip(names, maps, inputs, shapes, strict=True):
-            domain = self._tracer.domain(name, start, sizes)
+            domain = self._tracer.domain(name, start, sizes, trips)
             domain.is_mask |= (
                 "mask" in name.lower() and info.dtype.itemsize > 2 and not is_float(info.dtype)
             )

@@ -10,7 +10,7 @@ from ..element_types import is_float
 from ..tensor_files import Array
 from .scales import own_scale
 from .standard import Standard
-from .wiring import Wiring, graphs_in
+from .wiring import Wiring, graphs_in, nodes_in
 
 _LEAST_VARIATION = 0.05
 
@@ -57,7 +57,7 @@ def silent_outputs(standard: Standard, results: Sequence[Sequence[Array]]) -> di
     """The outputs that leave part of the model untested, each with what it is: 'empty', say.
 
     An output that no input's values reach is fully tested by any input. One that is silent beside
-    others that are not is borne, if those others depend on all the weights that it depends on.
+    others that are not is left out, if those others depend on all the weights that it depends on.
     """
     columns = list(zip(*results, strict=True))
     reasons = {index: why for index, c in enumerate(columns) if (why := _why_silent(c))}
@@ -75,11 +75,11 @@ def silent_outputs(standard: Standard, results: Sequence[Sequence[Array]]) -> di
 
 
 def weight_names(graph: onnx.GraphProto) -> set[str]:
-    names = {t.name for inner in graphs_in(graph) for t in inner.initializer if _is_weight(t.dims)}
-    constants = (node for node in graph.node if node.op_type == "Constant")
-    return names | {node.output[0] for node in constants if _is_weight(node.attribute[0].t.dims)}
+    names = {t.name for inner in graphs_in(graph) for t in inner.initializer if is_weight(t.dims)}
+    constants = (node for node in nodes_in(graph) if node.op_type == "Constant")
+    return names | {node.output[0] for node in constants if is_weight(node.attribute[0].t.dims)}
 
 
-def _is_weight(dims: Sequence[int]) -> bool:
+def is_weight(dims: Sequence[int]) -> bool:
     """A short list is more likely a shape, or some axes."""
     return math.prod(dims) > (1 if len(dims) > 1 else 8)

@@ -40,15 +40,18 @@ class Report:
     layers: Finding | None = None
     """None if the outputs gave no reason to look at the layers."""
     losses: list[Loss] = field(default_factory=list)
+    unreached: Sequence[Finding] = ()
+    """The branches and the rows of tables that no sample reached."""
 
     @property
     def worst(self) -> Finding:
         findings = [*filter(None, [self.layers]), *(finding for _, finding in self.outputs)]
+        findings += self.unreached
         return max(findings, key=lambda finding: finding.outcome, default=Finding(Outcome.PASS))
 
 
 def over_samples(findings: Sequence[Finding]) -> Finding:
-    """One failure decides. Samples that could not be judged are borne while they are few."""
+    """One failure decides. Samples that could not be judged are overlooked while they are few."""
     for index, finding in enumerate(findings):
         if finding.outcome == Outcome.FAIL:
             return Finding(Outcome.FAIL, finding.detail, finding.error, index)

@@ -54,7 +54,7 @@ def add_parser(subparsers: Any) -> None:
         "--samples",
         metavar="N",
         type=positive(int),
-        help="how many inputs to draw (default: 8, and more to cover a table of embeddings)",
+        help="how many inputs to draw (default: 8, and more to reach branches and tables' rows)",
     )
     parser.add_argument("--seed", type=_seed, default=0, help="for those inputs (default: 0)")
     parser.add_argument(
@@ -95,7 +95,8 @@ def _check(arguments: argparse.Namespace) -> int:
         judge = Judge(find_standard(source, options, float_model))
         progress(f"Running {judge.standard.name}")
         if arguments.input:
-            judge.samples = [load_inputs(arguments.input, Interface(artifact.manifest))]
+            interface = Interface(artifact.manifest)
+            judge.take_sample(load_inputs(arguments.input, interface), interface)
         else:
             judge.draw_samples(artifact.manifest, arguments.samples, arguments.seed)
 
@@ -131,6 +132,11 @@ def _table(report: Report) -> str:
         findings += report.outputs
     rows = [(name, _WORDS[finding.outcome], finding.detail) for name, finding in findings]
     rows += [(x.output, "LARGE LOSS" if x.is_large else "loss", x.detail) for x in report.losses]
+    if report.worst.outcome != Outcome.FAIL:
+        rows += [
+            ("(reach)", "note" if x.outcome == Outcome.PASS else _WORDS[x.outcome], x.detail)
+            for x in report.unreached
+        ]
     return format_table(rows, indent=2)
 
 
@@ -138,10 +144,15 @@ def _conclusion(report: Report, model: str, scope: str) -> str:
     if report.worst.outcome == Outcome.FAIL:
         return f"FAIL: {model} does not match {scope}"
     if report.worst.outcome == Outcome.INCONCLUSIVE:
+        advice = (
+            "Pass a real input that takes each untested branch with --input FILE."
+            if any(finding.outcome == Outcome.INCONCLUSIVE for finding in report.unreached)
+            else "Pass a real input that gives varied outputs with --input FILE, or check the "
+            "tensors before those outputs with --outputs NAME."
+        )
         return (
             f"INCONCLUSIVE: right could not be told from wrong for {model}, against {scope}\n"
-            "Pass a real input that gives varied outputs with --input FILE, or check the tensors "
-            "before those outputs with --outputs NAME."
+            + advice
         )
     if any(loss.is_large for loss in report.losses):
         return (
