@@ -17,7 +17,7 @@ import ferrule
 from bench.images import CALIBRATION_SEEDS, IMAGE_SIZE, noise_images
 from bench.markdown import DOCS, replace_section, table
 from bench.models import DEFAULT_CACHE
-from ferrule.contract import QUANTISED_DISTANCE_RATIO
+from ferrule.check.tolerances import QUANTISED_DISTANCE_RATIO
 
 MODELS = (
     "resnet18",

@@ -20,7 +20,7 @@ _AVX2_PROFILE = "x86-64-v3 -winograd=0 -profile-layers=1"
 
 def machine_peak() -> dict[str, float]:
     """MACs a second on one core, by precision."""
-    from ferrule.peak import measure_peak
+    from ferrule.runtime.peak import measure_peak
 
     peak = measure_peak()
     return {"f32": peak["f32"], "int8": peak["i8"]}

@@ -27,7 +27,8 @@ from onnx.backend.test.runner import Runner
 
 import ferrule
 from bench.markdown import DOCS, replace_section, table
-from ferrule import onnx_backend, reference
+from ferrule import onnx_backend
+from ferrule.check import frameworks
 
 PASSED, FIXED, REFUSED, WRONG, CRASHED = "passed", "fixed", "refused", "wrong", "crashed"
 """FIXED is a pass for which the backend fixed an input that decides a shape or an axis."""
@@ -79,12 +80,12 @@ def _witness(case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any]) -> s
 
     def in_f64() -> list[Any]:
         wide = [x.astype(np.float64) if x.dtype == np.float32 else x for x in inputs]
-        results = reference.onnx_evaluator(model)(wide)
+        results = frameworks.onnx_evaluator(model)(wide)
         return [y.astype(np.float32) if y.dtype == np.float64 else y for y in results]
 
     witnesses: dict[str, Callable[[], list[Any]]] = {
-        "ONNX Runtime": lambda: reference.onnx_runtime(model)(inputs),
-        "onnx.reference": lambda: reference.onnx_evaluator(model)(inputs),
+        "ONNX Runtime": lambda: frameworks.onnx_runtime(model)(inputs),
+        "onnx.reference": lambda: frameworks.onnx_evaluator(model)(inputs),
         "onnx.reference in f64": in_f64,
     }
     for name, run in witnesses.items():

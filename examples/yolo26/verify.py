@@ -11,8 +11,8 @@ from torch.export import ExportedProgram
 import ferrule
 import yolo_boxes
 import yolo_network
-from ferrule import reference
-from ferrule.contract import Verdict, compare_float, compare_quantised
+from ferrule.check import frameworks
+from ferrule.check.tolerances import Verdict, compare_float, compare_quantised
 from ferrule.torch import from_exported_program
 from yolo_boxes import Tensor
 
@@ -24,7 +24,7 @@ Results = list[tuple[Tensor, ...]]
 
 
 def in_pytorch(program: ExportedProgram, inputs: Sequence[Tensor]) -> Results:
-    run = reference.pytorch(program, "YOLO26n")
+    run = frameworks.pytorch(program, "YOLO26n")
     return list(zip(*(run([x]) for x in inputs), strict=True))
 
 

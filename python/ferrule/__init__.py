@@ -3,6 +3,7 @@
 import importlib
 import sys
 
+from ._moved import MovedModules
 from .errors import (
     BudgetError,
     CompileError,
@@ -25,10 +26,10 @@ if TYPE_CHECKING:
 
     from . import ir, transform
     from ._native import __version__
-    from .artifact import Artifact
-    from .compiler import compile, pipeline_steps
+    from .driver.compiler import compile, pipeline_steps
+    from .folder.artifact import Artifact
     from .quantization import quantize
-    from .vm import VirtualMachine
+    from .runtime.vm import VirtualMachine
 
 __all__ = [
     "Artifact",
@@ -57,17 +58,17 @@ __all__ = [
 # These and the submodules load on first use, so that a command has its signal handlers in place
 # before the slow imports begin.
 _HOMES = {
-    "Artifact": "artifact",
-    "VirtualMachine": "vm",
+    "Artifact": "folder.artifact",
+    "VirtualMachine": "runtime.vm",
     "__version__": "_native",
-    "compile": "compiler",
-    "pipeline_steps": "compiler",
+    "compile": "driver.compiler",
+    "pipeline_steps": "driver.compiler",
     "quantize": "quantization",
 }
 
 
 def __getattr__(name: str) -> "Any":
-    from .forks import delaying_forks
+    from .host.forks import delaying_forks
 
     path = f"{__name__}.{_HOMES.get(name, name)}"
     try:
@@ -87,7 +88,9 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
 
 
+sys.meta_path.append(MovedModules())
+
 # A program's first use of the package may overlap a fork, so what guards against that is imported
 # now. A command has no other thread yet, and must get to its signal handlers first.
 if "".join(sys.argv[:1]).rpartition("/")[2] not in ("-m", "ferrule"):
-    importlib.import_module(f"{__name__}.forks")
+    importlib.import_module(f"{__name__}.host.forks")

@@ -16,12 +16,12 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-from .compiler import compile
-from .emulation import open_machine
-from .environment import discard, folder_until_exit
+from .check.frameworks import input_names
+from .driver.compiler import compile
 from .errors import CompileError, Error, InputError
-from .reference import input_names
-from .tensor_files import Array
+from .host.environment import discard, folder_until_exit
+from .runtime.standalone import open_machine
+from .tensors.files import Array
 from .units import plural
 
 _CACHED_COMPILES = 16

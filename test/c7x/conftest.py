@@ -4,7 +4,7 @@ import pytest
 
 import ferrule
 from ferrule.c7x.dload import DSP_MODES, HOST
-from ferrule.emulation import open_machine
+from ferrule.runtime.standalone import open_machine
 
 
 def pytest_addoption(parser):

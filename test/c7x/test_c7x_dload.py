@@ -11,7 +11,7 @@ import pytest
 
 import ferrule
 from c7x_models import MMALIB, small_network
-from ferrule.emulation import open_machine
+from ferrule.runtime.standalone import open_machine
 from graphs import Graph
 from running import require_tools
 

@@ -13,8 +13,8 @@ import pytest
 import ferrule
 from c7x_models import MMALIB, small_network
 from ferrule import _native
-from ferrule.library import build_library
-from ferrule.toolchain import find_toolchain
+from ferrule.c_build.library import build_library
+from ferrule.c_build.toolchain import find_toolchain
 
 MODEL, INPUTS = small_network()
 

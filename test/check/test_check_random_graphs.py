@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from ferrule.shapes import shape_arguments
+from ferrule.driver.shapes import shape_arguments
 from random_graphs import OPSETS, RandomGraph, joined, shapes_of
 
 GRAPHS_PER_TEST = 20

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper, numpy_helper
 from ferrule.check.reach import Reach
 from ferrule.check.samples import Sampler
 from ferrule.check.standard import find_standard
-from ferrule.interface import Interface
-from ferrule.source import open_source
+from ferrule.driver.source import open_source
+from ferrule.folder.interface import Interface
 from graphs import Graph
 from running import compile_for
 

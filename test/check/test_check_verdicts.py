@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 import ferrule
 import model_kinds as kinds
 from damage import scaled, swapped, zeroed
-from ferrule.checking import find_oracle
-from ferrule.source import open_source
+from ferrule.check.oracle import find_oracle
+from ferrule.driver.source import open_source
 from graphs import Graph
 from running import compile_for, onnx_runtime
 

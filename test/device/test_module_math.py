@@ -8,8 +8,8 @@ import pytest
 
 import ferrule
 from build_tree import ROOT
-from ferrule import module_math
 from ferrule.c7x import C7xVirtualMachine
+from ferrule.c_build import module_math
 from graphs import Graph
 from running import assert_close, onnx_runtime, require_tools
 from services import check

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import ferrule
-from ferrule.contract import MODEL_TOLERANCE
+from ferrule.check.tolerances import MODEL_TOLERANCE
 from running import assert_close
 
 pytestmark = pytest.mark.slow

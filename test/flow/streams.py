@@ -1,7 +1,7 @@
 """Runs a compiled model on many sets of inputs, beside its source."""
 
-from ferrule import reference
-from ferrule.emulation import StandaloneMachine, open_machine
+from ferrule.check import frameworks
+from ferrule.runtime.standalone import StandaloneMachine, open_machine
 from running import SANITIZER_FLAGS, assert_close
 
 
@@ -16,7 +16,7 @@ def assert_agrees(model, artifact, frames, sanitize=False):
         assert_streams(model, {}, frames, machine)
 
 
-def assert_streams(model, state, frames, machine, load=reference.onnx_runtime):
+def assert_streams(model, state, frames, machine, load=frameworks.onnx_runtime):
     """The source model, with its states passed back in by hand, is the reference."""
     run = load(model)
     inputs = [value.name for value in model.graph.input]

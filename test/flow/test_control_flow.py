@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 import ferrule
-from ferrule.emulation import open_machine
+from ferrule.runtime.standalone import open_machine
 from graphs import Graph
 from running import assert_close, assert_within_units, compile_for, onnx_runtime
 from streams import assert_agrees, assert_streams

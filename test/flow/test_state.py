@@ -7,7 +7,8 @@ import onnx
 import pytest
 
 import ferrule
-from ferrule import cli, reference
+from ferrule import cli
+from ferrule.check import frameworks
 from graphs import Graph
 from running import compile_for
 from streams import assert_streams, sanitized_machine
@@ -73,7 +74,7 @@ def test_a_cache_update_writes_its_rows_and_copies_nothing():
             return [rows, np.array([position]), row]
 
         frames = [frame(0, 1), frame(4, 0), frame(5, 0.5), frame(8, 1), frame(60, 1)]
-        assert_streams(model, state, frames, machine, reference.onnx_evaluator)
+        assert_streams(model, state, frames, machine, frameworks.onnx_evaluator)
         before = machine.state["keys"].copy()
         machine.stream([frame(64, 1), frame(-4, 1), frame(2**63 - 1, 1)])
         np.testing.assert_array_equal(machine.state["keys"], before)

@@ -21,9 +21,9 @@ import onnx
 import pytest
 
 import ferrule
-from ferrule import reference
-from ferrule.contract import MODEL_TOLERANCE, compare_float
-from ferrule.emulation import StandaloneMachine, open_machine
+from ferrule.check import frameworks
+from ferrule.check.tolerances import MODEL_TOLERANCE, compare_float
+from ferrule.runtime.standalone import StandaloneMachine, open_machine
 from random_graphs import OPSETS, RUNS, RandomGraph, joined, shapes_of
 from running import require_cpu, target
 
@@ -104,7 +104,7 @@ def judge(graph, runs, units):
     Where the references differ from each other, Ferrule must agree with one of them.
     """
     try:
-        session = reference.onnx_runtime(joined([graph]))
+        session = frameworks.onnx_runtime(joined([graph]))
         second = [session([x.arrays[run] for x in graph.inputs]) for run in range(RUNS)]
     except ferrule.RunError:
         second = None

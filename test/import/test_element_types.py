@@ -8,7 +8,7 @@ from onnx import helper
 
 import ferrule
 from ferrule.cli import main
-from ferrule.element_types import as_bits, is_float
+from ferrule.tensors.element_types import as_bits, is_float
 from graphs import Graph
 from running import assert_close, compile_for, onnx_reference, random_inputs, run, run_artifact
 

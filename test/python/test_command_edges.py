@@ -13,7 +13,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
-from ferrule.tensor_files import read_tensors
+from ferrule.tensors.files import read_tensors
 from graphs import Graph
 from running import compile_for, target
 

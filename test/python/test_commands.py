@@ -88,7 +88,7 @@ def test_run_matches_inputs_by_name_or_by_order(cli, save, tmp_path):
     first, second = np.float32([5, 6, 7]), np.float32([1, 2, 4])
     one, two = save("one.npy", first), save("two.npy", second)
     onnx.save_tensor(onnx.numpy_helper.from_array(second, "file"), tmp_path / "two.pb")
-    ferrule.tensor_files.write_npz(tmp_path / "named.npz", {"file": second, "a=b": first})
+    ferrule.tensors.files.write_npz(tmp_path / "named.npz", {"file": second, "a=b": first})
     np.savez(tmp_path / "ordered.npz", first, second)
     for arguments in (
         ["--input", one, two],

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from ferrule.contract import compare_float, compare_quantised
-from ferrule.unrounded import output_units, without_rounding
+from ferrule.check.qdq import output_units, without_rounding
+from ferrule.check.tolerances import compare_float, compare_quantised
 from graphs import Graph
 from running import onnx_runtime
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule.emulation import StandaloneMachine, open_machine
 from ferrule.explain.report import render
 from ferrule.explain.why import Explainer
+from ferrule.runtime.standalone import StandaloneMachine, open_machine
 from graphs import Graph
 from running import compile_for
 

@@ -17,9 +17,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import ferrule
-from ferrule import environment, onnx_backend
-from ferrule.emulation import StandaloneMachine
-from ferrule.forks import delaying_forks
+from ferrule import onnx_backend
+from ferrule.host import environment
+from ferrule.host.forks import delaying_forks
+from ferrule.runtime.standalone import StandaloneMachine
 from graphs import Graph
 from running import compile_for, random_inputs, target
 

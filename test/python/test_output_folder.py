@@ -11,7 +11,7 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 
 import ferrule
-from ferrule.emulation import StandaloneMachine
+from ferrule.runtime.standalone import StandaloneMachine
 from running import (
     ARM_CPUS,
     assert_close,

@@ -5,10 +5,10 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
+from ferrule.check.frameworks import onnx_runtime
 from ferrule.errors import Error, InputError
 from ferrule.quantization import quantize
 from ferrule.quantization.calibration import InputSpec, samples
-from ferrule.reference import onnx_runtime
 
 RNG = np.random.default_rng(0)
 DATA = RNG.standard_normal((6, 3, 8, 8)).astype(np.float32)

@@ -11,7 +11,7 @@ import shlex
 import subprocess
 
 from build_tree import ROOT, built
-from ferrule.environment import scratch_folder
+from ferrule.host.environment import scratch_folder
 from running import compile_for, run_artifact
 
 

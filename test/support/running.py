@@ -15,12 +15,13 @@ import numpy as np
 import pytest
 
 import ferrule
-from ferrule import _native, reference
-from ferrule.contract import LAYER_TOLERANCE, compare_float
-from ferrule.emulation import StandaloneMachine, open_machine
-from ferrule.interface import Interface
-from ferrule.source import open_source
-from ferrule.unrounded import output_units
+from ferrule import _native
+from ferrule.check import frameworks
+from ferrule.check.qdq import output_units
+from ferrule.check.tolerances import LAYER_TOLERANCE, compare_float
+from ferrule.driver.source import open_source
+from ferrule.folder.interface import Interface
+from ferrule.runtime.standalone import StandaloneMachine, open_machine
 
 X86_CPUS = ("x86-64-v3", "x86-64-v4", "x86-64-v4-vnni")
 ARM_CPUS = ("cortex-a53", "cortex-a76", "cortex-m7")
@@ -85,12 +86,12 @@ def run(model, inputs, cpu="native", threads=1, sanitize=False, **options):
 
 def onnx_runtime(model, inputs):
     """ONNX Runtime's outputs, with its graph optimisation off."""
-    return reference.onnx_runtime(reference.load_onnx(open_source(model)))(inputs)
+    return frameworks.onnx_runtime(frameworks.load_onnx(open_source(model)))(inputs)
 
 
 def onnx_reference(model, inputs):
     """The outputs of `onnx.reference`."""
-    return reference.onnx_evaluator(reference.load_onnx(open_source(model)))(inputs)
+    return frameworks.onnx_evaluator(frameworks.load_onnx(open_source(model)))(inputs)
 
 
 def random_inputs(artifact, seed=0, size=1.0):
@@ -127,7 +128,7 @@ def assert_matches(
 
     artifact = compile_for(model, cpu, **options)
     inputs = random_inputs(artifact) if inputs is None else inputs
-    proto = reference.load_onnx(open_source(model))
+    proto = frameworks.load_onnx(open_source(model))
     for output, unit, actual, expected in zip(
         proto.graph.output,
         output_units(proto),

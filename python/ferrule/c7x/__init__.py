@@ -1,4 +1,4 @@
-"""TI's C7x: the emulator in a host build, TI's toolchain, a board, and the service's client."""
+"""TI's C7x: the emulator in a host build, TI's toolchain, and the service's client."""
 
 from .machine import C7xVirtualMachine
 

@@ -3,9 +3,9 @@
 import os
 from pathlib import Path
 
-from ..environment import log
 from ..errors import CompileError, ToolchainError
-from ..processes import run_program
+from ..host.environment import log
+from ..host.processes import run_program
 
 HOST, DLOAD = DSP_MODES = ("c7x_host", "c7x_dload")
 ARCHITECTURE = "c7x"

@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from ..environment import log
 from ..errors import RunError
-from ..tensor_files import Array
+from ..host.environment import log
+from ..tensors.files import Array
 from .exact import Evaluation, ExactModel
 from .rounding import Latitude, Rounding
 

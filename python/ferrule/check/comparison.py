@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from ..contract import HALF_PRECISION_STEPS, LAYER_TOLERANCE, MODEL_TOLERANCE
-from ..element_types import DType, epsilon, is_float
-from ..interface import format_shape
-from ..tensor_files import Array
+from ..folder.interface import format_shape
+from ..tensors.element_types import DType, epsilon, is_float
+from ..tensors.files import Array
 from .arbiter import Arbiter
 from .scales import own_scale
+from .tolerances import HALF_PRECISION_STEPS, LAYER_TOLERANCE, MODEL_TOLERANCE
 from .verdicts import Finding, Outcome
 
 NOISE_MARGIN = 4

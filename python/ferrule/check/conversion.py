@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .. import reference
-from ..interface import Interface, TensorInfo
-from ..tensor_files import Array
+from ..folder.interface import Interface, TensorInfo
+from ..tensors.files import Array
+from . import frameworks
 from .domains import Affine
 
 _PREPROCESSING_OPTIONS = ("input_type", "input_layout", "mean", "std")
@@ -19,7 +19,7 @@ def _float_inputs(
 ) -> dict[int, bool]:
     """For the place of each input that is f32 in the source, whether it is preprocessed."""
     types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
-    names = reference.input_names(model)
+    names = frameworks.input_names(model)
     floats = [index for index, name in enumerate(names) if types[name] == onnx.TensorProto.FLOAT]
     # The compiler preprocesses the one float input, or among several the one image.
     preprocessed = any(options.get(key) is not None for key in _PREPROCESSING_OPTIONS)

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from .. import reference
-from ..interface import TensorInfo
+from ..folder.interface import TensorInfo
 from ..quantization import onnx_graph
-from ..tensor_files import Array
+from ..tensors.files import Array
+from . import frameworks
 from .conversion import dequantise
 
 
@@ -28,11 +28,11 @@ def stored_like(layer: TensorInfo, ours: Array, source: Array) -> Array:
     return ours.astype(source.dtype).reshape(source.shape)
 
 
-def _running_for(copy: onnx.ModelProto, tensors: Sequence[str]) -> reference.Reference:
+def _running_for(copy: onnx.ModelProto, tensors: Sequence[str]) -> frameworks.Reference:
     distinct = list(dict.fromkeys(tensors))
     del copy.graph.output[:]
     copy.graph.output.extend(onnx.ValueInfoProto(name=name) for name in distinct)
-    run = reference.any_onnx_reference(copy, "<layers>", warn=False)[1]
+    run = frameworks.any_onnx_reference(copy, "<layers>", warn=False)[1]
 
     def run_for_tensors(inputs: Sequence[Array]) -> list[Array]:
         values = dict(zip(distinct, run(inputs), strict=True))
@@ -41,7 +41,7 @@ def _running_for(copy: onnx.ModelProto, tensors: Sequence[str]) -> reference.Ref
     return run_for_tensors
 
 
-def with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> reference.Reference:
+def with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> frameworks.Reference:
     """Runs the model for these tensors, among which there may be repeats."""
     return _running_for(onnx_graph.load(model), tensors)
 
@@ -51,7 +51,7 @@ def cut_at(
     tensors: Sequence[str],
     examples: Sequence[Array],
     further: Sequence[str] = (),
-) -> reference.Reference:
+) -> frameworks.Reference:
     """The model with each tensor's readers fed from a further input, so that no error travels.
 
     It returns what the model itself computes for `tensors`, and then the tensors in `further`.

@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..element_types import integer_range, is_float
-from ..tensor_files import Array
+from ..tensors.element_types import integer_range, is_float
+from ..tensors.files import Array
 from .wiring import attributes_of, graphs_in, nodes_in, operators_named
 
 _VIEWS = operators_named("""

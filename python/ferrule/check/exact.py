@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..boundary import names_read
-from ..element_types import epsilon, integer_range, is_float
 from ..errors import RunError
-from ..tensor_files import Array
+from ..tensors.element_types import epsilon, integer_range, is_float
+from ..tensors.files import Array
 from .operators import Operands, Operators
 from .quantised_operators import QuantisedOperators
 from .rounding import NOISE, Rounding
+from .submodel import names_read
 from .wiring import Wiring, attributes_of
 
 _F32_LIMIT = float(np.finfo(np.float32).max)

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..artifact import Manifest
-from ..element_types import is_float
 from ..errors import Error
-from ..interface import Interface
-from ..tensor_files import Array
+from ..folder.artifact import Manifest
+from ..folder.interface import Interface
+from ..tensors.element_types import is_float
+from ..tensors.files import Array
 from .arbiter import Arbiter, exact_arbiter
 from .comparison import LAYER_LIMIT, MODEL_LIMIT, Limit, compare
 from .conversion import dequantise

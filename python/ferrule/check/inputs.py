@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..element_types import DType, integer_range, is_float
-from ..interface import Shape
-from ..tensor_files import Array
+from ..folder.interface import Shape
+from ..tensors.element_types import DType, integer_range, is_float
+from ..tensors.files import Array
 from .domains import Domain
 
 _SPARSE_SHARE = 0.1

@@ -2,7 +2,7 @@
 
 import math
 
-from ..ir import Module, Operation, Value
+from ..editing.handles import Module, Operation, Value
 from .domains import Domain
 
 # What these give is their operand, moved, converted or clamped.

@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from .. import reference
-from ..artifact import Artifact, Manifest
-from ..environment import log
 from ..errors import CompileError, RunError
-from ..interface import Interface
-from ..tensor_files import Array
+from ..folder.artifact import Artifact, Manifest
+from ..folder.interface import Interface
+from ..host.environment import log
+from ..tensors.files import Array
+from . import frameworks
 from .hearing import Hearing
 from .layers import decision_operands
 from .reach import Reach
@@ -49,7 +49,10 @@ class Judge:
                 raise
             # It loads some valid models that it then cannot run on any input.
             log.warning("%s", refusal)
-            standard.name, standard.run = "onnx.reference", reference.onnx_evaluator(standard.model)
+            standard.name, standard.run = (
+                "onnx.reference",
+                frameworks.onnx_evaluator(standard.model),
+            )
             sampler = Sampler(standard, Interface(manifest), seed)
             self.samples = sampler.draw(count, macs)
         self._unreached = sampler.reach.findings(is_drawn=True)

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from .. import unrounded
-from ..artifact import Manifest
-from ..interface import Interface, TensorInfo
+from ..folder.artifact import Manifest
+from ..folder.interface import Interface, TensorInfo
 from ..quantization import onnx_graph
-from ..reference import Reference
-from ..tensor_files import Array
+from ..tensors.files import Array
 from ..units import plural
+from . import qdq
 from .arbiter import exact_arbiter
 from .comparison import LAYER_LIMIT, compare, compare_units
 from .cutting import cut_at, stored_like, with_outputs
+from .frameworks import Reference
 from .rounding import SELECTING, STEPPING, TIE_WIDTH, Latitude
 from .silence import weight_names
 from .standard import Standard
@@ -43,7 +43,7 @@ def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
         seen: set[str] = set()
         while pending:
             node = pending.pop()
-            if unrounded.rounds(node):
+            if qdq.rounds(node):
                 width = TIE_WIDTH + layer.get("error_units", 0)
                 widths[node.output[0]] = max(width, widths.get(node.output[0], 0))
             elif node.op_type != "DequantizeLinear" and node.output[0] not in seen:
@@ -108,7 +108,7 @@ class Layers:
     @property
     def floats_get_rounded(self) -> bool:
         """Whether a last bit of some float layer can change an integer further on."""
-        roundings = [n for n in self._model.graph.node if any(map(unrounded.rounds, _within(n)))]
+        roundings = [n for n in self._model.graph.node if any(map(qdq.rounds, _within(n)))]
         before = {n.output[0] for n in self._wiring.upstream(r.output[0] for r in roundings)}
         return any(info.scale is None and t in before for t, (_, info) in self._layers.items())
 
@@ -166,7 +166,7 @@ class Layers:
         if info.scale is None:
             return compare(ours, expected, LAYER_LIMIT, arbiter, 0)
         nodes = self._wiring.upstream([tensor], given)
-        rounds_once = sum(unrounded.rounds(inner) for n in nodes for inner in _within(n)) <= 1
+        rounds_once = sum(qdq.rounds(inner) for n in nodes for inner in _within(n)) <= 1
         most = math.floor(self._latitude.width_at(tensor) + 1) if rounds_once else None
         return compare_units(
             ours, expected, info.scale if ours.dtype.kind == "f" else 1, most, arbiter

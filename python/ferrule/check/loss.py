@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import unrounded
-from ..artifact import Manifest
-from ..contract import QUANTISED_DISTANCE_RATIO, compare_quantised
-from ..element_types import is_float
-from ..environment import log
 from ..errors import InputError, RunError
-from ..interface import Interface
-from ..tensor_files import Array
+from ..folder.artifact import Manifest
+from ..folder.interface import Interface
+from ..host.environment import log
+from ..tensors.element_types import is_float
+from ..tensors.files import Array
+from . import qdq
 from .conversion import dequantise
 from .running import Row
 from .standard import Standard
+from .tolerances import QUANTISED_DISTANCE_RATIO, compare_quantised
 from .verdicts import Finding, Loss, Outcome
 
 LARGE_LOSS = 0.1
@@ -124,7 +124,7 @@ def weigh(
     is_drawn: bool,
 ) -> list[Loss]:
     """Gives the loss of each output, and adds the contract's ratio to its place in `findings`."""
-    if standard.model is None or not unrounded.is_quantised(standard.model):
+    if standard.model is None or not qdq.is_quantised(standard.model):
         return []
     unmeasured = [Loss(x.name, "not measured: it needs --float-model") for x in interface.outputs]
     if standard.run_float is None:
@@ -138,7 +138,7 @@ def weigh(
         return unmeasured
     against = "the float model" if standard.has_float_model else "itself, activations unrounded"
     limit = LARGE_LOSS_ON_DRAWN_INPUTS if is_drawn else LARGE_LOSS
-    units, losses = unrounded.output_units(standard.model), []
+    units, losses = qdq.output_units(standard.model), []
     for index, info in enumerate(interface.outputs):
         ours, exact = [row.ours[index] for row in rows], [results[index] for results in floats]
         expected = [row.expected[index] for row in rows]

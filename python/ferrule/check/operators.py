@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from .. import reference
 from ..errors import RunError
-from ..tensor_files import Array
+from ..tensors.files import Array
+from . import frameworks
 from .wiring import attributes_of, operators_named
 
 Operands = Sequence[Any]
@@ -94,7 +94,7 @@ class Operators:
         size = max((np.size(x) for x in operands if isinstance(x, np.ndarray)), default=0)
         is_slow = node.op_type in _SLOW and size > _MOST_SLOW_ELEMENTS
         narrowed = [x.astype(np.float32) if _is_f64(x) else x for x in operands]
-        ways = [(reference.runtime_session, operands), (reference.runtime_session, narrowed)]
+        ways = [(frameworks.runtime_session, operands), (frameworks.runtime_session, narrowed)]
         is_last = is_slow or node.op_type in _MISREAD
         ways.insert(len(ways) * is_last, (_evaluator_session, operands))
         failure: Exception | None = None

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from ..boundary import names_read
-from ..reference import input_names
 from .domains import Tracer
+from .frameworks import input_names
 from .silence import is_weight, weight_names
+from .submodel import names_read
 from .wiring import Influence, attributes_of, nodes_in
 
 MOST_TRIPS = 4096

@@ -7,8 +7,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from ..element_types import integer_range, is_float
-from ..tensor_files import Array
+from ..tensors.element_types import integer_range, is_float
+from ..tensors.files import Array
 from .operators import Operands, convolve, softmax_family
 from .wiring import attributes_of
 

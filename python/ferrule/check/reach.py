@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import reference
-from ..environment import log
 from ..errors import RunError
-from ..tensor_files import Array
+from ..host.environment import log
+from ..tensors.files import Array
+from . import frameworks
 from .domains import Tracer
 from .probe import MOST_TRIPS, Kind, Probe, Site, may_have_sites
 from .standard import Standard
@@ -41,11 +41,11 @@ class Reach:
         self._is_body = self._wanted == _SAMPLES_PER_BRANCH
 
     @functools.cached_property
-    def _run(self) -> reference.Reference:
+    def _run(self) -> frameworks.Reference:
         assert self._probe is not None
         if self._standard.name == "onnx.reference":
-            return reference.onnx_evaluator(self._probe.model)
-        return reference.any_onnx_reference(self._probe.model, "<reach>", warn=False)[1]
+            return frameworks.onnx_evaluator(self._probe.model)
+        return frameworks.any_onnx_reference(self._probe.model, "<reach>", warn=False)[1]
 
     def slots_of(self, feed: Sequence[Array]) -> Array:
         """An index outside its table gives a wrong slot, but the reference refuses that input."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from ..tensor_files import Array
+from ..tensors.files import Array
 from .operators import Operands
 from .wiring import operators_named
 

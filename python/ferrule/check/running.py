@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from ..artifact import Artifact
-from ..c7x.board import BoardMachine
-from ..emulation import open_machine
-from ..tensor_files import Array
-from ..vm import VirtualMachine
+from ..folder.artifact import Artifact
+from ..runtime.board import BoardMachine
+from ..runtime.standalone import open_machine
+from ..runtime.vm import VirtualMachine
+from ..tensors.files import Array
 
 Samples = Sequence[Sequence[Array]]
 

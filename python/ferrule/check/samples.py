@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..element_types import is_float
 from ..errors import InputError, RunError
-from ..interface import Interface, Shape
-from ..tensor_files import Array
+from ..folder.interface import Interface, Shape
+from ..tensors.element_types import is_float
+from ..tensors.files import Array
 from .conversion import source_values
 from .domains import Domain, Tracer
 from .inputs import Drawer, Style, Texture

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..tensor_files import Array
+from ..tensors.files import Array
 
 # Magnitudes with this many empty octaves between them belong to different parts.
 _GAP_OCTAVES = 6

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from ..element_types import is_float
-from ..tensor_files import Array
+from ..tensors.element_types import is_float
+from ..tensors.files import Array
 from .scales import own_scale
 from .standard import Standard
 from .wiring import Wiring, graphs_in, nodes_in

@@ -8,17 +8,18 @@ from typing import Any
 import onnx
 import onnx.inliner
 
-from .. import boundary, ir, reference, unrounded
-from ..compiler import compile
-from ..emulation import open_machine
+from .. import ir
+from ..driver.compiler import compile
+from ..driver.source import Source
 from ..errors import InputError
-from ..interface import Interface
-from ..reference import Reference
-from ..source import Source
-from ..tensor_files import Array
+from ..folder.interface import Interface
+from ..runtime.standalone import open_machine
+from ..tensors.files import Array
+from . import frameworks, qdq, submodel
 from .conversion import source_inputs
 from .domains import Domain
 from .exact import Evaluation, ExactModel
+from .frameworks import Reference
 from .ir_domains import ir_domains
 from .unordered import Sets, with_sorted_results
 from .wiring import nodes_in
@@ -51,7 +52,7 @@ class Standard:
 
     @functools.cached_property
     def input_names(self) -> list[str]:
-        return reference.input_names(self.model) if self.model else []
+        return frameworks.input_names(self.model) if self.model else []
 
     @functools.cached_property
     def output_names(self) -> list[str]:
@@ -68,7 +69,7 @@ class Standard:
 
     @functools.cached_property
     def rounds_activations(self) -> bool:
-        return self.model is not None and unrounded.rounds_activations(self.model)
+        return self.model is not None and qdq.rounds_activations(self.model)
 
     def feed(
         self, interface: Interface, sample: Sequence[Array], states: Mapping[str, Array]
@@ -112,7 +113,7 @@ def find_standard(
         return Standard("the reference lowering", run, domains=ir_domains(ir.load(source)))
     standard = _of_source(source, options)
     assert standard.model is not None
-    if float_model is not None and unrounded.is_quantised(standard.model):
+    if float_model is not None and qdq.is_quantised(standard.model):
         floats = _of_source(float_model, options)
         if len(floats.output_names) != len(standard.output_names):
             raise InputError(f"{float_model.label}: has not the same outputs as {source.label}")
@@ -124,29 +125,29 @@ def find_standard(
 
 def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
-    model, exported, states = reference.load_onnx(source), source.exported, {}
+    model, exported, states = frameworks.load_onnx(source), source.exported, {}
     if options.get("outputs") or options.get("state"):
-        part = boundary.Part(model, options)
+        part = submodel.Part(model, options)
         model, exported, states = part.with_states_last(), None, part.zero_states()
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     sets = Sets(model.graph, [value.name for value in model.graph.output])
     model = with_sorted_results(model)
     if exported is None:
-        name, run = reference.any_onnx_reference(model, source.label)
+        name, run = frameworks.any_onnx_reference(model, source.label)
         return Standard(name, run, model, options, zero_states=states, sets=sets)
-    precisely = reference.pytorch(exported, source.label, in_f64=True)
-    run = reference.pytorch(exported, source.label)
+    precisely = frameworks.pytorch(exported, source.label, in_f64=True)
+    run = frameworks.pytorch(exported, source.label)
     return Standard("PyTorch", run, model, options, run_precisely=precisely, sets=sets)
 
 
 def _stand_in(standard: Standard, label: str) -> Reference:
     """The model with activations that saturate, but are not rounded."""
     assert standard.model is not None
-    model = unrounded.without_rounding(standard.model)
+    model = qdq.without_rounding(standard.model)
     read = {name for node in nodes_in(model.graph) for name in node.input}
-    if not any(unrounded.rounds(n) and n.output[0] in read for n in nodes_in(model.graph)):
-        return reference.any_onnx_reference(model, label)[1]
+    if not any(qdq.rounds(n) and n.output[0] in read for n in nodes_in(model.graph)):
+        return frameworks.any_onnx_reference(model, label)[1]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
         known = dict(zip(standard.input_names, inputs, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
-from ..tensor_files import Array
+from ..tensors.files import Array
 from .wiring import attributes_of, nodes_in
 
 

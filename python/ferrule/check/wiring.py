@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from ..boundary import names_read
 from ..quantization import onnx_graph
+from .submodel import names_read
 
 _SHAPE_ONLY = ("Shape", "Size")
 _SIZED_BY_VALUES = ("Compress", "NonMaxSuppression", "NonZero", "Unique")

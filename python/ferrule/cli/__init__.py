@@ -42,7 +42,7 @@ exit status: 1 for bad input or a failed check, 2 for wrong usage, 3 for an inco
 def main(argv: Sequence[str] | None = None) -> int:
     with StopSignals() as signals:
         # Imports take long, so they come after the handlers.
-        from ..environment import discard_all
+        from ..host.environment import discard_all
         from .streams import ReaderGone, guarded_streams
 
         parser = _make_parser()

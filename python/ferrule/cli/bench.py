@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ..artifact import Artifact
-from ..compiler import compile
+from ..driver.compiler import compile
 from ..errors import Error, ToolchainError
-from ..peak import measure_peak
-from ..tensor_files import Array
+from ..folder.artifact import Artifact
+from ..runtime.peak import measure_peak
+from ..runtime.vm import Timing, VirtualMachine
+from ..tensors.files import Array
 from ..units import format_count, format_seconds, plural
-from ..vm import Timing, VirtualMachine
 from .options import (
     add_command,
     add_input_option,

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from ..driver.source import open_source
 from ..errors import Error
-from ..source import open_source
 from .check import INCONCLUSIVE
 from .options import add_command, add_input_option, add_model_options, model_options
 from .progress import Progress

@@ -4,11 +4,11 @@ import argparse
 import functools
 from typing import Any
 
-from ..artifact import Artifact
 from ..check.verdicts import Outcome, Report
-from ..compiler import compile
-from ..interface import Interface
-from ..source import open_source
+from ..driver.compiler import compile
+from ..driver.source import open_source
+from ..folder.artifact import Artifact
+from ..folder.interface import Interface
 from ..units import plural
 from .options import (
     add_command,

@@ -4,7 +4,7 @@ import argparse
 import time
 from typing import Any
 
-from ..compiler import compile
+from ..driver.compiler import compile
 from ..units import parse_bytes
 from .options import add_command, add_model_options, model_options
 from .progress import Progress

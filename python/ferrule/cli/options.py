@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..c7x.dload import DSP_MODES
-from ..compiler import DEFAULT_TARGET, INPUT_LAYOUTS, INPUT_TYPES
+from ..driver.compiler import DEFAULT_TARGET, INPUT_LAYOUTS, INPUT_TYPES
 
 _MODEL_OPTIONS = (
     "target",

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .. import reference
-from ..artifact import Artifact
+from ..check import frameworks
 from ..check.conversion import source_inputs
-from ..compiler import compile
-from ..contract import LAYER_TOLERANCE
-from ..emulation import open_machine
+from ..check.per_layer import LayerReport, compare_layers
+from ..check.qdq import is_quantised
+from ..check.tolerances import LAYER_TOLERANCE
+from ..driver.compiler import compile
+from ..driver.source import Source
 from ..errors import Error
-from ..quantization.per_layer import LayerReport, compare_layers
-from ..source import Source
-from ..tensor_files import Array
-from ..unrounded import is_quantised
+from ..folder.artifact import Artifact
+from ..runtime.standalone import open_machine
+from ..tensors.files import Array
 from .table import format_table
 
 _QUANTISED_LEGEND = """\
@@ -32,8 +32,8 @@ def per_layer_table(
     """Compiles the model again with each fused layer's result as an output, and compares those."""
     if source.is_mlir:
         raise Error(f"{source.label}: --per-layer needs an .onnx or a .pt2 model")
-    model = reference.load_onnx(source)
-    floats = reference.load_onnx(float_model) if float_model else None
+    model = frameworks.load_onnx(source)
+    floats = frameworks.load_onnx(float_model) if float_model else None
     own = len(model.graph.output)
     artifact = expose() if expose else compile(source, expose_layers=True, **options)
     with open_machine(artifact) as machine:

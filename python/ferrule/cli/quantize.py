@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import Error
-from ..output_file import writing
+from ..host.output_file import writing
 from ..quantization.api import DTYPES, OBSERVERS, quantize
 from ..units import format_bytes
 from .options import add_command

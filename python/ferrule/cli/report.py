@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from ..artifact import Artifact
-from ..output_file import choose_format, writing
+from ..folder.artifact import Artifact
+from ..host.output_file import choose_format, writing
 from .options import add_command
 from .table import printable
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..artifact import Artifact
-from ..emulation import open_machine
 from ..errors import InputError
-from ..interface import Interface, format_shape
-from ..tensor_files import Array, output_format, read_inputs, write_tensors
+from ..folder.artifact import Artifact
+from ..folder.interface import Interface, format_shape
+from ..runtime.standalone import open_machine
+from ..tensors.files import Array, output_format, read_inputs, write_tensors
 from .options import add_command, add_input_option, add_threads_option
 from .progress import Progress
 from .table import format_table

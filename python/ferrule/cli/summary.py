@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from .. import _native
-from ..artifact import LIBRARY, Manifest
 from ..c7x import dload
-from ..interface import Interface, format_shape
+from ..folder.artifact import LIBRARY, Manifest
+from ..folder.interface import Interface, format_shape
 from ..units import format_bytes, format_count, plural
 from .table import format_table
 

@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from ..artifact import Artifact
 from ..explain.why import Explainer
+from ..folder.artifact import Artifact
 from .options import add_command
 from .table import printable
 

@@ -11,14 +11,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from .. import reference
-from ..artifact import Artifact
+from ..check import frameworks
 from ..check.verdicts import Outcome
-from ..environment import log
+from ..driver.inspection import name_list
+from ..driver.source import Source
 from ..errors import CompileError, Error, InternalError
-from ..inspection import name_list
-from ..interface import Interface
-from ..source import Source
+from ..folder.artifact import Artifact
+from ..folder.interface import Interface
+from ..host.environment import log
 from ..units import plural
 from .history import History
 from .listing import FILE
@@ -95,7 +95,7 @@ def _reduce(whole: Subject, progress: Progress) -> Subject | None:
         return None
     label = whole.source.label
     try:
-        slicer = Slicer(reference.load_onnx(whole.source), whole.samples, label)
+        slicer = Slicer(frameworks.load_onnx(whole.source), whole.samples, label)
     except (Error, ValueError, KeyError) as error:  # Sequences and unsorted nodes cannot be cut.
         log.debug("the model cannot be cut: %s", error)
         return None

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import onnx
 
-from .. import reference
+from ..check import frameworks
 from ..errors import FolderError
-from ..interface import Interface
-from ..tensor_files import write_npz
+from ..folder.interface import Interface
+from ..tensors.files import write_npz
 from .bisect import Finding
 from .history import History, Sources
 from .listing import Listing
@@ -103,7 +103,7 @@ def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
         elif subject.source.path and subject.source.is_mlir:
             (folder / model).write_bytes(subject.source.path.read_bytes())
         else:
-            onnx.save(reference.load_onnx(subject.source), folder / model)
+            onnx.save(frameworks.load_onnx(subject.source), folder / model)
         names = (info.name for info in Interface(finding.artifact.manifest).inputs)
         write_npz(folder / "inputs.npz", dict(zip(names, subject.samples[0], strict=True)))
         shutil.copyfile(finding.artifact.path / "lib0.c", folder / "lib0.c")

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from .. import schema
-from ..artifact import MANIFEST, Artifact
 from ..errors import LoadError
-from ..schema import COUNT
+from ..folder import schema
+from ..folder.artifact import MANIFEST, Artifact
+from ..folder.schema import COUNT
 
 HISTORY = "history.json"
 SOURCE_MAP = "source_map.json"

@@ -3,9 +3,9 @@
 import re
 from functools import cached_property
 
-from .. import schema
-from ..artifact import Artifact
 from ..errors import LoadError
+from ..folder import schema
+from ..folder.artifact import Artifact
 from .history import HISTORY, SOURCE, SOURCE_MAP, History, SourceOp, Sources, read_json
 
 FILE = "lib0.c"

@@ -10,10 +10,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from ..artifact import LIBRARY, Artifact
-from ..environment import log
 from ..errors import LoadError
-from ..vm import VirtualMachine, runs_in_process
+from ..folder.artifact import LIBRARY, Artifact
+from ..host.environment import log
+from ..runtime.vm import VirtualMachine, runs_in_process
 from .history import History
 from .layout import lay_out
 from .listing import Listing

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import onnx
 from onnx import helper
 
-from .. import reference, unrounded
-from ..tensor_files import Array
+from ..check import frameworks, qdq
+from ..tensors.files import Array
 
 Samples = Sequence[Sequence[Array]]
 
@@ -28,7 +28,7 @@ class Slicer:
     def __init__(self, model: onnx.ModelProto, samples: Samples, label: str) -> None:
         self._model = model
         self._outputs = {value.name for value in model.graph.output}
-        inputs = reference.input_names(model)
+        inputs = frameworks.input_names(model)
         self._origin = dict.fromkeys(inputs, -1)
         self._carried: dict[str, onnx.NodeProto] = {}
         self._dequantised: dict[str, str] = {}
@@ -53,13 +53,13 @@ class Slicer:
         names = [name for name, origin in self._origin.items() if origin >= 0]
         del probe.graph.output[:]
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
-        _, run = reference.any_onnx_reference(probe, label)
+        _, run = frameworks.any_onnx_reference(probe, label)
         self._values = [
             dict(zip([*inputs, *names], [*sample, *run(sample)], strict=True)) for sample in samples
         ]
 
         blocked: set[int] = set()
-        if unrounded.is_quantised(model):
+        if qdq.is_quantised(model):
             for name in names:
                 if self._values[0][name].dtype.kind == "f":
                     blocked.update(range(self._origin[name] + 1, self._last_use.get(name, -1) + 1))

@@ -7,16 +7,16 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from ..artifact import Artifact
 from ..check.judge import Judge
+from ..check.oracle import find_oracle
 from ..check.running import Step, run_samples
+from ..check.tolerances import Verdict
 from ..check.verdicts import Finding, Outcome
-from ..checking import find_oracle
-from ..compiler import compile
-from ..contract import Verdict
-from ..environment import scratch_folder
+from ..driver.compiler import compile
+from ..driver.source import Source
 from ..errors import InternalError, RunError
-from ..source import Source
+from ..folder.artifact import Artifact
+from ..host.environment import scratch_folder
 from .slicing import Samples
 
 

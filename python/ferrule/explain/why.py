@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from ..artifact import Artifact
 from ..errors import Error
+from ..folder.artifact import Artifact
 from ..units import format_bytes, format_count, plural
 from .history import Buffer, History, Sources
 from .listing import FILE, Listing

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from ..driver.compiler import compile
+from ..editing.handles import Module
 from ..errors import CompileError
-from .handles import Module
+from ..transform import module_pass
+from ..transform.pipeline import placements
 
 
 class _Reached(Exception):  # noqa: N818 - it ends a compile early, and is no error
@@ -16,10 +19,6 @@ def load(model: object, after: str = "import", **options: Any) -> Module:
 
     `model` and `options` are as for `ferrule.compile`.
     """
-    # Both import this package.
-    from ..compiler import compile
-    from ..transform import module_pass
-    from ..transform.pipeline import placements
 
     @module_pass
     def take_a_copy(module: Module, context: object) -> None:

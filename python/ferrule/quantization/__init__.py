@@ -1,4 +1,4 @@
-"""Post-training quantisation in one call, and a per-layer account of what it costs."""
+"""Post-training quantisation in one call."""
 
 from .api import quantize
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..tensor_files import Array, read_tensors
+from ..tensors.files import Array, read_tensors
 from ..units import plural
 
 _SUFFIXES = (".npy", ".npz", ".pb")

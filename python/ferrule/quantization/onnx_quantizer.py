@@ -12,9 +12,9 @@ import onnx
 import onnxruntime
 from onnxruntime import quantization
 
-from ..environment import scratch_folder
 from ..errors import CompileError, Error
-from ..tensor_files import Array
+from ..host.environment import scratch_folder
+from ..tensors.files import Array
 from . import onnx_graph
 from .calibration import Sample
 

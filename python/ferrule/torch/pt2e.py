@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from ..errors import CompileError
-from ..tensor_files import Array
+from ..tensors.files import Array
 from .quantizer import C7xMMAQuantizer
 from .unsupported import root_cause
 

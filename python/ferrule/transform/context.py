@@ -5,8 +5,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self
 
+from ..editing.handles import Module
 from ..errors import IRError
-from ..ir import Module
 from .names import step_name
 
 DEFAULT_OPT_LEVEL = 2

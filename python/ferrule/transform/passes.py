@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ..editing.handles import Function, Module
 from ..errors import IRError
-from ..ir import Function, Module
 from .context import PassContext, PassInfo
 from .names import option_text, step_name
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 from .. import _native
+from ..editing.handles import Module
 from ..errors import CompileError, Error
-from ..ir import Module
 from .context import PassContext, PassInfo
 from .names import option_text, step_name
 from .passes import Pass, Placement

@@ -1,0 +1,1 @@
+"""Finds a C compiler, builds generated C with it, and measures the result."""

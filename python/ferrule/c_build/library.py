@@ -1,0 +1,78 @@
+"""Builds lib0.out from the C in an output folder."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import _native
+from ..folder.artifact import LIBRARY, WEIGHTS, WEIGHTS_SCRIPT, Manifest
+from ..folder.seal import seal
+from ..host.environment import scratch_folder
+from ..host.forks import delaying_forks
+from .toolchain import Toolchain
+
+# One section a function is what lets the call graph be read from the object file.
+_MEASURING_FLAGS = ("-fstack-usage", "-ffunction-sections")
+# Without these, lib0.out would import names that the service does not export.
+_MODULE_FLAGS = ("-U_FORTIFY_SOURCE", "-fno-stack-protector")
+_MODULE_LINKING = ("-nostartfiles",)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    code_bytes: int
+    stack_bytes: int | None
+
+
+def code_flags(toolchain: Toolchain, manifest: Manifest) -> list[str]:
+    """The options that lib0.c needs, for a compiler that takes them."""
+    return list(manifest["c_flags"]) if toolchain.is_gnu else []
+
+
+def weights_link_flags(manifest: Manifest) -> list[str]:
+    """The options for linking the weights into a program, from inside the folder."""
+    return [f"-Wl,-T,{WEIGHTS_SCRIPT}"] if WEIGHTS_SCRIPT in manifest["files"] else []
+
+
+def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Footprint:
+    """Writes a shared library, or a relocatable object where the target has no loader.
+
+    The sources are named relative to the folder, so its path does not reach the result.
+    """
+    with delaying_forks():
+        from . import footprint, module_math
+
+    placement = [] if toolchain.is_bare_metal else ["-fPIC"]
+    if placement and toolchain.is_gnu:
+        placement += _MODULE_FLAGS
+    flags = [*code_flags(toolchain, manifest), *placement]
+    with scratch_folder() as scratch:
+        code = scratch / "lib0.o"
+        measuring = _MEASURING_FLAGS if toolchain.is_gnu else ()
+        toolchain.run([*flags, *measuring, "-c", "lib0.c", "-o", code], folder)
+
+        # module.c holds the processor check's first caller, so it must not assume the target's
+        # instructions. Bare metal has no such check, and its objects must agree on the float ABI.
+        module_flags = flags if toolchain.is_bare_metal else ["-O2", *placement]
+        objects = [code, scratch / "module.o"]
+        if toolchain.is_gnu:
+            # The assembler takes in weights.bin far faster than the compiler parses lib1.c.
+            module_flags = [*module_flags, "-DFERRULE_INCBIN_WEIGHTS"]
+        elif "lib1.c" in manifest["files"]:
+            objects.append(folder / "lib1.c")
+        else:
+            weights = (folder / WEIGHTS).read_bytes()
+            (scratch / "lib1.c").write_bytes(_native.weights_source(manifest["name"], weights))
+            toolchain.run([*module_flags, f"-I{folder}", "-c", "lib1.c", "-o", "lib1.o"], scratch)
+            objects.append(scratch / "lib1.o")
+        toolchain.run([*module_flags, "-c", "module.c", "-o", objects[1]], folder)
+
+        if toolchain.is_bare_metal:
+            toolchain.run([*flags, "-r", "-nostdlib", *objects, "-o", LIBRARY], folder)
+        else:
+            # Without -Bsymbolic, a model of the same name in the host program would take over.
+            linking = ["-shared", "-Wl,-Bsymbolic", *(_MODULE_LINKING if toolchain.is_gnu else ())]
+            linking += weights_link_flags(manifest)
+            objects += module_math.build_math(code, toolchain)
+            toolchain.run([*linking, *objects, "-lm", "-o", LIBRARY], folder)
+            seal(folder / LIBRARY)
+        return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))

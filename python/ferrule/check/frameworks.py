@@ -1,0 +1,143 @@
+"""Runs a model in the framework that it came from."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..driver.source import Source
+from ..errors import CompileError, RunError
+from ..host.environment import log
+from ..tensors.element_types import from_torch, is_float, is_foreign, to_torch
+from ..tensors.files import Array
+
+Reference = Callable[[Sequence[Array]], list[Array]]
+"""Takes a model's inputs in graph order, and returns its outputs."""
+
+_FATAL_ONLY = 4
+
+
+def load_onnx(source: Source) -> onnx.ModelProto:
+    if source.proto is not None:
+        return source.proto
+    assert source.path is not None
+    try:
+        return onnx.load(source.path, format="protobuf")
+    except Exception as error:  # protobuf, onnx and the file system each have their own.
+        raise CompileError(f"{source.label}: not a readable ONNX model: {error}") from None
+
+
+def runtime_session(model: onnx.ModelProto) -> Any:
+    """ONNX Runtime with graph optimisation off, so that a Q/DQ graph is evaluated as written."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+    )
+
+
+def onnx_runtime(model: onnx.ModelProto, label: str = "<model>") -> Reference:
+    try:
+        session = runtime_session(model)
+    except Exception as error:  # ONNX Runtime's exceptions share no base but this.
+        raise RunError(f"{label}: ONNX Runtime cannot load it: {error}") from None
+    return _by_position(session, model, f"{label}: ONNX Runtime")
+
+
+def onnx_evaluator(model: onnx.ModelProto, label: str = "<model>") -> Reference:
+    """The ONNX project's own evaluator: slow, but it runs much that ONNX Runtime refuses."""
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        evaluator = ReferenceEvaluator(model)
+    except Exception as error:
+        raise RunError(f"{label}: onnx.reference cannot load it: {error}") from None
+    return _by_position(evaluator, model, f"{label}: onnx.reference")
+
+
+def any_onnx_reference(
+    model: onnx.ModelProto, label: str, warn: bool = True
+) -> tuple[str, Reference]:
+    """ONNX Runtime if it takes the model, and its name."""
+    codes = {v.type.tensor_type.elem_type for v in (*model.graph.input, *model.graph.output)}
+    # ONNX Runtime's Python interface takes only NumPy's own types.
+    if any(is_foreign(onnx.helper.tensor_dtype_to_np_dtype(code)) for code in codes - {0}):
+        return "onnx.reference", onnx_evaluator(model, label)
+    try:
+        return "ONNX Runtime", onnx_runtime(model, label)
+    except RunError as refusal:
+        (log.warning if warn else log.debug)("%s", refusal)
+        return "onnx.reference", onnx_evaluator(model, label)
+
+
+def input_names(model: onnx.ModelProto) -> list[str]:
+    """Weights that are also listed as inputs are constants."""
+    constants = {tensor.name for tensor in model.graph.initializer}
+    return [value.name for value in model.graph.input if value.name not in constants]
+
+
+def _by_position(session: Any, model: onnx.ModelProto, who: str) -> Reference:
+    names = input_names(model)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        try:
+            with np.errstate(all="ignore"):
+                outputs = session.run(None, dict(zip(names, inputs, strict=True)))
+        except Exception as error:
+            raise RunError(f"{who} cannot run it: {error}") from None
+        return [np.asarray(output) for output in outputs]
+
+    return run
+
+
+def _module_of(exported: Any, in_f64: bool) -> Any:
+    """With each top-k sorted, as Ferrule's is: the program leaves the order open."""
+    import torch
+
+    module = exported.module()
+    if in_f64:
+        module = copy.deepcopy(module).double()
+    for node in list(module.graph.nodes):
+        if node.target == torch.ops.aten.topk.default:
+            node.args = node.args[:4]
+            node.kwargs = {**node.kwargs, "sorted": True}
+        elif in_f64 and node.target == torch.ops.aten._assert_tensor_metadata.default:
+            module.graph.erase_node(node)
+    module.recompile()
+    return module
+
+
+def pytorch(exported: Any, label: str, in_f64: bool = False) -> Reference:
+    """Runs an ExportedProgram. Arguments that are not tensors keep their exported values."""
+    import torch
+    from torch.utils import _pytree as pytree
+
+    module = functools.cache(lambda: _module_of(exported, in_f64))
+    signature = exported.graph_signature
+    leaves = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        if in_f64:
+            inputs = [x.astype(np.float64) if is_float(x.dtype) else x for x in inputs]
+        tensors = (to_torch(array) for array in inputs)
+        values = [leaf.value if hasattr(leaf, "value") else next(tensors) for leaf in leaves]
+        args, kwargs = pytree.tree_unflatten(values, exported.call_spec.in_spec)
+        try:
+            with torch.no_grad():
+                results = pytree.tree_leaves(module()(*args, **kwargs))
+        except Exception as error:
+            raise RunError(f"{label}: PyTorch cannot run it: {error}") from None
+        return [
+            from_torch(result) if torch.is_tensor(result) else np.asarray(result)
+            for result in results
+            if result is not None
+        ]
+
+    return run

@@ -1,0 +1,268 @@
+"""`ferrule.compile`: from a model to its output folder."""
+
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from .. import _native
+from ..c7x import dload
+from ..c_build.library import build_library
+from ..c_build.toolchain import Toolchain, find_toolchain, target_architecture
+from ..errors import CompileError, FolderError, ToolchainError
+from ..folder.artifact import LIBRARY, Artifact, Manifest, write_manifest
+from ..host.environment import discard, folder_until_exit, log
+from ..transform.pipeline import Hooks, Passes, join
+from . import budget
+from .inspection import inspection_options, name_list
+from .shapes import Shapes, shape_arguments
+from .source import Source, open_source
+from .staging import staged
+
+DEFAULT_TARGET = "c_static -mcpu=native"
+INPUT_TYPES = {"uint8": "u8", "int8": "i8", "uint16": "u16", "int16": "i16", "float32": "f32"}
+INPUT_LAYOUTS = ("nchw", "nhwc")
+
+_STEP_DESCRIPTIONS = {"import": "Importing the model", "emit": "Writing C"}
+
+
+def compile(
+    model: object,
+    target: str = DEFAULT_TARGET,
+    output_dir: str | os.PathLike[str] | None = None,
+    shapes: Shapes | None = None,
+    *,
+    name: str = "model",
+    outputs: str | Sequence[str] = (),
+    state: Mapping[str, str] | str | Sequence[str] = (),
+    embed_weights: bool = False,
+    weights_section: str | None = None,
+    max_flash: int | None = None,
+    max_arena: int | None = None,
+    require_integer: bool = False,
+    integer_io: bool = False,
+    input_type: str | None = None,
+    input_layout: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    dsp_mode: str | None = None,
+    expose_layers: bool = False,
+    reference_after: str | None = None,
+    disable_passes: str | Sequence[str] = (),
+    disable_kernels: str | Sequence[str] = (),
+    passes: Passes = (),
+    dump_ir: bool | str | Sequence[str] = False,
+    dump_dir: str | os.PathLike[str] | None = None,
+    time_passes: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> Artifact:
+    """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
+
+    Args:
+        model: A path (.onnx, .pt2 or .mlir), an onnx.ModelProto, a torch.export.ExportedProgram
+            or a ferrule.ir.Module.
+        target: Such as "c_static -mcpu=x86-64-v3".
+        output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
+            was. The default is a temporary folder that lasts until the process exits.
+        shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
+        name: The prefix of every C symbol.
+        outputs: The tensors to return instead of the model's outputs. What they do not need is not
+            imported, so it may be unsupported.
+        state: Inputs that are kept from run to run, each with the tensor that is its next value:
+            `{"h": "h_next"}`. Neither is then an input or an output.
+        embed_weights: Also write the weights as constant data, in lib1.c.
+        weights_section: The linker section for that data. It implies `embed_weights`.
+        max_flash: Fail if the code and the weights need more bytes than this.
+        max_arena: Fail if the arena needs more bytes than this.
+        require_integer: Fail if a layer of a quantised model computes in float.
+        integer_io: Drop the quantise at each input and the dequantise at each output.
+        input_type: Take the input as this type, such as "uint8".
+        input_layout: Take the input in this layout, "nchw" or "nhwc".
+        mean: Subtracted from the input, in its own units: one value, or one for each channel.
+        std: Divides the input after that.
+        dsp_mode: For -mcpu=c7x. "c7x_host", the default, builds lib0.out for this machine, with an
+            emulated firmware. "c7x_dload" builds it for a board, if TI_CGT_C7000_PATH is set.
+        expose_layers: Append each fused layer's result to the outputs.
+        reference_after: Stop optimising after this step of `pipeline_steps`, and finish through the
+            plain reference lowering.
+        disable_passes: Steps to leave out. The name of a pass stands for all its runs.
+        disable_kernels: Microkernels, such as "fr_tile_matmul_f32", to replace with plain loops.
+        passes: Passes to add, each as `a_pass.before(step)` or `a_pass.after(step)`; or the path of
+            a Python file that defines such a list as `passes`.
+        dump_ir: Write the IR after these steps, or with True after each, into `dump_dir`.
+        dump_dir: The default is `output_dir` with ".ir" appended.
+        time_passes: Print the time of each step on standard error.
+        progress: Called with a description of each step as it starts.
+    """
+
+    def announce(description: str) -> None:
+        log.debug("%s", description)
+        if progress:
+            progress(description)
+
+    pipeline = _preprocessing(input_type, input_layout, mean, std)
+    pipeline.outputs = text_list("outputs", outputs)
+    pipeline.state = state_arguments(state)
+    pipeline.require_integer = bool(require_integer)
+    pipeline.integer_io = bool(integer_io)
+    pipeline.expose_layers = bool(expose_layers)
+    pipeline.reference_after = _text("reference_after", reference_after or "")
+    pipeline.disabled_steps = name_list("disable_passes", disable_passes)
+    pipeline.disabled_kernels = name_list("disable_kernels", disable_kernels)
+    section = _text("weights_section", weights_section or "")
+    folder = _native.FolderOptions(_text("name", name), bool(embed_weights or section), section)
+    shape_texts = [_text("shapes", argument) for argument in shape_arguments(shapes)]
+    parsed = _native.Target(_text("target", target))
+    dsp_mode = dload.choose_mode(dsp_mode, parsed.cpu)
+    is_for_board = dsp_mode == dload.DLOAD
+    if is_for_board and max_flash is not None:
+        raise CompileError(f"--max-flash does not apply to {dsp_mode}, which is loaded into DDR")
+    ti_compiler = dload.find_compiler() if is_for_board else None
+    toolchain = None if is_for_board else find_toolchain(parsed)
+    if toolchain is None and max_flash is not None:
+        raise ToolchainError(f"--max-flash needs {parsed.cross_compiler} to measure the code")
+
+    hooks = join(passes, parsed, pipeline)
+
+    announce("Reading the model")
+    source = open_source(model)
+    steps = ["import", *_native.pipeline_steps(parsed, pipeline)]
+    inspection = inspection_options(steps, dump_ir, dump_dir, output_dir, time_passes)
+    destination = folder_until_exit() if output_dir is None else Path(output_dir)
+    try:
+        with staged(destination) as staging:
+            manifest = _emit(
+                source, parsed, shape_texts, pipeline, folder, inspection, hooks, staging, announce
+            )
+            budget.check_arena(manifest, max_arena, source.label)
+            budget.check_flash(manifest, max_flash, source.label)
+            manifest["architecture"] = target_architecture(parsed)
+            if dsp_mode:
+                manifest["dsp_mode"] = dsp_mode
+            if is_for_board:
+                manifest["architecture"] = dload.ARCHITECTURE
+            if ti_compiler:
+                announce("Compiling the C with cl7x")
+                dload.build_module(staging, ti_compiler)
+                manifest["files"].append(LIBRARY)
+            if toolchain:
+                announce(f"Compiling the C with {toolchain.version}")
+                _build(staging, manifest, toolchain)
+                budget.check_flash(manifest, max_flash, source.label)
+            write_manifest(staging, manifest)
+    except BaseException:
+        if output_dir is None:
+            discard(destination)
+        raise
+    return Artifact(destination.absolute(), manifest)
+
+
+def pipeline_steps(target: str = DEFAULT_TARGET) -> list[str]:
+    """The names that `reference_after` takes, in the order that the steps run."""
+    return ["import", *_native.pipeline_steps(_native.Target(target), _native.PipelineOptions())]
+
+
+def _text(option: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise CompileError(f"{option} must be a string, not {type(value).__name__}")
+    return value.encode(errors="backslashreplace").decode()
+
+
+def text_list(option: str, values: object) -> list[str]:
+    if values is None:
+        return []
+    return [_text(option, v) for v in (values if isinstance(values, list | tuple) else [values])]
+
+
+def state_arguments(state: object) -> list[str]:
+    """The forms that `compile` takes `state` in, as arguments of --state."""
+    if isinstance(state, Mapping):
+        return [f"{_text('state', old)}={_text('state', new)}" for old, new in state.items()]
+    return text_list("state", state)
+
+
+def _preprocessing(
+    input_type: str | None,
+    input_layout: str | None,
+    mean: float | Sequence[float] | None,
+    std: float | Sequence[float] | None,
+) -> _native.PipelineOptions:
+    for option, value, choices in (
+        ("input type", input_type, INPUT_TYPES),
+        ("input layout", input_layout, INPUT_LAYOUTS),
+    ):
+        if value is not None and value not in choices:
+            raise CompileError(f"unknown {option} {value!r}; the choices are {', '.join(choices)}")
+    options = _native.PipelineOptions()
+    options.input_type = INPUT_TYPES.get(input_type or "", "")
+    options.input_layout = input_layout or ""
+    options.mean = _numbers("mean", mean)
+    options.std = _numbers("std", std)
+    if 0 in options.std:
+        raise CompileError("std must not be 0")
+    return options
+
+
+def _numbers(option: str, values: float | Sequence[float] | None) -> list[float]:
+    if values is None:
+        return []
+    try:
+        numbers = [float(v) for v in ([values] if isinstance(values, int | float) else values)]
+    except (TypeError, ValueError):
+        numbers = [math.nan]
+    if not all(map(math.isfinite, numbers)):
+        raise CompileError(f"{option} must be finite numbers, not {values!r}")
+    return numbers
+
+
+def _emit(
+    source: Source,
+    target: _native.Target,
+    shapes: list[str],
+    pipeline: _native.PipelineOptions,
+    folder: _native.FolderOptions,
+    inspection: _native.InspectionOptions,
+    hooks: Hooks,
+    staging: Path,
+    announce: Callable[[str], None],
+) -> Manifest:
+    try:
+        onnx = b"" if source.proto is None else source.proto.SerializeToString()
+    except Exception as error:  # Each protobuf back end has its own.
+        raise CompileError(
+            f"{source.label}: cannot be serialised ({error}); save a model above 2 GB with "
+            "external data, and compile the file"
+        ) from None
+    try:
+        warnings = _native.compile(
+            bytes(source.path) if source.path else b"",
+            source.text or onnx,
+            os.fsencode(source.label),
+            target,
+            shapes,
+            pipeline,
+            folder,
+            bytes(staging),
+            lambda step: announce(_STEP_DESCRIPTIONS.get(step, f"Optimising: {step}")),
+            inspection,
+            source.text is not None,
+            hooks,
+        )
+    except FolderError as error:
+        # `staged` reports it against the folder that the user named.
+        raise OSError(str(error)) from None
+    for warning in warnings:
+        log.warning("%s", warning)
+    return Artifact.load(staging).manifest
+
+
+def _build(staging: Path, manifest: Manifest, toolchain: Toolchain) -> None:
+    footprint = build_library(staging, manifest, toolchain)
+    manifest["files"].append(LIBRARY)
+    manifest["c_compiler"] = toolchain.version
+    # Portable C takes its architecture from whichever compiler CC names.
+    manifest["architecture"] = toolchain.architecture
+    memory = manifest["memory"]
+    memory["code_bytes"] = footprint.code_bytes
+    memory["flash_bytes"] = footprint.code_bytes + memory["weights_bytes"]
+    memory["stack_bytes"] = footprint.stack_bytes

@@ -1,0 +1,1 @@
+"""The IR behind checked handles. Users reach these classes through `ferrule.ir`."""

@@ -1,0 +1,55 @@
+"""An output folder and its manifest."""
+
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from ..errors import LoadError
+from .manifest import Manifest as Manifest
+from .manifest import validate
+from .schema import read_json
+
+MANIFEST = "manifest.json"
+LIBRARY = "lib0.out"
+WEIGHTS = "weights.bin"
+WEIGHTS_SCRIPT = "large_weights.ld"
+MANIFEST_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A compiled model: `path` is its output folder, `manifest` the content of manifest.json."""
+
+    path: Path
+    manifest: Manifest = field(repr=False)
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str]) -> Self:
+        """Opens a folder that `ferrule.compile` wrote."""
+        path = Path(folder)
+        if not path.is_dir():
+            problem = "is not a folder" if path.exists() else "no such folder"
+            raise LoadError(f"{path}: {problem}; expected the output of `ferrule compile`")
+        file = path / MANIFEST
+        if not os.path.lexists(file):
+            raise LoadError(f"{path}: not a compiled model: it has no {MANIFEST}")
+        manifest = read_json(file)
+        if not isinstance(manifest, dict) or manifest.get("generator") != "ferrule":
+            raise LoadError(f"{file}: was not written by Ferrule")
+        if manifest.get("format") != MANIFEST_FORMAT:
+            raise LoadError(
+                f"{file}: has format {manifest.get('format')!r}, and this version of Ferrule reads "
+                f"format {MANIFEST_FORMAT}; compile the model again"
+            )
+        validate(file, manifest)
+        return cls(path, manifest)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    text = json.dumps(manifest, indent=2, ensure_ascii=False)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,165 @@
+"""What manifest.json must hold, and how its fields must agree with each other."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import _native
+from ..c7x.dload import ARCHITECTURE, DLOAD, DSP_MODES
+from ..errors import CompileError
+from ..tensors.element_types import DTYPE_NAMES, dtype_named
+from . import schema
+from .schema import COUNT, Either
+
+Manifest = dict[str, Any]
+
+_ALIGNMENT = 64
+_MAX_RANK = 8
+
+_SIZE = {"name": str, "min": COUNT, "max": COUNT, "unbounded?": bool}
+_TENSOR = {
+    "name": str,
+    "dtype": DTYPE_NAMES,
+    "shape": [Either(COUNT, str)],
+    "min_shape?": [COUNT],
+    "max_shape?": [COUNT],
+    "scale?": float,
+    "zero_point?": int,
+}
+_LAYER = {
+    "name": str,
+    "function": str,
+    "kernel": str,
+    "dtype": str,
+    "macs": COUNT,
+    "offloaded": bool,
+    "error_units?": float,
+    "unconfirmed?": [str],
+    "declined": [str],
+    "sources": [str],
+    "operators": [str],
+}
+_MEMORY = {
+    "arena_bytes": COUNT,
+    "weights_bytes": COUNT,
+    "l2_bytes": COUNT,
+    "state_bytes?": COUNT,
+    "code_bytes?": COUNT,
+    "flash_bytes?": COUNT,
+    "stack_bytes?": Either(COUNT, None),
+    "peak": [{"layer": str, "scratch": bool, "offset": COUNT, "bytes": COUNT, "sources": [str]}],
+}
+_MANIFEST = {
+    "format": int,
+    "version": str,
+    "name": str,
+    "target": str,
+    "architecture?": str,
+    "dsp_mode?": set(DSP_MODES),
+    "c_compiler?": str,
+    "c_flags": [str],
+    "cpu_features": [str],
+    "profile_layers": bool,
+    "imports?": [str],
+    "files": [str],
+    "dims": [_SIZE],
+    "data_sizes": [_SIZE],
+    "inputs": [_TENSOR],
+    "outputs": [_TENSOR],
+    "states": [_TENSOR | {"output": str, "offset": COUNT}],
+    "memory": _MEMORY,
+    "layers": [_LAYER],
+}
+
+
+def validate(file: Path, manifest: Manifest) -> None:
+    """Raises LoadError. Whether the manifest is that of the code is for declaration.py to say."""
+    schema.require(file, manifest, _MANIFEST)
+    for check in (_build_problems, _tensor_problems, _size_problems, _state_problems):
+        if problem := next(check(manifest), None):
+            raise schema.damaged(file, problem)
+
+
+def _build_problems(manifest: Manifest) -> Iterator[str]:
+    if not re.fullmatch(r"[A-Za-z]\w*", manifest["name"], re.ASCII):
+        yield f"name is {manifest['name']!r}, which is no C identifier"
+    for name in {"lib0.c", "lib0.h"}.difference(manifest["files"]):
+        yield f"files lacks {name}"
+    try:
+        target = _native.Target(manifest["target"].encode(errors="replace").decode())
+    except CompileError as error:
+        yield f"target is {manifest['target']!r}: {error}"
+        return
+    mode = manifest.get("dsp_mode")
+    if mode and target.cpu != ARCHITECTURE:
+        yield f"dsp_mode is {mode}, but the target is -mcpu={target.cpu}"
+    if "architecture" not in manifest:
+        return
+    if not mode and target.cpu == ARCHITECTURE:
+        yield "dsp_mode is missing"
+    expected = ARCHITECTURE if mode == DLOAD else target.architecture
+    if expected and manifest["architecture"] != expected:
+        yield f"architecture is {manifest['architecture']!r}, but the target's is {expected!r}"
+
+
+def _tensor_problems(manifest: Manifest) -> Iterator[str]:
+    if not manifest["outputs"]:
+        yield "outputs is empty"
+    for role in ("inputs", "outputs", "states"):
+        for index, tensor in enumerate(manifest[role]):
+            place, shape = f"{role}[{index}]", tensor["shape"]
+            if len(shape) > _MAX_RANK:
+                yield f"{place}.shape has more than {_MAX_RANK} extents"
+            if ("scale" in tensor) != ("zero_point" in tensor):
+                yield f"{place} has only one of scale and zero_point"
+            least, greatest = (tensor.get(key, shape) for key in ("min_shape", "max_shape"))
+            if not len(least) == len(greatest) == len(shape) or not all(
+                map(_lies_within, shape, least, greatest)
+            ):
+                yield f"{place}.shape, {shape}, disagrees with its min_shape and max_shape"
+
+
+def _lies_within(extent: int | str, least: int | str, greatest: int | str) -> bool:
+    if isinstance(least, str) or isinstance(greatest, str):
+        return False
+    return least <= greatest if isinstance(extent, str) else least == extent == greatest
+
+
+def _size_problems(manifest: Manifest) -> Iterator[str]:
+    """Each dimension is an extent of an input, and each varying extent is made of known sizes."""
+    sizes = {size["name"]: size for size in (*manifest["data_sizes"], *manifest["dims"])}
+    for size in sizes.values():
+        if size["min"] > size["max"]:
+            yield f"the size {size['name']!r} has a min above its max"
+    given = {extent for tensor in manifest["inputs"] for extent in tensor["shape"]}
+    for dim in manifest["dims"]:
+        if dim["name"] not in given:
+            yield f"dims has {dim['name']!r}, which is no extent of an input"
+    for role in ("inputs", "outputs", "states"):
+        for index, tensor in enumerate(manifest[role]):
+            for axis, extent in enumerate(tensor["shape"]):
+                if isinstance(extent, int):
+                    continue
+                place = f"{role}[{index}].shape[{axis}] is {extent!r}"
+                if not any(name in extent for name in sizes):
+                    yield f"{place}, which dims and data_sizes lack"
+                bounds = tensor["min_shape"][axis], tensor["max_shape"][axis]
+                if (size := sizes.get(extent)) and bounds != (size["min"], size["max"]):
+                    yield (
+                        f"{place}, from {bounds[0]} to {bounds[1]}, but dims or data_sizes has it "
+                        f"from {size['min']} to {size['max']}"
+                    )
+
+
+def _state_problems(manifest: Manifest) -> Iterator[str]:
+    end = 0
+    for index, state in enumerate(manifest["states"]):
+        if state["offset"] != end:
+            yield f"states[{index}].offset is {state['offset']}, and should be {end}"
+        elements = math.prod(state.get("max_shape", state["shape"]))
+        end += -(-elements * dtype_named(state["dtype"]).itemsize // _ALIGNMENT) * _ALIGNMENT
+    stated = manifest["memory"].get("state_bytes", None if manifest["states"] else 0)
+    if stated != end:
+        yield f"memory.state_bytes is {stated}, but the states take {end}"

@@ -1,0 +1,1 @@
+"""The operating system: environment variables, temporary folders, processes and files."""

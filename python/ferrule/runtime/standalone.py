@@ -1,0 +1,184 @@
+"""Runs a compiled model as a separate program: under QEMU, where the target is not this machine."""
+
+import io
+import math
+import os
+import shutil
+import struct
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .. import _native
+from ..c7x.dload import DLOAD
+from ..c_build.library import code_flags, weights_link_flags
+from ..c_build.toolchain import Toolchain, find_toolchain
+from ..errors import Error, LoadError, RunError, ToolchainError
+from ..folder.artifact import WEIGHTS, Artifact
+from ..folder.declaration import check_declaration, check_header
+from ..folder.interface import TensorInfo
+from ..host.environment import discard, folder_until_exit, log, scratch_folder
+from ..host.processes import run_program
+from ..tensors.element_types import abi_code
+from ..tensors.files import Array
+from .board import BoardMachine
+from .vm import Machine, VirtualMachine, runs_in_process
+
+PROGRAMS = Path(__file__).parents[1] / "programs"
+
+_MAX_RANK = 8
+_RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
+_COUNT = struct.Struct("<q")
+# Each `ferrule_status` for weights: of an unknown format, of other code, and damaged.
+_WRONG_WEIGHTS = (8, 9, 10)
+
+# The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
+_CORTEX_M_LINK = (
+    str(PROGRAMS / "cortex_m_startup.c"),
+    "--specs=rdimon.specs",
+    "-Wl,--section-start=.vectors=0",
+    "-Wl,-Ttext-segment=0x60000000",
+)
+_CORTEX_M_BOARD = "-M mps2-an500 -display none -monitor none -serial none -semihosting -kernel"
+
+
+class StandaloneMachine(Machine):
+    """Builds the folder's C with programs/harness.c, and starts that for each run or stream.
+
+    `flags` go to the C compiler, and `launcher` replaces the emulator's command line.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        flags: Sequence[str] = (),
+        launcher: Sequence[str] | None = None,
+    ) -> None:
+        super().__init__(path)
+        manifest = self.artifact.manifest
+        check_header(self.artifact)
+        sources = [name for name in ("lib0.c", "lib1.c") if name in manifest["files"]]
+        for name in sources if sources[1:] else (*sources, WEIGHTS):
+            if not (self.artifact.path / name).is_file():
+                raise LoadError(f"{self.artifact.path / name}: is missing")
+        target = _native.Target(manifest["target"])
+        toolchain = find_toolchain(target)
+        if toolchain is None:
+            raise ToolchainError(
+                f"running a model for {target.cpu} needs {target.cross_compiler}, "
+                "which was not found"
+            )
+        link_flags, emulator = self._platform(toolchain, target.cpu)
+        self._launcher = list(emulator if launcher is None else launcher)
+        if self._launcher and not shutil.which(self._launcher[0]):
+            raise ToolchainError(
+                f"running a model for {target.cpu} needs the emulator {self._launcher[0]}, "
+                "which was not found"
+            )
+        self._is_closed = False
+        self._folder = folder_until_exit()
+        self._program = self._folder / "harness"
+        toolchain.run(
+            [
+                *code_flags(toolchain, manifest),
+                *flags,
+                *link_flags,
+                *(weights_link_flags(manifest) if sources[1:] else ()),
+                "-I.",
+                f"-DMODEL={manifest['name']}_model",
+                *sources,
+                PROGRAMS / "harness.c",
+                "-lm",
+                "-o",
+                self._program,
+            ],
+            self.artifact.path,
+        )
+        self._check_program()
+        self._state = np.zeros(self.interface.state_bytes, np.uint8)
+
+    def _check_program(self) -> None:
+        """Starts the program with nothing to run, for it to describe itself and check its weights.
+
+        Any other failure, such as an unsuitable processor, is left for a run to report.
+        """
+        with scratch_folder() as folder:
+            declaration = folder / "declaration.json"
+            try:
+                self._start(folder, b"")
+            except RunError:
+                if not declaration.exists():
+                    raise
+            # The harness takes the arena's size from lib0.h, where a user may try another.
+            check_declaration(
+                self.artifact, "lib0.c", declaration.read_text(), {"memory.arena_bytes"}
+            )
+
+    def _platform(self, toolchain: Toolchain, cpu: str) -> tuple[Sequence[str], Sequence[str]]:
+        """How to link the program, and what to start it with."""
+        if runs_in_process(self.artifact):
+            return (), ()
+        if toolchain.is_bare_metal:
+            return _CORTEX_M_LINK, ("qemu-system-arm", *_CORTEX_M_BOARD.split())
+        emulated = cpu if cpu.startswith("cortex-") else "max"
+        return ("-static",), (f"qemu-{toolchain.architecture}", "-cpu", emulated)
+
+    def run(self, inputs: Sequence[object]) -> list[Array]:
+        return self.stream([inputs])[0]
+
+    def _state_block(self) -> Array:
+        return self._state
+
+    def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
+        if self._is_closed:
+            raise Error(f"{self.artifact.path}: the machine is closed")
+        packed = [b"".join(map(_pack, self.interface.accept(frame))) for frame in frames]
+        with scratch_folder() as folder:
+            head = _COUNT.pack(len(packed)) + self._state.tobytes()
+            self._start(folder, head + b"".join(packed))
+            returned = io.BytesIO((folder / "outputs.bin").read_bytes())
+        results = []
+        for given in packed:
+            if returned.read(len(given)) != given:
+                raise RunError(f"{self.artifact.path}: the model wrote to its inputs")
+            results.append([_unpack(returned, info) for info in self.interface.outputs])
+        self._state[:] = np.frombuffer(returned.read(), np.uint8)
+        return results
+
+    def _start(self, folder: Path, inputs: bytes) -> None:
+        (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())
+        (folder / "inputs.bin").write_bytes(inputs)
+        command = [*self._launcher, str(self._program)]
+        log.debug("%s", command)
+        result = run_program(command, folder)
+        if result.returncode != 0:
+            reason = (result.stderr + result.stdout).strip() or f"status {result.returncode}"
+            if result.returncode in _WRONG_WEIGHTS:
+                file = "lib1.c" if "lib1.c" in self.artifact.manifest["files"] else WEIGHTS
+                raise LoadError(f"{self.artifact.path / file}: {reason}; compile the model again")
+            raise RunError(f"{self.artifact.path}: {reason}")
+
+    def close(self) -> None:
+        self._is_closed = True
+        discard(self._folder)
+
+
+def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
+    """A machine for any target: in this process if it can be, and emulated if not."""
+    if runs_in_process(artifact):
+        return VirtualMachine(artifact.path, threads)
+    if artifact.manifest.get("dsp_mode") == DLOAD:
+        return BoardMachine(artifact.path)
+    return StandaloneMachine(artifact.path)
+
+
+def _pack(array: Array) -> bytes:
+    shape = array.shape + (0,) * (_MAX_RANK - array.ndim)
+    return _RECORD.pack(abi_code(array.dtype), array.ndim, array.nbytes, *shape) + array.tobytes()
+
+
+def _unpack(stream: io.BytesIO, info: TensorInfo) -> Array:
+    _, rank, size, *shape = _RECORD.unpack(stream.read(_RECORD.size))
+    content = bytearray(stream.read(size))
+    return np.frombuffer(content, info.dtype, math.prod(shape[:rank])).reshape(shape[:rank])

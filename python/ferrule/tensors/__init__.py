@@ -1,0 +1,1 @@
+"""Element types, and tensors in files."""
