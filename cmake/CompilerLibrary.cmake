@@ -1,11 +1,15 @@
 # How every C++ target that uses MLIR is built: one set of flags and one precompiled header.
 
+# With paths relative to the checkout, a second checkout finds what the first has compiled.
 find_program(FERRULE_CCACHE ccache)
 if(FERRULE_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env
+      CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_PCH_EXTSUM=1
       CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
       ${FERRULE_CCACHE})
 endif()
+
+option(FERRULE_UNITY "Compile the sources of a folder together, in half the time" ON)
 
 add_library(FerruleFlags INTERFACE)
 target_compile_features(FerruleFlags INTERFACE cxx_std_20)
@@ -26,7 +30,16 @@ target_link_options(FerruleFlags INTERFACE -fuse-ld=lld -Wl,--gc-sections)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/Precompiled.cpp CONTENT "")
 add_library(FerrulePrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
 target_link_libraries(FerrulePrecompiled PRIVATE FerruleFlags)
-target_precompile_headers(FerrulePrecompiled PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
+target_precompile_headers(FerrulePrecompiled PRIVATE <Precompiled.h>)
+# A precompiled header records where it was built. So it is never cached, and ccache knows it by a
+# file beside it that says what went into it.
+set_property(TARGET FerrulePrecompiled PROPERTY CXX_COMPILER_LAUNCHER "")
+set(header ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+file(SHA256 ${header} digest)
+file(TIMESTAMP ${MLIR_DIR}/MLIRConfig.cmake installed UTC)
+file(CONFIGURE OUTPUT CMakeFiles/FerrulePrecompiled.dir/cmake_pch.hxx.pch.sum
+  CONTENT "${digest} ${LLVM_PACKAGE_VERSION} ${installed}")
 
 # Every generated header exists before any source is compiled.
 add_custom_target(FerruleGeneratedHeaders)
@@ -35,17 +48,68 @@ add_custom_target(FerruleGeneratedHeaders)
 function(ferrule_tablegen definition output)
   set(LLVM_TARGET_DEFINITIONS ${definition})
   mlir_tablegen(${output} ${ARGN} EXTRA_INCLUDES ${MLIR_INCLUDE_DIRS} ${PROJECT_SOURCE_DIR}/compiler)
-  get_filename_component(stage ${CMAKE_CURRENT_SOURCE_DIR} NAME)
-  string(MAKE_C_IDENTIFIER "generate_${stage}_${output}" target)
+  string(MAKE_C_IDENTIFIER "generate_${output}" target)
   add_custom_target(${target} DEPENDS ${CMAKE_CURRENT_BINARY_DIR}/${output})
   add_dependencies(FerruleGeneratedHeaders ${target})
 endfunction()
 
-# ferrule_stage(NAME LIBRARIES...) builds every source of the current folder into a library.
-function(ferrule_stage name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-  add_library(${name} STATIC ${sources})
-  target_link_libraries(${name} PUBLIC FerruleFlags ${ARGN})
-  target_precompile_headers(${name} REUSE_FROM FerrulePrecompiled)
-  add_dependencies(${name} FerruleGeneratedHeaders)
+# Sets `variable` to the name of a folder in C++ and CMake: GraphFold for graph/fold.
+function(ferrule_stage_name variable folder)
+  string(REPLACE "/" ";" words ${folder})
+  set(name "")
+  foreach(word IN LISTS words)
+    string(SUBSTRING ${word} 0 1 initial)
+    string(SUBSTRING ${word} 1 -1 rest)
+    string(TOUPPER ${initial} initial)
+    string(APPEND name ${initial}${rest})
+  endforeach()
+  set(${variable} ${name} PARENT_SCOPE)
+endfunction()
+
+# ferrule_unity(VARIABLE FOLDER) replaces the sources in VARIABLE, which are relative to the current
+# folder, with a few that include them. Most of a source's time goes into MLIR's templates, which a
+# unit instantiates once. CMake's own units name absolute paths, so no other checkout could use them.
+function(ferrule_unity variable folder)
+  set(most_sources 10)
+  list(LENGTH ${variable} count)
+  if(NOT FERRULE_UNITY OR count LESS 2)
+    return()
+  endif()
+  math(EXPR size "(${count} - 1) / ((${count} - 1) / ${most_sources} + 1) + 1")
+  math(EXPR last "${count} - 1")
+  set(units "")
+  foreach(first RANGE 0 ${last} ${size})
+    list(SUBLIST ${variable} ${first} ${size} lines)
+    list(TRANSFORM lines REPLACE ".+" "#include \"\\0\" // NOLINT(*-include)\n")
+    list(JOIN lines "" text)
+    set(unit ${CMAKE_CURRENT_BINARY_DIR}/${folder}/Unit${first}.cpp)
+    file(CONFIGURE OUTPUT ${unit} CONTENT "${text}")
+    list(APPEND units ${unit})
+  endforeach()
+  set(${variable} ${units} PARENT_SCOPE)
+endfunction()
+
+# ferrule_stage(FOLDER USES FOLDERS...) builds a folder of compiler/ into a library, with the passes
+# of its Passes.td. A CMakeLists.txt in the folder adds what is particular to it.
+function(ferrule_stage folder)
+  cmake_parse_arguments(stage "" "" USES ${ARGN})
+  ferrule_stage_name(name ${folder})
+  set(here ${CMAKE_CURRENT_SOURCE_DIR})
+  file(GLOB sources RELATIVE ${here} CONFIGURE_DEPENDS ${folder}/*.cpp ${folder}/operators/*.cpp)
+  ferrule_unity(sources ${folder})
+  add_library(Ferrule${name} STATIC ${sources})
+  target_link_libraries(Ferrule${name} PUBLIC FerruleFlags)
+  foreach(used IN LISTS stage_USES)
+    ferrule_stage_name(used ${used})
+    target_link_libraries(Ferrule${name} PUBLIC Ferrule${used})
+  endforeach()
+  target_precompile_headers(Ferrule${name} REUSE_FROM FerrulePrecompiled)
+  add_dependencies(Ferrule${name} FerruleGeneratedHeaders)
+  if(EXISTS ${here}/${folder}/Passes.td)
+    file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+    ferrule_tablegen(${folder}/Passes.td ${folder}/Passes.h.inc -gen-pass-decls -name ${name})
+  endif()
+  if(EXISTS ${here}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
 endfunction()

@@ -1,13 +1,36 @@
-add_subdirectory(dialect)
-add_subdirectory(import)
-add_subdirectory(target)
-add_subdirectory(graph)
-add_subdirectory(c7x)
-add_subdirectory(loop)
-add_subdirectory(simplify)
-add_subdirectory(legalize)
-add_subdirectory(launch)
-add_subdirectory(abi)
-add_subdirectory(emit)
-add_subdirectory(driver)
-add_subdirectory(editing)
+# The layers of the compiler, lowest first. A folder may include the headers of those that it uses,
+# directly or through others, and of no other: test/compiler/test_layers.py holds it to that.
+ferrule_stage(ir)
+ferrule_stage(analysis USES ir)
+ferrule_stage(target USES ir)
+
+ferrule_stage(import/build USES analysis)
+ferrule_stage(import/onnx USES import/build)
+
+ferrule_stage(graph/support USES analysis)
+ferrule_stage(graph/fold USES graph/support)
+ferrule_stage(graph/quantize USES graph/support)
+ferrule_stage(graph/layout USES graph/support)
+ferrule_stage(graph/fuse USES graph/support)
+
+ferrule_stage(loop/support USES analysis target)
+ferrule_stage(loop/bufferize USES loop/support)
+ferrule_stage(loop/tile USES loop/support)
+ferrule_stage(loop/dma USES loop/support)
+ferrule_stage(loop/storage USES loop/support)
+ferrule_stage(loop/threads USES loop/support)
+ferrule_stage(loop/legalize USES loop/support)
+ferrule_stage(loop/simplify USES loop/support)
+ferrule_stage(loop/abi USES loop/support)
+
+ferrule_stage(emit USES analysis target)
+ferrule_stage(target/c7x USES graph/quantize loop/dma emit)
+
+ferrule_stage(driver USES import/onnx graph/fold graph/layout graph/fuse loop/bufferize loop/tile
+  loop/storage loop/threads loop/legalize loop/simplify loop/abi target/c7x)
+ferrule_stage(editing USES driver)
+
+target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser)
+target_link_libraries(FerruleImportBuild PUBLIC FerruleOnnxSchema)
+target_link_libraries(FerruleDriver PUBLIC MLIRParser MLIRProvenance)
+target_link_libraries(FerruleEditing PUBLIC MLIRAsmParser MLIRBytecodeWriter)

@@ -21,6 +21,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/lib)
 add_compile_options(-Wall -Wextra)
 set(device ${CMAKE_CURRENT_SOURCE_DIR})
+get_filename_component(include ../include ABSOLUTE)
 get_filename_component(kernels ../kernels ABSOLUTE)
 set(imported ${CMAKE_CURRENT_BINARY_DIR}/imported)
 
@@ -43,7 +44,7 @@ ferrule_import_headers(FERRULE_JSON_DIR nlohmann/json.hpp nlohmann-json3-dev)
 add_library(c7x_client OBJECT
   client/board.cpp client/channel.cpp client/client.cpp client/client_inference.cpp
   client/installation.cpp client/rpmsg_transport.cpp client/socket_transport.cpp)
-target_include_directories(c7x_client PUBLIC . client/include PRIVATE ${kernels})
+target_include_directories(c7x_client PUBLIC . client/include PRIVATE ${include})
 target_include_directories(c7x_client SYSTEM PUBLIC ${imported})
 target_link_libraries(c7x_client PUBLIC ${CMAKE_DL_LIBS})
 
@@ -64,13 +65,13 @@ list(TRANSFORM core_sources PREPEND ${device}/)
 
 if(FERRULE_DEVICE_SERVICE)
   add_library(c7x_service_core STATIC ${core_sources})
-  target_include_directories(c7x_service_core PUBLIC . PRIVATE ${kernels})
+  target_include_directories(c7x_service_core PUBLIC . PRIVATE ${include})
   target_compile_options(c7x_service_core PRIVATE -fno-exceptions -fno-rtti)
 
   add_library(c7x_platforms STATIC
     linux/emulated_mma.c linux/linux_platform.cpp linux/process_backend.cpp linux/server.cpp
     linux/worker.cpp qemu/qemu_backend.cpp)
-  target_include_directories(c7x_platforms PRIVATE ${kernels} ${kernels}/c7x)
+  target_include_directories(c7x_platforms PRIVATE ${include} ${include}/c7x ${kernels})
   target_link_libraries(c7x_platforms PUBLIC c7x_service_core)
 
   add_subdirectory(../tools/ferrule-service ferrule-service)

@@ -10,7 +10,7 @@ nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
 target_link_libraries(_native PRIVATE FerruleEditing ferrule::runtime ferrule::threads)
 set_property(SOURCE bindings/Module.cpp
   APPEND PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE bindings/Session.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/kernels)
+set_property(SOURCE bindings/Session.cpp PROPERTY INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/include)
 # Another package in the process may carry its own LLVM or protobuf: export none of ours.
 target_link_options(_native PRIVATE -Wl,--exclude-libs,ALL)
 

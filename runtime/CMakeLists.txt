@@ -19,7 +19,7 @@ endif()
 set(imported ${CMAKE_CURRENT_BINARY_DIR}/imported)
 set(installed_imports ${CMAKE_INSTALL_INCLUDEDIR}/ferrule/imported)
 configure_file(${FERRULE_DLPACK_HEADER} ${imported}/dlpack/dlpack.h COPYONLY)
-configure_file(../kernels/ferrule_abi.h ${imported}/ferrule_abi.h COPYONLY)
+configure_file(../include/ferrule_abi.h ${imported}/ferrule_abi.h COPYONLY)
 
 # Defines ferrule::<component>.
 function(ferrule_runtime_component component)

@@ -23,13 +23,20 @@ _NOTICE = "<!-- Written by tools/pass_reference.py. Edit the pass's Passes.td or
 _LONGEST_EXAMPLE = 60
 
 _STAGES = {
-    "graph": "Graph passes",
-    "c7x": "C7x passes",
-    "loop": "Loop and storage passes",
-    "simplify": "Simplification passes",
-    "legalize": "Type and intrinsic passes",
-    "launch": "Host and device passes",
-    "abi": "Calling convention passes",
+    "graph/fold": "Folding passes",
+    "graph/quantize": "Quantisation passes",
+    "graph/layout": "Layout passes",
+    "graph/fuse": "Fusion passes",
+    "target/c7x": "C7x passes",
+    "loop/bufferize": "Buffer passes",
+    "loop/dma": "Fast memory passes",
+    "loop/tile": "Tiling passes",
+    "loop/legalize": "Type and intrinsic passes",
+    "loop/storage": "Storage passes",
+    "loop/threads": "Host and device passes",
+    "loop/simplify": "Simplification passes",
+    "loop/abi": "Calling convention passes",
+    "analysis": "Checks",
 }
 _CPUS = ("generic", "x86-64-v3", "x86-64-v4", "cortex-a53", "cortex-a76", "cortex-m7")
 _DSPS = ("c7x", "c7x -mmalib=1")
@@ -192,20 +199,22 @@ def _section(definition: Definition, factory: str | None, pipelines: _Pipelines)
 def pages() -> dict[Path, str]:
     pipelines = _Pipelines()
     factories = {step_name(name): name for name in transform.__all__}
-    found = {file.parent.name: file for file in sorted(ROOT.glob("compiler/*/Passes.td"))}
+    compiler = ROOT / "compiler"
+    found = {str(f.parent.relative_to(compiler)): f for f in sorted(compiler.rglob("Passes.td"))}
     index, written = ["# Pass reference", _NOTICE, _INTRODUCTION.strip()], {}
     for stage in dict.fromkeys((*(stage for stage in _STAGES if stage in found), *found)):
         title = _STAGES.get(stage, f"{stage.capitalize()} passes")
+        file_name = f"{Path(stage).name}.md"
         page = [f"# {title}", _NOTICE, f"Those of `compiler/{stage}`. [All passes](../passes.md)."]
         rows = ["| Pass | Python | Runs | Job |", "|---|---|---|---|"]
         for definition in _definitions(found[stage]):
             name = definition.name
             page += _section(definition, factories.get(name), pipelines)
             python = f"`{factories[name]}`" if name in factories else ""
-            link = f"[`{name}`](passes/{stage}.md#{name})"
+            link = f"[`{name}`](passes/{file_name}#{name})"
             rows.append(f"| {link} | {python} | {pipelines.where(name)} | {definition.summary} |")
         index += [f"## {title}", "\n".join(rows)]
-        written[ROOT / "docs" / "passes" / f"{stage}.md"] = page
+        written[ROOT / "docs" / "passes" / file_name] = page
     written[ROOT / "docs" / "passes.md"] = index
     return {file: "\n\n".join(parts) + "\n" for file, parts in written.items()}
 

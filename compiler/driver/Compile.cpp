@@ -1,12 +1,12 @@
 #include "driver/Compile.h"
 
-#include "dialect/Registry.h"
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "driver/CrashGuard.h"
 #include "driver/Reproducer.h"
 #include "emit/AddressSpace.h"
 #include "emit/Firmware.h"
-#include "import/Import.h"
+#include "import/onnx/Import.h"
+#include "ir/Registry.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Diagnostics.h"

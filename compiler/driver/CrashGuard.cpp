@@ -1,7 +1,7 @@
 // LLVM's CrashRecoveryContext cannot be suspended, and does not survive a stack overflow.
 #include "driver/CrashGuard.h"
 
-#include "dialect/Decisions.h"
+#include "analysis/Decisions.h"
 
 #include <csetjmp>
 #include <csignal>

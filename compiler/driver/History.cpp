@@ -1,8 +1,8 @@
 #include "driver/History.h"
 
-#include "dialect/Constants.h"
-#include "dialect/ControlFlow.h"
-#include "dialect/Loop.h"
+#include "analysis/ControlFlow.h"
+#include "ir/Constants.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

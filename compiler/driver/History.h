@@ -2,8 +2,8 @@
 // `ferrule report` read. docs/debugging.md gives its format.
 #pragma once
 
-#include "dialect/Decisions.h"
-#include "dialect/Sources.h"
+#include "analysis/Decisions.h"
+#include "analysis/Sources.h"
 #include "emit/Program.h"
 #include "provenance/IRMutationManager.h"
 

@@ -1,16 +1,23 @@
 #include "driver/Pipeline.h"
 
-#include "abi/Passes.h"
-#include "c7x/Passes.h"
-#include "dialect/Constants.h"
-#include "dialect/Loop.h"
-#include "dialect/Sources.h"
-#include "dialect/Sums.h"
-#include "graph/Passes.h"
-#include "launch/Passes.h"
-#include "legalize/Passes.h"
-#include "loop/Passes.h"
-#include "simplify/Passes.h"
+#include "analysis/Passes.h"
+#include "analysis/Sources.h"
+#include "analysis/Sums.h"
+#include "graph/fold/Passes.h"
+#include "graph/fuse/Passes.h"
+#include "graph/layout/Passes.h"
+#include "graph/quantize/Passes.h"
+#include "ir/Constants.h"
+#include "ir/Loop.h"
+#include "loop/abi/Passes.h"
+#include "loop/bufferize/Passes.h"
+#include "loop/dma/Passes.h"
+#include "loop/legalize/Passes.h"
+#include "loop/simplify/Passes.h"
+#include "loop/storage/Passes.h"
+#include "loop/threads/Passes.h"
+#include "loop/tile/Passes.h"
+#include "target/c7x/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Transforms/Passes.h"
@@ -378,13 +385,20 @@ PipelineResult runPipeline(ModuleOp module, const Target &target, const Pipeline
 }
 
 void registerPassesAndPipelines() {
-  registerGraphPasses();
-  registerC7xPasses();
-  registerLoopPasses();
-  registerSimplifyPasses();
-  registerLegalizePasses();
-  registerLaunchPasses();
-  registerAbiPasses();
+  registerAnalysisPasses();
+  registerGraphFoldPasses();
+  registerGraphQuantizePasses();
+  registerGraphLayoutPasses();
+  registerGraphFusePasses();
+  registerTargetC7xPasses();
+  registerLoopBufferizePasses();
+  registerLoopTilePasses();
+  registerLoopDmaPasses();
+  registerLoopStoragePasses();
+  registerLoopThreadsPasses();
+  registerLoopLegalizePasses();
+  registerLoopSimplifyPasses();
+  registerLoopAbiPasses();
   registerTransformsPasses();
   auto addAll = [](OpPassManager &manager, Steps steps) {
     for (Step &step : steps)

@@ -1,7 +1,7 @@
-#include "dialect/Constants.h"
-#include "dialect/Loop.h"
-#include "dialect/Sizes.h"
+#include "analysis/Sizes.h"
 #include "editing/EditableModule.h"
+#include "ir/Constants.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Bufferization/Transforms/BufferViewFlowAnalysis.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

@@ -1,9 +1,9 @@
 #include "editing/EditableModule.h"
 
-#include "dialect/Registry.h"
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "driver/CrashGuard.h"
 #include "driver/Pipeline.h"
+#include "ir/Registry.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "mlir/IR/Verifier.h"

@@ -1,4 +1,4 @@
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "editing/EditableModule.h"
 
 #include "mlir/AsmParser/AsmParser.h"

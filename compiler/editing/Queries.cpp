@@ -1,6 +1,6 @@
-#include "dialect/Constants.h"
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "editing/EditableModule.h"
+#include "ir/Constants.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
 

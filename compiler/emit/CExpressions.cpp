@@ -1,7 +1,7 @@
 #include "emit/CExpressions.h"
 
-#include "dialect/Loop.h"
-#include "dialect/Sizes.h"
+#include "analysis/Sizes.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"

@@ -1,6 +1,6 @@
 // The statements that call TI's firmware. Each returns from its layer if the call fails.
-#include "dialect/LibraryCall.h"
 #include "emit/CStatementPrinter.h"
+#include "ir/LibraryCall.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -1,6 +1,6 @@
 #include "emit/CNames.h"
 
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"

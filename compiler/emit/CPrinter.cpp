@@ -1,11 +1,11 @@
 #include "emit/CPrinter.h"
 
-#include "dialect/ControlFlow.h"
-#include "dialect/Loop.h"
-#include "dialect/Sources.h"
+#include "analysis/ControlFlow.h"
+#include "analysis/Sources.h"
 #include "emit/CExpressions.h"
 #include "emit/CNames.h"
 #include "emit/CStatementPrinter.h"
+#include "ir/Loop.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"

@@ -1,9 +1,9 @@
 // Prints the body of one function.
 #pragma once
 
-#include "dialect/Loop.h"
 #include "emit/CNames.h"
 #include "emit/CWriter.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

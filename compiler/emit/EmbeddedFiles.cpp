@@ -48,7 +48,7 @@ std::string renderTemplate(StringRef name, const json::Value &values) {
   StringSaver saver(allocator);
   mustache::MustacheContext context(allocator, saver);
   mustache::Template form(embeddedFile((name + ".in").str()).value(), context);
-  form.overrideEscapeCharacters(DenseMap<char, std::string>());
+  form.overrideEscapeCharacters(llvm::DenseMap<char, std::string>());
   std::string text;
   raw_string_ostream stream(text);
   form.render(values, stream);

@@ -1,7 +1,7 @@
 #include "emit/Firmware.h"
 
-#include "dialect/LibraryCall.h"
-#include "dialect/NN.h"
+#include "ir/LibraryCall.h"
+#include "ir/NN.h"
 
 using namespace mlir;
 

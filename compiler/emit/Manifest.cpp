@@ -1,6 +1,6 @@
 #include "emit/Manifest.h"
 
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "emit/Firmware.h"
 
 #include "ferrule_abi.h"
@@ -175,8 +175,8 @@ void printManifest(raw_ostream &stream, const CompiledModel &model, ArrayRef<std
 }
 
 void printSourceMap(raw_ostream &stream, const Program &program, int64_t firstLine) {
-  SetVector<mlir::Location> known;
-  DenseMap<mlir::Location, int64_t> indexOf;
+  llvm::SetVector<mlir::Location> known;
+  llvm::DenseMap<mlir::Location, int64_t> indexOf;
   json::Array ranges;
   ArrayRef<mlir::Location> lines = program.lineSources;
   for (size_t begin = 0, end = 0; begin < lines.size(); begin = end) {

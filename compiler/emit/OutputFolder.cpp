@@ -22,7 +22,7 @@ class Writer {
 public:
   explicit Writer(StringRef folder) : folder(folder) {}
 
-  void write(StringRef name, function_ref<void(raw_ostream &)> fill) {
+  void write(StringRef name, llvm::function_ref<void(raw_ostream &)> fill) {
     if (problem)
       return;
     SmallString<128> path(folder);

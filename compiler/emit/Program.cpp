@@ -1,12 +1,12 @@
 #include "emit/Program.h"
 
-#include "dialect/ArenaSlots.h"
-#include "dialect/ControlFlow.h"
-#include "dialect/Loop.h"
-#include "dialect/Sizes.h"
-#include "dialect/Sources.h"
+#include "analysis/ControlFlow.h"
+#include "analysis/Sizes.h"
+#include "analysis/Sources.h"
 #include "emit/CPrinter.h"
 #include "emit/Firmware.h"
+#include "ir/ArenaSlots.h"
+#include "ir/Loop.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -26,7 +26,7 @@ constexpr int64_t kWeightsAlignment = 64;
 LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
                             llvm::StringMap<int64_t> &offsets, Program &program) {
   program.weightsBytes = kWeightsHeaderBytes;
-  DenseMap<ArrayRef<char>, int64_t> stored;
+  llvm::DenseMap<ArrayRef<char>, int64_t> stored;
   WalkResult result = module.walk([&](memref::GetGlobalOp reference) -> WalkResult {
     if (offsets.contains(reference.getName()))
       return success();

@@ -1,8 +1,8 @@
 // Fully lowered IR as C text, with all that the output folder says about it.
 #pragma once
 
-#include "dialect/Constants.h"
-#include "dialect/Signature.h"
+#include "analysis/Signature.h"
+#include "ir/Constants.h"
 
 #include "mlir/IR/BuiltinOps.h"
 

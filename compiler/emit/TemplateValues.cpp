@@ -78,7 +78,7 @@ private:
 };
 
 /// Nine digits give back the same float.
-std::string floatLiteral(float value) { return formatv("{0:e8}f", value); }
+std::string scaleLiteral(float value) { return formatv("{0:e8}f", value); }
 
 json::Object tensorValues(const Interface &interface, const InterfaceTensor &tensor, StringRef role,
                           size_t index, NameTable &names) {
@@ -121,7 +121,7 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
   if (tensor.info.mostRows)
     values["counts_rows"] = json::Object{{"most", number(*tensor.info.mostRows)}};
   if (const std::optional<Quantization> &quantization = tensor.info.quantization)
-    values["quantised"] = json::Object{{"scale", floatLiteral(quantization->scale)},
+    values["quantised"] = json::Object{{"scale", scaleLiteral(quantization->scale)},
                                        {"zero_point", number(quantization->zeroPoint)}};
   return values;
 }

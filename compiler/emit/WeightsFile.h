@@ -1,4 +1,4 @@
-// weights.bin, whose format kernels/ferrule_entry.h defines, and the same bytes as C.
+// weights.bin, whose format include/ferrule_entry.h defines, and the same bytes as C.
 #pragma once
 
 #include "emit/OutputFolder.h"

@@ -15,7 +15,7 @@ configure_file(${FERRULE_STB_SPRINTF} ${imported}/stb/stb_sprintf.h COPYONLY)
 set(firmware_flags
   --target=aarch64-none-elf -mcpu=cortex-a53 -O2 -ffreestanding -nostdlibinc -fno-exceptions
   -fno-rtti -fno-threadsafe-statics -fno-stack-protector -fno-strict-aliasing -Wall -Wextra
-  -Werror=global-constructors -I${device} -I${device}/qemu/libc -I${kernels}
+  -Werror=global-constructors -I${device} -I${device}/qemu/libc -I${include}
   -isystem ${imported}/stb)
 set(firmware_objects "")
 foreach(source ${device}/qemu/boot.S ${device}/qemu/firmware.cpp ${device}/qemu/libc/libc.cpp

@@ -30,7 +30,7 @@ def order(action, n=0):
 def build_probe(file, architecture, *flags):
     compiler = "cc" if architecture == platform.machine() else f"{architecture}-linux-gnu-gcc"
     require_tools(compiler)
-    common = ["-O1", "-U_FORTIFY_SOURCE", "-fPIC", "-shared", f"-I{ROOT / 'kernels'}"]
+    common = ["-O1", "-U_FORTIFY_SOURCE", "-fPIC", "-shared", f"-I{ROOT / 'include'}"]
     check(compiler, *common, *flags, PROGRAMS / "probe.c", "-o", file)
     return file
 

@@ -69,7 +69,7 @@ def prepare(folder):
         path for part in ("loader", "service") for path in (ROOT / "device" / part).glob("*.cpp")
     ]
     flags = ["-std=c++14", "-fsanitize=fuzzer,address,undefined", *FLAGS, include]
-    flags.append(f"-I{ROOT / 'kernels'}")
+    flags.append(f"-I{ROOT / 'include'}")
     check(compiler, *flags, "-c", *core, cwd=folder)
     modules = [
         build_probe(folder / "seed", architecture, *SMALL, *options).read_bytes()

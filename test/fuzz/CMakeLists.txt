@@ -7,10 +7,10 @@ target_link_options(FerruleFuzzing INTERFACE -fsanitize=fuzzer)
 file(GLOB_RECURSE importer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/import/*.cpp)
 add_executable(fuzz-importer EXCLUDE_FROM_ALL FuzzImporter.cpp ${importer_sources})
 target_link_libraries(fuzz-importer PRIVATE
-  FerruleFlags FerruleFuzzing FerruleDialect FerruleOnnxSchema)
+  FerruleFlags FerruleFuzzing FerruleAnalysis FerruleOnnxSchema)
 target_precompile_headers(fuzz-importer PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
 add_dependencies(fuzz-importer FerruleGeneratedHeaders)
 
 add_executable(fuzz-weights EXCLUDE_FROM_ALL fuzz_weights.c)
-target_include_directories(fuzz-weights PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
+target_include_directories(fuzz-weights PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(fuzz-weights PRIVATE FerruleFuzzing)

@@ -1,9 +1,9 @@
 // Whatever the bytes, the importer refuses them or builds valid IR.
-#include "dialect/Registry.h"
-#include "dialect/Sources.h"
-#include "import/Import.h"
-#include "import/onnx.pb.h"
-#include "import/operators/Operators.h"
+#include "analysis/Sources.h"
+#include "import/onnx/Import.h"
+#include "import/onnx/onnx.pb.h"
+#include "import/onnx/operators/Operators.h"
+#include "ir/Registry.h"
 
 #include "mlir/IR/Verifier.h"
 

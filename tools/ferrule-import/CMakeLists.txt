@@ -1,5 +1,5 @@
 add_executable(ferrule-import ferrule-import.cpp)
-target_link_libraries(ferrule-import PRIVATE FerruleImport)
+target_link_libraries(ferrule-import PRIVATE FerruleImportOnnx)
 target_precompile_headers(ferrule-import REUSE_FROM FerrulePrecompiled)
 # The precompiled header is built for a library.
 set_target_properties(ferrule-import PROPERTIES

@@ -1,8 +1,8 @@
 // Prints the graph IR of an ONNX model, before any pass.
-#include "dialect/Registry.h"
-#include "dialect/Sources.h"
-#include "import/Import.h"
-#include "import/operators/Operators.h"
+#include "analysis/Sources.h"
+#include "import/onnx/Import.h"
+#include "import/onnx/operators/Operators.h"
+#include "ir/Registry.h"
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/Verifier.h"

@@ -1,8 +1,8 @@
 // Runs Ferrule's passes on textual IR.
 #include "UpstreamPasses.h"
 
-#include "dialect/Registry.h"
 #include "driver/Pipeline.h"
+#include "ir/Registry.h"
 #include "provenance/Tracking.h"
 
 #include "mlir/IR/DialectRegistry.h"

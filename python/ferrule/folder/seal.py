@@ -1,4 +1,4 @@
-"""The checksum at the end of a lib0.out, which kernels/ferrule_seal.h defines."""
+"""The checksum at the end of a lib0.out, which include/ferrule_seal.h defines."""
 
 from pathlib import Path
 

@@ -1,9 +1,9 @@
 // Passes that each make one plausible mistake. FERRULE_FAULT=FAULT:NODE adds the pass FAULT to the
 // pipeline, and it damages the first operation that it can of those that stand for NODE.
-#include "dialect/Constants.h"
-#include "dialect/Loop.h"
-#include "dialect/Sources.h"
+#include "analysis/Sources.h"
 #include "driver/Pipeline.h"
+#include "ir/Constants.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"

@@ -1,0 +1,5 @@
+include "ir/Pass.td"
+
+def VerifySourcesPass : LoopPass<"verify-sources"> {
+  let summary = "Fail if an operation has no source";
+}

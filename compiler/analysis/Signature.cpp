@@ -1,0 +1,217 @@
+#include "analysis/Signature.h"
+
+#include "ir/Loop.h"
+#include "ir/OutputMarks.h"
+
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr StringLiteral kSignatureAttr = "ferrule.signature";
+/// On the trailing arguments of hand-written loop IR that has no signature.
+constexpr StringLiteral kOutputAttr = "ferrule.output";
+
+std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
+  auto name = fields.getAs<StringAttr>("name");
+  auto min = fields.getAs<IntegerAttr>("min");
+  auto max = fields.getAs<IntegerAttr>("max");
+  if (!name || !min || !max || min.getInt() < 0 || min.getInt() > max.getInt())
+    return std::nullopt;
+  return SymbolicDim{name.str(), min.getInt(), max.getInt(), fields.contains("unbounded")};
+}
+
+std::optional<DataSize> parseDataSize(DictionaryAttr fields) {
+  std::optional<SymbolicDim> range = parseDim(fields);
+  auto bound = fields.getAs<AffineMapAttr>("bound");
+  if (!range || !bound || bound.getValue().getNumResults() != 1)
+    return std::nullopt;
+  return DataSize{range->name, range->min, range->max, bound.getValue().getResult(0)};
+}
+
+std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
+  auto name = fields.getAs<StringAttr>("name");
+  auto dtype = fields.getAs<StringAttr>("dtype");
+  auto shape = fields.getAs<AffineMapAttr>("shape");
+  if (!name || !dtype || !shape)
+    return std::nullopt;
+  TensorInfo tensor{name.str(), dtype.str(), shape.getValue()};
+  auto scale = fields.getAs<FloatAttr>("scale");
+  auto zeroPoint = fields.getAs<IntegerAttr>("zero_point");
+  if (scale && zeroPoint)
+    tensor.quantization = {static_cast<float>(scale.getValueAsDouble()), zeroPoint.getInt()};
+  if (auto state = fields.getAs<StringAttr>("state"))
+    tensor.state = state.str();
+  tensor.holdsDataSizes = fields.contains("data_sizes");
+  if (auto most = fields.getAs<IntegerAttr>("most_rows"))
+    tensor.mostRows = most.getInt();
+  return tensor;
+}
+
+template <typename T>
+bool parseList(Attribute list, std::optional<T> (*parse)(DictionaryAttr), SmallVector<T> &items) {
+  if (!list)
+    return true;
+  if (!isa<ArrayAttr>(list))
+    return false;
+  for (Attribute entry : cast<ArrayAttr>(list)) {
+    auto fields = dyn_cast<DictionaryAttr>(entry);
+    std::optional<T> item = fields ? parse(fields) : std::nullopt;
+    if (!item)
+      return false;
+    items.push_back(std::move(*item));
+  }
+  return true;
+}
+
+bool deriveTensors(TypeRange types, StringRef stem, SmallVector<TensorInfo> &tensors) {
+  for (auto [i, type] : llvm::enumerate(types)) {
+    auto shaped = dyn_cast<ShapedType>(type);
+    if (!shaped || !shaped.hasStaticShape() || !shaped.getElementType().isIntOrFloat())
+      return false;
+    std::string dtype;
+    llvm::raw_string_ostream(dtype) << shaped.getElementType();
+    MLIRContext *context = type.getContext();
+    tensors.push_back(
+        {(stem + Twine(i)).str(), dtype == "i1" ? "bool" : dtype,
+         AffineMap::get(0, 0, getAffineConstantExprs(shaped.getShape(), context), context)});
+  }
+  return true;
+}
+
+Attribute toAttribute(Builder &builder, const TensorInfo &tensor) {
+  NamedAttrList fields;
+  fields.set("name", builder.getStringAttr(tensor.name));
+  fields.set("dtype", builder.getStringAttr(tensor.dtype));
+  fields.set("shape", AffineMapAttr::get(tensor.shape));
+  if (tensor.quantization) {
+    fields.set("scale", builder.getF32FloatAttr(tensor.quantization->scale));
+    fields.set("zero_point", builder.getI64IntegerAttr(tensor.quantization->zeroPoint));
+  }
+  if (!tensor.state.empty())
+    fields.set("state", builder.getStringAttr(tensor.state));
+  if (tensor.holdsDataSizes)
+    fields.set("data_sizes", builder.getUnitAttr());
+  if (tensor.mostRows)
+    fields.set("most_rows", builder.getI64IntegerAttr(*tensor.mostRows));
+  return builder.getDictionaryAttr(fields);
+}
+
+Attribute toAttribute(Builder &builder, const SymbolicDim &dim) {
+  NamedAttrList fields;
+  fields.set("name", builder.getStringAttr(dim.name));
+  fields.set("min", builder.getI64IntegerAttr(dim.min));
+  fields.set("max", builder.getI64IntegerAttr(dim.max));
+  if (dim.isUnbounded)
+    fields.set("unbounded", builder.getUnitAttr());
+  return builder.getDictionaryAttr(fields);
+}
+
+Attribute toAttribute(Builder &builder, const DataSize &size) {
+  NamedAttrList fields(
+      cast<DictionaryAttr>(toAttribute(builder, SymbolicDim{size.name, size.min, size.max})));
+  SmallVector<SmallVector<AffineExpr, 4>> results{{size.bound}};
+  fields.set("bound",
+             AffineMapAttr::get(AffineMap::inferFromExprList(results, builder.getContext())[0]));
+  return builder.getDictionaryAttr(fields);
+}
+
+} // namespace
+
+FailureOr<Signature> Signature::read(func::FuncOp entry) {
+  Signature signature;
+  auto fields = entry->getAttrOfType<DictionaryAttr>(kSignatureAttr);
+  if (!fields) {
+    unsigned inputs = entry.getNumArguments();
+    while (inputs > 0 && entry.getArgAttr(inputs - 1, kOutputAttr))
+      --inputs;
+    if (!deriveTensors(entry.getArgumentTypes().take_front(inputs), "input", signature.inputs) ||
+        !deriveTensors(entry.getArgumentTypes().drop_front(inputs), "output", signature.outputs) ||
+        !deriveTensors(entry.getResultTypes(), "output", signature.outputs))
+      return entry.emitError() << "a function without a " << kSignatureAttr
+                               << " must take and return tensors of static shapes";
+    return signature;
+  }
+  if (!parseList(fields.get("dims"), parseDim, signature.dims) ||
+      !parseList(fields.get("data_sizes"), parseDataSize, signature.dataSizes) ||
+      !parseList(fields.get("inputs"), parseTensor, signature.inputs) ||
+      !parseList(fields.get("outputs"), parseTensor, signature.outputs))
+    return entry.emitError() << kSignatureAttr << " is malformed";
+
+  SmallVector<Type> types(entry.getArgumentTypes());
+  llvm::append_range(types, entry.getResultTypes());
+  size_t count = signature.dims.size() + signature.inputs.size() + signature.outputs.size();
+  bool matches = types.size() >= count;
+  for (unsigned i = 0; matches && i < count; ++i) {
+    const TensorInfo *tensor = signature.tensorOfArgument(i);
+    matches = tensor ? isa<ShapedType>(types[i]) && tensor->shape.getNumDims() == 0 &&
+                           tensor->shape.getNumSymbols() <=
+                               signature.dims.size() + signature.dataSizes.size()
+                     : types[i].isIndex();
+  }
+  if (!matches)
+    return entry.emitError() << kSignatureAttr << " does not match the function's type";
+  return signature;
+}
+
+bool Signature::isPresent(func::FuncOp function) { return function->hasAttr(kSignatureAttr); }
+
+void Signature::write(func::FuncOp entry) const {
+  Builder builder(entry.getContext());
+  auto list = [&](const auto &items) {
+    return builder.getArrayAttr(
+        llvm::map_to_vector(items, [&](const auto &item) { return toAttribute(builder, item); }));
+  };
+  NamedAttrList fields;
+  fields.set("dims", list(dims));
+  fields.set("inputs", list(inputs));
+  fields.set("outputs", list(outputs));
+  if (!dataSizes.empty())
+    fields.set("data_sizes", list(dataSizes));
+  entry->setAttr(kSignatureAttr, builder.getDictionaryAttr(fields));
+}
+
+bool Signature::hasUnboundedDims() const {
+  return llvm::any_of(dims, [](const SymbolicDim &dim) { return dim.isUnbounded; });
+}
+
+bool Signature::dependsOnData(const TensorInfo &tensor) const {
+  return llvm::any_of(llvm::seq(dataSizes.size()),
+                      [&](size_t i) { return tensor.shape.isFunctionOfSymbol(dims.size() + i); });
+}
+
+const TensorInfo *Signature::tensorOfArgument(unsigned number) const {
+  if (number < dims.size())
+    return nullptr;
+  size_t index = number - dims.size();
+  if (index < inputs.size())
+    return &inputs[index];
+  index -= inputs.size();
+  return index < outputs.size() ? &outputs[index] : nullptr;
+}
+
+LogicalResult pinSignature(ModuleOp module) {
+  func::FuncOp entry = findEntry(module);
+  if (!entry || Signature::isPresent(entry) || entry.getNumArguments() == 0 ||
+      !entry.getArgAttr(entry.getNumArguments() - 1, kOutputAttr))
+    return success();
+  FailureOr<Signature> signature = Signature::read(entry);
+  if (succeeded(signature))
+    signature->write(entry);
+  return signature;
+}
+
+func::FuncOp findEntry(ModuleOp module) {
+  if (auto entry = module.lookupSymbol<func::FuncOp>("main"))
+    return entry;
+  for (auto function : module.getOps<func::FuncOp>())
+    if (function->hasAttr(loop::kEntryAttr))
+      return function;
+  auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
+                                         [](func::FuncOp f) { return f.isPublic(); });
+  return exported.size() == 1 ? exported.front() : func::FuncOp();
+}
+
+} // namespace ferrule

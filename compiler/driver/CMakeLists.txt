@@ -1,2 +1,0 @@
-ferrule_stage(FerruleDriver FerruleC7x FerruleEmit FerruleGraph FerruleLoop MLIRParser
-  FerruleImport FerruleLegalize FerruleLaunch FerruleAbi MLIRProvenance)

@@ -1,2 +1,0 @@
-ferrule_stage(FerruleEditing FerruleDriver MLIRAsmParser MLIRBytecodeWriter
-  MLIRBufferizationTransforms)

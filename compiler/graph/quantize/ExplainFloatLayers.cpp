@@ -1,0 +1,119 @@
+#include "analysis/Sources.h"
+#include "graph/quantize/Passes.h"
+#include "graph/support/ConstantArrays.h"
+#include "graph/support/Editing.h"
+#include "graph/support/Elementwise.h"
+
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Transforms/RegionUtils.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_EXPLAINFLOATLAYERSPASS
+#include "graph/quantize/Passes.h.inc"
+
+namespace {
+
+bool isFloatTensor(Value value) {
+  return isa<TensorType>(value.getType()) && isa<FloatType>(getElementTypeOrSelf(value));
+}
+
+bool isDequantized(Value value) { return value.getDefiningOp<nn::DequantizeOp>(); }
+
+/// A dequantize of an input does not count: a float model may take a camera's bytes.
+bool isQuantizedModel(ModuleOp module) {
+  return module
+      .walk([](Operation *op) {
+        auto accumulating = dyn_cast<nn::AccumulatingOpInterface>(op);
+        bool quantized =
+            isa<nn::QuantizeOp, nn::RoundSaturateOp>(op) ||
+            (isa<nn::DequantizeOp>(op) && isConstant(op->getOperand(0))) ||
+            (isa<nn::ConvOp, nn::MatmulOp>(op) && !isFloatTensor(accumulating.getInput()));
+        return quantized ? WalkResult::interrupt() : WalkResult::advance();
+      })
+      .wasInterrupted();
+}
+
+/// The tensors that `op` reads and that are only known when the model runs.
+SmallVector<Value> activationsOf(Operation *op) {
+  SetVector<Value> used(op->operand_begin(), op->operand_end());
+  if (auto destinationStyle = dyn_cast<DestinationStyleOpInterface>(op))
+    used.set_subtract(destinationStyle.getDpsInits());
+  getUsedValuesDefinedAbove(op->getRegions(), used);
+  return llvm::filter_to_vector(used, [](Value value) {
+    return isa<TensorType>(value.getType()) && !isConstantOrDequantized(value);
+  });
+}
+
+bool isFloatLayer(Operation *op) {
+  if (!isa<nn::AccumulatingOpInterface, linalg::GenericOp, tensor::ConcatOp, tensor::PadOp>(op))
+    return false;
+  // Normalising a float input becomes part of the loop that quantises it.
+  if (llvm::any_of(sourcesOf(op->getLoc()),
+                   [](const Source &source) { return source.op == kPreprocessOperator; }) &&
+      asElementwise(op) && isa_and_nonnull<nn::QuantizeOp>(soleUser(op->getResult(0))))
+    return false;
+  SmallVector<Value> activations = activationsOf(op);
+  if (llvm::any_of(activations, isFloatTensor))
+    return true;
+  // Scaling an integer layer's sums is its dequantize.
+  return llvm::any_of(op->getResults(), isFloatTensor) &&
+         llvm::any_of(activations, [](Value value) {
+           return !value.getDefiningOp<nn::AccumulatingOpInterface>();
+         });
+}
+
+StringRef reasonFor(Operation *op) {
+  if (isa<nn::ConvOp, nn::MatmulOp>(op) && !isDequantized(op->getOperand(1)))
+    return isConstant(op->getOperand(1)) ? "its weights are not quantised"
+                                         : "its second operand is not quantised";
+  if (!llvm::all_of(activationsOf(op), isDequantized))
+    return "its input is not quantised";
+  if (isa<linalg::GenericOp>(op) && !asParallel(op))
+    return "this reduction has no integer form";
+  return "its result is not quantised";
+}
+
+struct ExplainFloatLayers : impl::ExplainFloatLayersPassBase<ExplainFloatLayers> {
+  using ExplainFloatLayersPassBase::ExplainFloatLayersPassBase;
+
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    SmallVector<Operation *> layers;
+    for (Block *block : graphBlocks(module))
+      for (Operation &op : *block)
+        if (isFloatLayer(&op))
+          layers.push_back(&op);
+    if (!isQuantizedModel(module)) {
+      if (requireInteger && !layers.empty()) {
+        emitError(module.getLoc(), "integer layers are required, but the model is not quantised; "
+                                   "'ferrule quantize' makes one that is");
+        signalPassFailure();
+      }
+      return;
+    }
+
+    DenseMap<Location, std::string> declined;
+    for (const Decline &decline : recordedDeclines(module))
+      declined[decline.loc] = decline.reason;
+    // A node may be several operations, and an epilogue is part of the layer before it.
+    DenseSet<Location> explained;
+    for (Operation *op : layers) {
+      linalg::GenericOp elementwise = asElementwise(op);
+      OpOperand *input = elementwise ? epilogueInput(elementwise, /*throughChain=*/true) : nullptr;
+      if ((input && isFloatLayer(input->get().getDefiningOp())) ||
+          !explained.insert(op->getLoc()).second)
+        continue;
+      std::string reason = declined.lookup_or(op->getLoc(), reasonFor(op).str());
+      recordDecline(op, op->getLoc(), reason);
+      if (requireInteger) {
+        emitError(op->getLoc()) << "stays in float: " << reason;
+        signalPassFailure();
+      }
+    }
+  }
+};
+
+} // namespace
+} // namespace ferrule

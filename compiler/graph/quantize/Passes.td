@@ -1,0 +1,79 @@
+include "ir/Pass.td"
+
+def PropagateQdqPass : GraphPass<"propagate-qdq"> {
+  let summary = "Move data as integers, and remove round trips through float";
+  let description = [{
+    A dequantize sinks below, and a quantize rises above, reshapes, transpositions, slices,
+    concatenations, pads, gathers and maximum pools. A per-channel axis moves with the data. A
+    quantize that undoes a dequantize goes. No result changes.
+  }];
+}
+
+def DropBoundaryQdqPass : GraphPass<"drop-boundary-qdq"> {
+  let summary = "Make the model's inputs and outputs the integers that it quantises them to";
+  let description = [{
+    Their scales and zero points go to the signature. One that must stay float is an error.
+  }];
+}
+
+def ChooseSignsPass : GraphPass<"choose-signs"> {
+  let summary = "Give 8-bit activations the sign that the target multiplies fastest";
+  let description = [{
+    The zero point moves by 128, so no real value changes. Integers that anything but a dequantize
+    can see, such as inputs and outputs, keep their sign.
+  }];
+  let options = [Option<"toUnsigned", "unsigned", "bool", "false", "Prefer unsigned integers">];
+}
+
+def MatchQdqPass : GraphPass<"match-qdq"> {
+  let summary = "Wrap each float computation between dequantizes and a quantize in a composite";
+  let description = [{
+    A pattern holds any elementwise operations, and convolutions, matmuls and sum pools that read
+    dequantizes. A convolution or matmul of dequantizes matches even with no quantize after it.
+  }];
+}
+
+def LowerQdqPass : GraphPass<"lower-qdq"> {
+  let summary = "Write each composite as integer layers, or inline it and record why";
+  let description = [{
+    Weights lose their zero points and the bias becomes an integer. What remains is one elementwise
+    operation, with all scales combined, that ends in `nn.round_saturate`. ReLU and Clip become its
+    bounds. A bias that would overflow the accumulator is added there too.
+  }];
+}
+
+def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
+  let summary = "Record why each float layer of a quantised model is not integer";
+  let options = [
+    Option<"requireInteger", "require-integer", "bool", "false", "Report each one as an error">
+  ];
+}
+
+def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
+  let summary = "Let a matmul of floats read 8-bit weights as they are";
+  let description = [{
+    `matmul(x, (w - z) * s)` becomes `matmul(x, w - z) * s`, so the weights take a quarter of the
+    memory and of the time to fetch. The scale is per tensor or per column. Where `w - z` does not
+    fit a signed byte, the kernel takes the rest of `z` from each weight as it loads it.
+  }];
+}
+
+def ExpandQdqPass : GraphPass<"expand-qdq"> {
+  let summary = "Inline composites and write quantize and dequantize as elementwise arithmetic";
+}
+
+def SimplifyRoundingPass : GraphPass<"simplify-rounding"> {
+  let summary = "Shorten the arithmetic between the roundings in a fused body";
+  let description = [{
+    A function from one byte to one byte that costs more than a change of scale becomes `nn.lookup`.
+    A rounded value that only returns to f32 stays in 32 bits and skips its zero point.
+  }];
+}
+
+def LowerToFixedPointPass : GraphPass<"lower-to-fixed-point"> {
+  let summary = "Replace the float arithmetic between integers and a rounding with integer arithmetic";
+  let description = [{
+    `round(a * x + b * y + c)` becomes `(A * x + B * y + C) >> s`, in 32 bits where that is within
+    a quarter of a unit and otherwise in 64. An accumulator first drops the bits that cannot matter.
+  }];
+}

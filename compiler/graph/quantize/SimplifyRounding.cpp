@@ -1,0 +1,146 @@
+#include "graph/quantize/Passes.h"
+#include "graph/support/Editing.h"
+#include "graph/support/Elementwise.h"
+#include "graph/support/ScalarProgram.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_SIMPLIFYROUNDINGPASS
+#include "graph/quantize/Passes.h.inc"
+
+namespace {
+
+constexpr int64_t kTableSize = 256;
+static_assert(ScalarProgram::kLanes >= kTableSize);
+
+/// What a lookup costs, in simple operations: as much as one change of scale.
+constexpr int kLookupCost = 4;
+
+void eraseDeadScalars(Block &body) {
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (isOpTriviallyDead(&op))
+      op.erase();
+}
+
+/// For each scalar that is a function of one byte, the earliest such byte.
+DenseMap<Value, Value> findRoots(Block &body) {
+  DenseMap<Value, Value> roots;
+  DenseSet<Value> constants;
+  for (Value argument : body.getArguments())
+    if (argument.getType().isInteger(8))
+      roots[argument] = argument;
+  for (Operation &op : body) {
+    if (op.getNumResults() != 1)
+      continue;
+    Value result = op.getResult(0);
+    SetVector<Value> found;
+    for (Value operand : op.getOperands())
+      if (!constants.contains(operand) && !matchPattern(operand, m_Constant()))
+        found.insert(roots.lookup(operand));
+    if (found.empty() && (op.getNumOperands() > 0 || op.hasTrait<OpTrait::ConstantLike>()))
+      constants.insert(result);
+    else if (found.size() == 1 && found.front())
+      roots[result] = found.front();
+    else if (result.getType().isInteger(8))
+      roots[result] = result;
+  }
+  return roots;
+}
+
+int costBetween(Value root, Value result, const DenseMap<Value, Value> &roots) {
+  SetVector<Value> chain;
+  chain.insert(result);
+  int cost = 0;
+  for (size_t next = 0; next < chain.size(); ++next) {
+    Operation *op = chain[next].getDefiningOp();
+    bool isSlow = isa<arith::DivFOp, nn::LookupOp>(op) || isa<math::MathDialect>(op->getDialect());
+    cost += isSlow ? kLookupCost : 1;
+    for (Value operand : op->getOperands())
+      if (operand != root && roots.contains(operand))
+        chain.insert(operand);
+  }
+  return cost;
+}
+
+/// Replaces each costly function from a byte to a byte with its table.
+void tabulate(Block &body) {
+  DenseMap<Value, Value> roots = findRoots(body);
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    if (isOpTriviallyDead(&op)) {
+      op.erase();
+      continue;
+    }
+    Value result = op.getNumResults() == 1 ? op.getResult(0) : Value();
+    Value root = roots.lookup(result);
+    if (!root || root == result || !result.getType().isInteger(8))
+      continue;
+    ScalarProgram program;
+    ScalarProgram::Lanes &inputs = program.addInput(root);
+    const ScalarProgram::Lanes *outputs = program.addResult(result);
+    if (!outputs)
+      continue;
+    for (int64_t i = 0; i < kTableSize; ++i)
+      inputs[i].integer = llvm::SignExtend64<8>(i);
+    program.run(kTableSize);
+    SmallVector<int8_t> table;
+    bool isIdentity = true;
+    for (int64_t i = 0; i < kTableSize; ++i) {
+      table.push_back(static_cast<int8_t>((*outputs)[i].integer));
+      isIdentity &= (*outputs)[i].integer == inputs[i].integer;
+    }
+    if (!isIdentity && costBetween(root, result, roots) <= kLookupCost)
+      continue;
+    OpBuilder builder(&op);
+    result.replaceAllUsesWith(
+        isIdentity ? root
+                   : nn::LookupOp::create(builder, op.getLoc(), root.getType(), root, table));
+    op.erase();
+  }
+}
+
+/// Where a rounded value only goes back to f32, it need not be narrowed, nor have its zero point
+/// added and subtracted again.
+void keepInWideLanes(nn::RoundSaturateOp round) {
+  Operation *convert = soleUser(round);
+  nn::Saturation bounds = round.getSaturation();
+  if (!isa_and_nonnull<arith::SIToFPOp, arith::UIToFPOp>(convert) ||
+      !convert->getResult(0).getType().isF32())
+    return;
+  auto type = nn::Saturation::toType(round.getType().getIntOrFloatBitWidth(),
+                                     isa<arith::UIToFPOp>(convert), 0);
+  if (bounds.min < type.min || bounds.max > type.max)
+    return;
+  Value real = convert->getResult(0);
+  auto subtract = dyn_cast_or_null<arith::SubFOp>(soleUser(real));
+  if (subtract && floatConstant(subtract.getRhs()) == static_cast<double>(bounds.zeroPoint)) {
+    bounds = {0, bounds.min - bounds.zeroPoint, bounds.max - bounds.zeroPoint};
+    real = subtract;
+  }
+  OpBuilder builder(round);
+  Location loc = round.getLoc();
+  Value wide =
+      nn::RoundSaturateOp::create(builder, loc, builder.getI32Type(), round.getValue(), bounds);
+  real.replaceAllUsesWith(arith::SIToFPOp::create(builder, loc, real.getType(), wide));
+}
+
+void simplifyBody(Operation *op) {
+  if (!isa<linalg::GenericOp, nn::AccumulatingOpInterface>(op) || op->getRegion(0).empty())
+    return;
+  Block &body = op->getRegion(0).front();
+  tabulate(body);
+  for (auto round : llvm::to_vector(body.getOps<nn::RoundSaturateOp>()))
+    keepInWideLanes(round);
+  eraseDeadScalars(body);
+}
+
+struct SimplifyRounding : impl::SimplifyRoundingPassBase<SimplifyRounding> {
+  void runOnOperation() override { editGraph(getOperation(), simplifyBody); }
+};
+
+} // namespace
+} // namespace ferrule

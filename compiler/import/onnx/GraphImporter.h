@@ -1,0 +1,83 @@
+// The walk over a graph's nodes.
+#pragma once
+
+#include "analysis/Sources.h"
+#include "import/onnx/InputShapes.h"
+#include "import/onnx/Node.h"
+#include "import/onnx/onnx.pb.h"
+
+#include "llvm/ADT/StringSet.h"
+
+namespace ferrule::importer {
+
+/// A refused node is reported and the walk goes on, so that one run lists every problem.
+class GraphImporter {
+public:
+  /// The walk frees the data of each initializer of `model` once it has its own copy.
+  GraphImporter(onnx::ModelProto &model, Function &function, const InputShapes &shapes,
+                llvm::StringRef folder);
+
+  /// Gives a graph input its value, or none if it was refused.
+  void defineInput(llvm::StringRef name, std::optional<Tensor> tensor);
+  void importNodes();
+  /// The value of a graph output. Null if the reason for its absence was reported already.
+  std::optional<Tensor> output(Builder &builder, llvm::StringRef name);
+
+  /// Runs `action`, and reports its refusal at `loc`.
+  bool attempt(mlir::Location loc, llvm::function_ref<void()> action);
+  [[nodiscard]] bool hasFailed() const { return failed; }
+  /// Whether the reason for some refusal holds `name`.
+  [[nodiscard]] bool hasRefusedOver(llvm::StringRef name) const {
+    return llvm::StringRef(reasons).contains(name);
+  }
+
+private:
+  using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
+  using Opsets = google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>;
+
+  /// The names of the main graph, of a subgraph, or of one call of a function.
+  struct Scope {
+    /// Null for a value whose producer was refused.
+    llvm::StringMap<std::optional<Tensor>> values;
+    llvm::StringMap<onnx::TensorProto *> initializers;
+    /// The names that a node or the caller reads.
+    llvm::StringSet<> used;
+    /// A function's optional inputs that the call leaves out.
+    llvm::StringSet<> absent;
+    /// What a `ref_attr_name` refers to.
+    Attributes attributes;
+    const Opsets *opsets = nullptr;
+    /// The call, if this is a function's body.
+    const Source *caller = nullptr;
+    int64_t depth = 0;
+    /// For a subgraph: the scope whose names it also sees, and its own constants.
+    Scope *enclosing = nullptr;
+    llvm::StringMap<const onnx::TensorProto *> constants;
+  };
+
+  void importNodes(const Nodes &nodes, Scope &scope);
+  void importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope);
+  void importCall(const onnx::NodeProto &proto, const onnx::FunctionProto &callee,
+                  const Source &source, Scope &scope);
+  llvm::SmallVector<Tensor, 2> importSubgraph(Builder &builder, const onnx::GraphProto &graph,
+                                              llvm::ArrayRef<Tensor> inputs, Scope &scope);
+  Source sourceOf(const onnx::NodeProto &proto, const Scope &scope);
+  std::optional<Tensor> lookup(Builder &builder, llvm::StringRef name, Scope &scope);
+  std::optional<Tensor> standIn(Builder &builder, llvm::StringRef name);
+
+  onnx::ModelProto &model;
+  Function &function;
+  const InputShapes &shapes;
+  llvm::StringRef folder;
+  Scope main;
+  /// By domain, name and overload.
+  std::map<std::array<llvm::StringRef, 3>, const onnx::FunctionProto *> functions;
+  llvm::StringMap<const onnx::ValueInfoProto *> declarations;
+  /// How many nodes have asked for each name.
+  llvm::StringMap<int64_t> nodeNames;
+  int64_t nodeCount = 0;
+  bool failed = false;
+  std::string reasons;
+};
+
+} // namespace ferrule::importer

@@ -1,0 +1,259 @@
+// From a file's bytes to the entry function and its signature.
+#include "import/onnx/Import.h"
+
+#include "import/build/Evaluator.h"
+#include "import/build/GrowingStates.h"
+#include "import/onnx/ExpandedSize.h"
+#include "import/onnx/GraphCut.h"
+#include "import/onnx/GraphImporter.h"
+#include "ir/Constants.h"
+#include "ir/NN.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/Iterators.h"
+#include "llvm/ADT/ScopeExit.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace importer {
+namespace {
+
+onnx::ModelProto parseModel(StringRef bytes) {
+  require(!bytes.empty(), "the file is empty, not an ONNX model");
+  require(bytes.size() <= INT_MAX, "the file is above ONNX's limit of 2 GiB; save the model with "
+                                   "external data");
+  require(!bytes.starts_with("version https://git-lfs"),
+          "the file is a Git LFS pointer, not an ONNX model; fetch it with 'git lfs pull'");
+  onnx::ModelProto model;
+  require(model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())),
+          "the file is not an ONNX model, or is truncated");
+  require(model.has_graph(), "the file is not an ONNX model, or is truncated: it holds no graph");
+  require(!model.graph().output().empty(), "the model has no outputs");
+  checkExpandedSize(model);
+  return model;
+}
+
+/// Older models list their weights as inputs too.
+SmallVector<const onnx::ValueInfoProto *> runtimeInputs(const onnx::GraphProto &graph) {
+  llvm::StringSet<> weights;
+  for (const onnx::TensorProto &initializer : graph.initializer())
+    weights.insert(initializer.name());
+  SmallVector<const onnx::ValueInfoProto *> inputs;
+  for (const onnx::ValueInfoProto &input : graph.input())
+    if (!weights.contains(input.name()))
+      inputs.push_back(&input);
+  return inputs;
+}
+
+DType declaredType(const onnx::ValueInfoProto &value) {
+  require(value.has_type(), "the model gives it no type");
+  require(value.type().has_tensor_type(),
+          "only tensors are supported, not sequences, maps, optionals or sparse tensors");
+  return dtypeFromOnnx(value.type().tensor_type().elem_type());
+}
+
+/// Shape arithmetic and quantisation parameters leave operations that nothing reads.
+void eraseUnusedOperations(func::FuncOp entry) {
+  entry->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if (op->getNumResults() > 0 && op->use_empty())
+      op->erase();
+  });
+}
+
+/// A front end may say where an input is first read, or an output computed.
+Source sourceOf(const onnx::ValueInfoProto &value, StringRef role) {
+  Source source{value.name(), role.str()};
+  for (const onnx::StringStringEntryProto &entry : value.metadata_props()) {
+    if (entry.key() == "ferrule.file")
+      source.file = entry.value();
+    else if (entry.key() == "ferrule.line" && !llvm::to_integer(entry.value(), source.line, 10))
+      source.line = 0;
+  }
+  return source;
+}
+
+class EntryImporter {
+public:
+  EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
+      : model(model), entry(entry), states(cutGraph(*model.mutable_graph(), options)),
+        inputs(runtimeInputs(model.graph())), shapes(model, inputs, options),
+        function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, evaluator},
+        graph(model, function, shapes, options.folder) {}
+
+  LogicalResult run() {
+    llvm::scope_exit releaseBlobs(
+        [&] { releaseUnusedConstants(entry->getParentOfType<ModuleOp>(), function.blobs); });
+    addSymbols();
+    for (const onnx::ValueInfoProto *input : inputs)
+      addInput(*input);
+    graph.importNodes();
+    SmallVector<Value> results;
+    for (const onnx::ValueInfoProto &output : model.graph().output())
+      addOutput(output, results);
+    if (!graph.hasFailed()) {
+      pairStates(results);
+      addDataSizes(results);
+    }
+
+    OpBuilder &builder = function.builder;
+    func::ReturnOp::create(builder, entry.getLoc(), results);
+    if (!graph.hasFailed())
+      growInPlace(entry, signature, growing);
+    eraseUnusedOperations(entry);
+    if (graph.hasFailed())
+      return suggestBounds();
+    entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(),
+                                          entry.front().getTerminator()->getOperandTypes()));
+    signature.write(entry);
+    return success();
+  }
+
+private:
+  /// A model often works only for some sizes, and then fails in a way that does not say so.
+  LogicalResult suggestBounds() {
+    for (const SymbolicDim &dim : signature.dims)
+      if (dim.isUnbounded && graph.hasRefusedOver(dim.name))
+        emitError(entry.getLoc())
+            << "dimension '" << dim.name
+            << "' has no bound, so the model must work for any size from " << dim.min
+            << " up; --shape gives it a size, as in 64, or a range, as in 32..64 or 32..";
+    return failure();
+  }
+
+  void addSymbols() {
+    signature.dims.assign(shapes.dims());
+    for (auto [position, dim] : llvm::enumerate(signature.dims)) {
+      Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
+      evaluator.bindSymbol(argument,
+                           Dim::symbol(position, dim.name, {dim.min, dim.max}, dim.isUnbounded));
+      function.symbols.push_back(argument);
+    }
+  }
+
+  TensorInfo describe(const std::string &name, const Tensor &tensor) {
+    MLIRContext *context = entry.getContext();
+    SmallVector<AffineExpr> sizes =
+        llvm::map_to_vector(tensor.shape, [&](const Dim &size) { return size.toExpr(context); });
+    return {name, nameOf(tensor.type).str(),
+            AffineMap::get(0, function.symbols.size(), sizes, context)};
+  }
+
+  void addInput(const onnx::ValueInfoProto &input) {
+    Location loc = sourceOf(input, "input").toLocation(entry.getContext());
+    std::optional<Tensor> tensor;
+    graph.attempt(loc, [&] {
+      DType type = declaredType(input);
+      Shape shape = shapes.shapeOf(input);
+      tensor = {type, shape,
+                entry.front().addArgument(tensorType(type, shape, entry.getContext()), loc)};
+      signature.inputs.push_back(describe(input.name(), *tensor));
+    });
+    graph.defineInput(input.name(), tensor);
+  }
+
+  void addOutput(const onnx::ValueInfoProto &output, SmallVector<Value> &results) {
+    Builder builder(function, sourceOf(output, "output").toLocation(entry.getContext()));
+    graph.attempt(builder.loc(), [&] {
+      std::optional<Tensor> tensor = graph.output(builder, output.name());
+      if (!tensor)
+        return;
+      // A declared shape is often stale after a model was edited, so only the type is held to.
+      if (output.type().tensor_type().elem_type() != onnx::TensorProto::UNDEFINED)
+        require(declaredType(output) == tensor->type, "it is declared as {0}, but computed as {1}",
+                declaredType(output), tensor->type);
+      results.push_back(builder.valueOf(*tensor));
+      signature.outputs.push_back(describe(output.name(), *tensor));
+      outputShapes.push_back(tensor->shape);
+    });
+  }
+
+  void pairStates(ArrayRef<Value> results) {
+    size_t number = signature.outputs.size() - states.size();
+    for (const StatePair &state : states) {
+      auto *input = llvm::find_if(signature.inputs,
+                                  [&](const TensorInfo &info) { return info.name == state.input; });
+      TensorInfo &output = signature.outputs[number];
+      size_t place = input - signature.inputs.begin();
+      Shape shape = shapes.shapeOf(*inputs[place]);
+      if (allFixed(shape))
+        require(output.dtype == input->dtype && outputShapes[number] == shape,
+                "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input,
+                state.output, input->dtype, shape, output.dtype, outputShapes[number]);
+      else
+        growing.push_back(asGrowingState(signature, place, number, results[number],
+                                         entry.front().getArgument(signature.dims.size() + place),
+                                         outputShapes[number]));
+      input->state = state.output;
+      output.state = state.input;
+      ++number;
+    }
+  }
+
+  /// Keeps in the signature the data sizes that an output's shape needs, and returns their values.
+  void addDataSizes(SmallVector<Value> &results) {
+    MLIRContext *context = entry.getContext();
+    size_t dims = signature.dims.size();
+    SmallVector<AffineExpr> renumbered = llvm::map_to_vector(
+        llvm::seq<unsigned>(dims), [&](unsigned i) { return getAffineSymbolExpr(i, context); });
+    Shape reported;
+    for (auto [i, size] : llvm::enumerate(function.dataSizes)) {
+      renumbered.push_back(getAffineSymbolExpr(dims + reported.size(), context));
+      if (llvm::none_of(signature.outputs, [&](const TensorInfo &output) {
+            return output.shape.isFunctionOfSymbol(dims + i);
+          }))
+        continue;
+      reported.push_back(size);
+      signature.dataSizes.push_back(
+          {size.str(), 0, size.bounds().max, size.capacity().toExpr(context)});
+    }
+    for (TensorInfo &output : signature.outputs)
+      output.shape = output.shape.replaceDimsAndSymbols({}, renumbered, 0, dims + reported.size());
+    if (reported.empty())
+      return;
+    Builder builder(function, Source{"sizes", "output"}.toLocation(context));
+    Tensor sizes = builder.integerTensor({std::ssize(reported)}, reported);
+    results.push_back(builder.valueOf(sizes));
+    TensorInfo &info = signature.outputs.emplace_back(describe("sizes", sizes));
+    info.shape = AffineMap::get(0, 0, info.shape.getResults(), context);
+    info.holdsDataSizes = true;
+  }
+
+  onnx::ModelProto &model;
+  func::FuncOp entry;
+  SmallVector<StatePair> states;
+  SmallVector<const onnx::ValueInfoProto *> inputs;
+  InputShapes shapes;
+  Evaluator evaluator;
+  Function function;
+  GraphImporter graph;
+  SmallVector<Shape> outputShapes;
+  SmallVector<GrowingState> growing;
+  Signature signature;
+};
+
+} // namespace
+} // namespace importer
+
+OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef bytes,
+                                 const ImportOptions &options) {
+  context.loadDialect<nn::NNDialect, memref::MemRefDialect, scf::SCFDialect>();
+  Location loc = Source{options.name.empty() ? "model" : options.name}.toLocation(&context);
+  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
+  OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());
+  auto entry = func::FuncOp::create(builder, loc, "main", builder.getFunctionType({}, {}));
+  try {
+    onnx::ModelProto model = importer::parseModel(bytes);
+    if (succeeded(importer::EntryImporter(model, entry, options).run()))
+      return module;
+  } catch (const importer::Refusal &refusal) {
+    emitError(loc) << refusal.reason;
+  } catch (const std::bad_alloc &) {
+    emitError(loc) << "there is not enough memory to read the model";
+  }
+  return nullptr;
+}
+
+} // namespace ferrule

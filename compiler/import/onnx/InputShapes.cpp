@@ -1,0 +1,213 @@
+#include "import/onnx/InputShapes.h"
+
+#include "import/build/Limits.h"
+#include "import/build/Refusal.h"
+#include "import/onnx/onnx.pb.h"
+
+using namespace mlir;
+
+namespace ferrule::importer {
+namespace {
+
+using Declared = onnx::TensorShapeProto::Dimension;
+
+/// The `max` of a range that has no upper bound.
+constexpr int64_t kOpen = INT64_MAX;
+
+/// Sizes must fit in 64 bits even so. Attention squares a length, and the dimensions of one input
+/// multiply.
+int64_t limitFor(int64_t openAxes) {
+  constexpr int64_t kBits[] = {24, 24, 16, 14};
+  constexpr int64_t kBitsInAll = 44;
+  return int64_t{1} << (openAxes < std::ssize(kBits) ? kBits[openAxes] : kBitsInAll / openAxes);
+}
+
+bool isFixed(const Declared &size) { return size.has_dim_value() && size.dim_value() >= 0; }
+
+/// Empty for the placeholders that some exporters give to every unknown size.
+StringRef nameOf(const Declared &size) {
+  StringRef name = size.dim_param();
+  return name == "?" || name == "None" || name == "-1" ? "" : name;
+}
+
+std::string spell(Interval range) {
+  std::string text = std::to_string(range.min);
+  if (range.max == kOpen)
+    return text + "..";
+  return range.min == range.max ? text : text + ".." + std::to_string(range.max);
+}
+
+SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
+  SmallVector<Interval> ranges;
+  if (text.empty())
+    return ranges;
+  for (StringRef part : llvm::split(text, 'x')) {
+    auto [low, high] = part.contains("..") ? part.split("..") : std::pair(part, part);
+    Interval range{0, kOpen};
+    require(llvm::to_integer(low, range.min, 10) &&
+                (high.empty() || llvm::to_integer(high, range.max, 10)) && range.min >= 0,
+            "--shape {0}: '{1}' is not a size or a range; write it like x=1..4x3x224x224", option,
+            part);
+    require(range.min <= range.max, "--shape {0}: the range {1} is empty", option, part);
+    int64_t largest = high.empty() ? range.min : range.max;
+    require(largest <= kMaxElements, "--shape {0}: {1} is too large", option, largest);
+    ranges.push_back(range);
+  }
+  return ranges;
+}
+
+} // namespace
+
+InputShapes::InputShapes(const onnx::ModelProto &model,
+                         ArrayRef<const onnx::ValueInfoProto *> inputs,
+                         const ImportOptions &options)
+    : allowsUnbounded(options.allowsUnbounded) {
+  SmallVector<StringRef> names =
+      llvm::map_to_vector(inputs, [](const auto *input) { return StringRef(input->name()); });
+  llvm::StringMap<SmallVector<Interval>> requests;
+  for (StringRef option : options.shapes) {
+    auto [name, sizes] = option.rsplit('=');
+    if (!option.contains('=')) {
+      require(names.size() == 1, "--shape {0} must say which input it is for: {1}", option,
+              llvm::join(names, ", "));
+      sizes = option;
+      name = names.front();
+    }
+    require(llvm::is_contained(names, name),
+            "--shape {0}: the model has no input '{1}'; its inputs are: {2}", option, name,
+            llvm::join(names, ", "));
+    require(requests.try_emplace(name, parseRanges(sizes, option)).second,
+            "--shape is given twice for input '{0}'", name);
+  }
+  int64_t openAxes = 0;
+  for (const onnx::ValueInfoProto *input : inputs) {
+    auto request = requests.find(input->name());
+    openAxes = std::max<int64_t>(
+        openAxes,
+        request != requests.end()
+            ? llvm::count_if(request->second, [](Interval range) { return range.max == kOpen; })
+            : llvm::count_if(input->type().tensor_type().shape().dim(), std::not_fn(isFixed)));
+  }
+  limit = limitFor(openAxes);
+  // In the model's order, so that the order of the options does not change the interface.
+  for (const onnx::ValueInfoProto *input : inputs)
+    if (auto request = requests.find(input->name()); request != requests.end())
+      bind(*input, request->second);
+  for (const onnx::ValueInfoProto *input : inputs)
+    if (!given.contains(input->name()) && input->type().tensor_type().has_shape())
+      bindRemaining(model, *input);
+}
+
+void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::ValueInfoProto &input) {
+  Shape shape;
+  for (auto [axis, size] : llvm::enumerate(input.type().tensor_type().shape().dim())) {
+    StringRef name = nameOf(size);
+    if (isFixed(size) || named.contains(name)) {
+      shape.push_back(isFixed(size) ? Dim(size.dim_value()) : named.at(name));
+      continue;
+    }
+    SmallVector<Interval> range{{1, kOpen}};
+    for (const onnx::StringStringEntryProto &entry : model.metadata_props())
+      if (entry.key() == "ferrule.dim." + name.str() && !entry.value().empty())
+        range = parseRanges(entry.value(), entry.key());
+    // `shapeOf` refuses it, at the input.
+    if (range.front().max == kOpen && !allowsUnbounded)
+      return;
+    shape.push_back(
+        sizeFor(name.empty() ? llvm::formatv("{0}_dim{1}", input.name(), axis).str() : name.str(),
+                range[0]));
+    if (!name.empty())
+      named[name] = shape.back();
+  }
+  given[input.name()] = shape;
+}
+
+Dim InputShapes::sizeFor(std::string name, Interval range) {
+  if (range.min == range.max)
+    return range.min;
+  while (llvm::any_of(symbols, [&](const SymbolicDim &other) { return other.name == name; }))
+    name += "_";
+  bool isUnbounded = range.max == kOpen;
+  require(allowsUnbounded || !isUnbounded, "on this target, dimension '{0}' needs an upper bound",
+          name);
+  if (isUnbounded) {
+    require(range.min < limit, "dimension '{0}' needs an upper bound to start at {1}", name,
+            range.min);
+    range.max = limit;
+  }
+  symbols.push_back({name, range.min, range.max, isUnbounded});
+  return Dim::symbol(symbols.size() - 1, name, range, isUnbounded);
+}
+
+void InputShapes::bind(const onnx::ValueInfoProto &input, ArrayRef<Interval> ranges) {
+  const onnx::TypeProto::Tensor &type = input.type().tensor_type();
+  require(!type.has_shape() || type.shape().dim_size() == std::ssize(ranges),
+          "input '{0}' has {1} dimensions, but --shape gives {2}", input.name(),
+          type.shape().dim_size(), ranges.size());
+  Shape &shape = given[input.name()];
+  for (auto [axis, range] : llvm::enumerate(ranges)) {
+    const Declared &declared =
+        type.has_shape() ? type.shape().dim(static_cast<int>(axis)) : Declared::default_instance();
+    require(!isFixed(declared) || (range.min == range.max && range.min == declared.dim_value()),
+            "the model fixes dimension {0} of input '{1}' at {2}, but --shape gives {3}; export "
+            "the model with that dimension dynamic",
+            axis, input.name(), declared.dim_value(), spell(range));
+    StringRef name = nameOf(declared);
+    if (name.empty()) {
+      shape.push_back(sizeFor(llvm::formatv("{0}_dim{1}", input.name(), axis), range));
+      continue;
+    }
+    if (!named.contains(name))
+      named[name] = sizeFor(name.str(), range);
+    shape.push_back(named[name]);
+    Interval earlier = shape.back().bounds();
+    if (shape.back().isUnbounded())
+      earlier.max = kOpen;
+    require(earlier.min == range.min && earlier.max == range.max,
+            "--shape gives dimension '{0}' as both {1} and {2}", name, spell(earlier),
+            spell(range));
+  }
+}
+
+std::optional<Shape> InputShapes::declaredShape(const onnx::ValueInfoProto &value) const {
+  if (!value.type().tensor_type().has_shape())
+    return std::nullopt;
+  Shape shape;
+  for (const Declared &size : value.type().tensor_type().shape().dim()) {
+    if (!isFixed(size) && !named.contains(nameOf(size)))
+      return std::nullopt;
+    shape.push_back(isFixed(size) ? Dim(size.dim_value()) : named.at(nameOf(size)));
+  }
+  return shape;
+}
+
+Shape InputShapes::shapeOf(const onnx::ValueInfoProto &input) const {
+  if (given.contains(input.name()))
+    return given.at(input.name());
+  if (std::optional<Shape> shape = declaredShape(input))
+    return *shape;
+  const onnx::TypeProto::Tensor &type = input.type().tensor_type();
+  require(type.has_shape(), "the model gives it no shape; pass one, as in --shape {0}=1x3x224x224",
+          input.name());
+  SmallVector<std::string> unbounded, fixed, ranged;
+  for (auto [axis, size] : llvm::enumerate(type.shape().dim())) {
+    StringRef name = nameOf(size);
+    if (isFixed(size) || named.contains(name)) {
+      fixed.push_back(isFixed(size) ? std::to_string(size.dim_value())
+                                    : spell(named.at(name).bounds()));
+      ranged.push_back(fixed.back());
+      continue;
+    }
+    unbounded.push_back(std::to_string(axis) + (name.empty() ? "" : " ('" + name.str() + "')"));
+    fixed.emplace_back(axis == 0 ? "1" : "64");
+    ranged.emplace_back(axis == 0 ? "1..4" : "32..64");
+  }
+  refuse("{0} {1} {2} no bound, which this target needs; pass a size, as in --shape {3}={4}, or a "
+         "range, as in --shape "
+         "{3}={5}",
+         unbounded.size() == 1 ? "dimension" : "dimensions", llvm::join(unbounded, ", "),
+         unbounded.size() == 1 ? "has" : "have", input.name(), llvm::join(fixed, "x"),
+         llvm::join(ranged, "x"));
+}
+
+} // namespace ferrule::importer

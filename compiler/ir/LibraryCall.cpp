@@ -1,0 +1,54 @@
+#include "ir/LibraryCall.h"
+
+#include "mlir/IR/Builders.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+constexpr StringLiteral kLibraryAttr = "nn.library";
+
+constexpr std::pair<StringLiteral, int64_t LibraryCall::*> kNumbers[] = {
+    {"macs", &LibraryCall::macs},
+    {"alignment", &LibraryCall::alignment},
+    {"channel_step", &LibraryCall::channelStep},
+    {"preferred_channel_step", &LibraryCall::preferredChannelStep},
+    {"guard_bytes", &LibraryCall::guardBytes}};
+
+} // namespace
+
+bool LibraryCall::marks(Operation *op) {
+  return isa_and_present<DictionaryAttr>(op->getDiscardableAttr(kLibraryAttr));
+}
+
+std::optional<LibraryCall> LibraryCall::of(Operation *op) {
+  if (!marks(op))
+    return std::nullopt;
+  auto fields = cast<DictionaryAttr>(op->getDiscardableAttr(kLibraryAttr));
+  LibraryCall call{.offloaded = fields.contains("offloaded")};
+  if (auto function = fields.getAs<StringAttr>("function"))
+    call.function = function.str();
+  if (auto error = fields.getAs<FloatAttr>("error_units"))
+    call.errorUnits = error.getValueAsDouble();
+  for (auto [name, field] : kNumbers)
+    if (auto number = fields.getAs<IntegerAttr>(name); number && number.getInt() > 0)
+      call.*field = number.getInt();
+  return call;
+}
+
+void LibraryCall::attachTo(Operation *op) const {
+  Builder builder(op->getContext());
+  NamedAttrList fields;
+  fields.set("function", builder.getStringAttr(function));
+  if (offloaded) {
+    fields.set("offloaded", builder.getUnitAttr());
+    fields.set("error_units", builder.getF64FloatAttr(errorUnits));
+  }
+  for (auto [name, field] : kNumbers)
+    if (this->*field != LibraryCall().*field)
+      fields.set(name, builder.getI64IntegerAttr(this->*field));
+  op->setDiscardableAttr(kLibraryAttr, fields.getDictionary(op->getContext()));
+}
+
+} // namespace ferrule

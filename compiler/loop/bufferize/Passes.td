@@ -1,0 +1,33 @@
+include "ir/Pass.td"
+
+def MaterializePaddingPass : LoopPass<"materialize-padding"> {
+  let summary = "Give each convolution an input that needs no bounds test and no zero point";
+  let description = [{
+    Padding and input dilation become a larger tensor, filled with the zero point, that all the
+    convolutions of one input share. The zero point then moves into the bias, and 8-bit input gets
+    the sign that the target's dot product takes.
+  }];
+}
+
+def BufferizePass : LoopPass<"bufferize"> {
+  let summary = "Turn tensors into buffers, and results into output arguments";
+  let description = [{
+    Upstream's one-shot bufferization, after giving every operation a destination of its own and
+    writing a pad as a copy and the fills of its border. A concatenation of many parts first
+    becomes a tree of small ones, and a long run of slices or updates of one tensor is analysed in
+    pieces, which keeps the time linear.
+  }];
+}
+
+def ElideCopiesPass : LoopPass<"elide-copies"> {
+  let summary = "Make producers write straight into the buffer that their result is copied to";
+  let description = [{
+    This is what makes concatenation, padding and returning a result free. A copy stays if its
+    source is not a whole allocation, if anything else writes where it goes, or if a reader needs
+    the source dense.
+  }];
+}
+
+def FormLayersPass : LoopPass<"form-layers"> {
+  let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
+}

@@ -1,0 +1,35 @@
+include "ir/Pass.td"
+
+def TileForFastMemoryPass : LoopPass<"tile-for-fast-memory"> {
+  let summary = "Split layers into tiles whose streamed operand fits the fast memory twice";
+  let description = [{
+    A library call is split by output channels, and streams its weights. Any other convolution or
+    matmul is split by rows, and streams its input. Tiles are equal, and each is one transfer. A
+    layer that has no such tile records why.
+  }];
+}
+
+def StageTransfersPass : LoopPass<"stage-transfers"> {
+  let summary = "Read each operand marked `loop.stage` through a buffer in fast memory";
+}
+
+def DoubleBufferPass : LoopPass<"double-buffer"> {
+  let summary = "Let the iterations of a loop take turns on two copies of their staging buffer";
+}
+
+def PipelineTransfersPass : LoopPass<"pipeline-transfers"> {
+  let summary = "Start each tile's transfer before the tile ahead of it is computed";
+  let description = [{
+    The prologue starts the first transfer. The body waits, starts the next and computes. The
+    epilogue waits and computes the last tile.
+  }];
+}
+
+def PlanFastMemoryPass : LoopPass<"plan-fast-memory"> {
+  let summary = "Give offsets in fast memory to staging buffers, and to the activations that fit";
+  let description = [{
+    Activations that library calls use are taken in the order of the work that reads them. One
+    that does not fit stays in the arena, and its layers record that. The memory starts with a
+    guard, as large as any call reads ahead of its input.
+  }];
+}

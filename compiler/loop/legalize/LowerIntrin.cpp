@@ -1,0 +1,102 @@
+#include "loop/legalize/Passes.h"
+#include "loop/support/LoopBuilder.h"
+#include "loop/support/Ranges.h"
+#include "target/Target.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/IR/Matchers.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_LOWERINTRINPASS
+#include "loop/legalize/Passes.h.inc"
+
+bool hasIntrinsicRule(Operation *op) {
+  return isa<arith::FloorDivSIOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
+             arith::MaxNumFOp, arith::MinNumFOp, math::PowFOp, math::FPowIOp, math::IsNaNOp,
+             math::IsInfOp, math::IsFiniteOp>(op);
+}
+
+namespace {
+
+using Predicate = arith::CmpFPredicate;
+
+Value lowerDivision(LoopBuilder &b, Operation *op) {
+  Value x = op->getOperand(0);
+  std::optional<int64_t> divisor = positiveConstant(op->getOperand(1));
+  if (!divisor || !llvm::isPowerOf2_64(*divisor) || !x.getType().isIntOrIndex())
+    return {};
+  // A shift rounds down, and these two round towards zero.
+  if (isa<arith::DivSIOp, arith::RemSIOp>(op) && rangeOf(x).min < 0)
+    return {};
+  auto constant = [&](int64_t value) -> Value {
+    return arith::ConstantOp::create(b, b.getIntegerAttr(x.getType(), value));
+  };
+  if (isa<arith::RemSIOp, arith::RemUIOp>(op))
+    return arith::AndIOp::create(b, x, constant(*divisor - 1));
+  Value places = constant(llvm::Log2_64(*divisor));
+  if (isa<arith::DivUIOp>(op))
+    return arith::ShRUIOp::create(b, x, places);
+  return arith::ShRSIOp::create(b, x, places);
+}
+
+Value lowerPower(LoopBuilder &b, Operation *op) {
+  APFloat exponent(0.0F);
+  bool isSquare =
+      positiveConstant(op->getOperand(1)) == 2 ||
+      (matchPattern(op->getOperand(1), m_ConstantFloat(&exponent)) && exponent.isExactlyValue(2));
+  return isSquare ? arith::MulFOp::create(b, op->getOperand(0), op->getOperand(0)) : Value();
+}
+
+Value lowerForAnyTarget(LoopBuilder &b, Operation *op) {
+  if (isa<arith::FloorDivSIOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op))
+    return lowerDivision(b, op);
+  return isa<math::PowFOp, math::FPowIOp>(op) ? lowerPower(b, op) : Value();
+}
+
+Value lowerForVectors(LoopBuilder &b, Operation *op) {
+  if (!op->getOperand(0).getType().isF32())
+    return {};
+  Value x = op->getOperand(0);
+  auto isNan = [&](Value v) -> Value { return arith::CmpFOp::create(b, Predicate::UNE, v, v); };
+  auto compareWithInfinity = [&](Predicate predicate) -> Value {
+    Value infinity = arith::ConstantOp::create(b, b.getF32FloatAttr(INFINITY));
+    return arith::CmpFOp::create(b, predicate, math::AbsFOp::create(b, x), infinity);
+  };
+  auto pickNumber = [&](Predicate predicate) -> Value {
+    Value y = op->getOperand(1);
+    Value wins = arith::CmpFOp::create(b, predicate, x, y);
+    return arith::SelectOp::create(b, arith::OrIOp::create(b, wins, isNan(y)), x, y);
+  };
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](math::IsNaNOp) { return isNan(x); })
+      .Case([&](math::IsInfOp) { return compareWithInfinity(Predicate::OEQ); })
+      .Case([&](math::IsFiniteOp) { return compareWithInfinity(Predicate::OLT); })
+      .Case([&](arith::MaxNumFOp) { return pickNumber(Predicate::OGT); })
+      .Case([&](arith::MinNumFOp) { return pickNumber(Predicate::OLT); })
+      .Default(Value());
+}
+
+struct LowerIntrin : impl::LowerIntrinPassBase<LowerIntrin> {
+  void runOnOperation() override {
+    bool hasVectors = Target::of(getOperation()).vector.lanes > 1;
+    getOperation().walk([&](Operation *op) {
+      if (!hasIntrinsicRule(op))
+        return;
+      LoopBuilder b(op);
+      Value lowered = lowerForAnyTarget(b, op);
+      if (!lowered && hasVectors)
+        lowered = lowerForVectors(b, op);
+      if (!lowered)
+        return;
+      op->getResult(0).replaceAllUsesWith(lowered);
+      op->erase();
+    });
+    eraseDeadCode(getOperation());
+  }
+};
+
+} // namespace
+} // namespace ferrule

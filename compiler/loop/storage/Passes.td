@@ -1,0 +1,24 @@
+include "ir/Pass.td"
+
+def StorageRewritePass : LoopPass<"storage-rewrite"> {
+  let summary = "Place every allocation in one arena, sized for the largest dimensions";
+  let description = [{
+    The arena becomes the entry function's last argument, and each allocation, even one inside a
+    loop, a view of it at a constant offset. The largest buffer is placed first, at the lowest offset
+    that is free for its whole life.
+  }];
+  let options = [Option<"reuse", "reuse", "bool", "true",
+                        "Let buffers that are never live together share memory">];
+}
+
+def VerifyStoragePass : LoopPass<"verify-storage"> {
+  let summary = "Check the arena's plan by replaying it";
+  let description = [{
+    Shares no logic with the planner. It evaluates sizes at concrete dimensions where the planner
+    bounds them, and tracks who last used each byte where the planner compares lifetimes.
+  }];
+}
+
+def OutlineScopesPass : LoopPass<"outline-scopes"> {
+  let summary = "Turn scopes into functions, and merge equal ones";
+}

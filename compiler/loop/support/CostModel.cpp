@@ -1,0 +1,191 @@
+#include "loop/support/CostModel.h"
+
+#include "llvm/Support/MathExtras.h"
+
+using llvm::divideCeilSigned;
+
+namespace ferrule {
+namespace {
+
+constexpr double kIssueWidth = 2;
+constexpr double kMultiplyLatency = 4;
+/// Entering a tile and leaving it, apart from the work on each accumulator.
+constexpr double kTileOverhead = 24;
+constexpr double kCyclesPerAccumulator = 2;
+constexpr int64_t kMostVectors = 4;
+constexpr int64_t kMostTileRows = 2;
+/// Scalar code leaves the C compiler registers for addresses, and room to vectorise.
+constexpr int64_t kMostScalarAccumulators = 16;
+/// Addresses this far apart share an L1 set, which holds `kL1Ways` lines.
+constexpr int64_t kL1WayBytes = 4096;
+constexpr int64_t kL1Ways = 8;
+/// Below this a fork and join costs more than a second thread saves.
+constexpr double kLeastParallelCycles = 6000;
+/// Each slot costs up to an L2's worth of arena.
+constexpr int64_t kMostScratchSlots = 4;
+constexpr int64_t kFloatBytes = 4;
+
+double real(int64_t value) { return static_cast<double>(value); }
+
+/// Sums `tileCycles(vectors)` over the tiles of a contraction.
+double totalCycles(const ContractionShape &shape, int64_t rows, int64_t columns, int64_t vectors,
+                   int64_t lanes, llvm::function_ref<double(int64_t)> tileCycles) {
+  int64_t allVectors = divideCeilSigned(shape.channels, lanes);
+  int64_t rest = allVectors % vectors;
+  double perPixelTile = real(allVectors / vectors) * tileCycles(vectors);
+  if (rest != 0)
+    perPixelTile += tileCycles(rest);
+  return real(divideCeilSigned(shape.rows, rows) * divideCeilSigned(shape.columns, columns)) *
+         perPixelTile;
+}
+
+/// Tries every tile that `cycles` gives a cost for.
+TileShape
+cheapestTile(const Target &target, const ContractionShape &shape, int64_t mostRows,
+             llvm::function_ref<std::optional<double>(int64_t, int64_t, int64_t)> cycles) {
+  int64_t lanes = target.vector.lanes;
+  int64_t mostAccumulators = lanes == 1 ? kMostScalarAccumulators : target.vector.registers;
+  TileShape best{1, 1, lanes, INFINITY};
+  for (int64_t vectors = 1;
+       vectors <= std::min(kMostVectors, divideCeilSigned(shape.channels, lanes)); ++vectors)
+    for (int64_t rows = 1; rows <= std::min(shape.hasStaticRows ? mostRows : 1, shape.rows); ++rows)
+      for (int64_t columns = 1;
+           columns <= shape.columns && rows * columns * vectors <= mostAccumulators; ++columns)
+        if (std::optional<double> cost = cycles(rows, columns, vectors);
+            cost && *cost < best.cycles &&
+            shape.panelWidth.value_or(vectors * lanes) == vectors * lanes)
+          best = {rows, columns, vectors * lanes, *cost};
+  return best;
+}
+
+/// Compute and memory overlap, but not perfectly.
+double overlap(double computeCycles, double bytes, const Target &target) {
+  constexpr double kUnhidden = 0.25;
+  double memoryCycles = bytes / real(target.memory.streamBytesPerCycle);
+  return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
+}
+
+} // namespace
+
+TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape) {
+  const VectorUnit &unit = target.vector;
+  int64_t scratch = shape.isDot ? unit.dotScratchRegisters : 0;
+  // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
+  constexpr double kLoadPressure = 0.04;
+  return cheapestTile(
+      target, shape, kMostTileRows,
+      [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
+        int64_t pixels = rows * columns;
+        bool thrashes = shape.columnStrideBytes % kL1WayBytes == 0 && columns > kL1Ways;
+        if (pixels * vectors + vectors + 1 + scratch > unit.registers || thrashes)
+          return std::nullopt;
+        return totalCycles(shape, rows, columns, vectors, unit.lanes, [&](int64_t used) {
+          double loads = real(pixels + used);
+          double step =
+              std::max({real(pixels * used) / kIssueWidth, loads / kIssueWidth, kMultiplyLatency}) +
+              kLoadPressure * (loads + real(used));
+          return real(shape.steps) * step + kTileOverhead +
+                 kCyclesPerAccumulator * real(pixels * used);
+        });
+      });
+}
+
+TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shape) {
+  // A row of weights, the inputs under it, and one being loaded.
+  constexpr int64_t kWindowRegisters = 8;
+  constexpr int64_t kHalo = 2;
+  int64_t mostAccumulators = std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
+  return cheapestTile(
+      target, shape, /*mostRows=*/1,
+      [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
+        if (columns * vectors > mostAccumulators)
+          return std::nullopt;
+        return totalCycles(shape, rows, columns, vectors, target.vector.lanes, [&](int64_t used) {
+          return real(shape.steps * used) * (real(columns) + kHalo) / kIssueWidth + kTileOverhead +
+                 kCyclesPerAccumulator * real(columns * used);
+        });
+      });
+}
+
+int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
+                            int64_t weightBytes) {
+  // With few tiles, fetching the weights is what must be hidden, and a panel at a time hides it.
+  constexpr int64_t kFewTiles = 64;
+  int64_t halfL2 = target.memory.l2Bytes / 2;
+  if (weightBytes <= target.memory.l1Bytes / 2)
+    return 1;
+  if (tiles <= kFewTiles && inputBytes <= halfL2)
+    return tiles;
+  // One tile at a time reads the input once and writes the output in order.
+  if (weightBytes <= halfL2)
+    return 1;
+  int64_t blocks = divideCeilSigned(std::max<int64_t>(inputBytes, 1), halfL2);
+  return divideCeilSigned(tiles, blocks);
+}
+
+int64_t chooseDepthwiseTilesPerBlock(const Target &target, int64_t tiles, int64_t rowBytes,
+                                     bool isShared) {
+  // Each input row is read by several output rows. If whole rows do not stay in L1, a panel's do.
+  if (rowBytes <= target.memory.l1Bytes / 3)
+    return 1;
+  // Threads split the pixels, as they do in the layers around, so that data stays on its core.
+  return isShared ? divideCeilSigned(tiles, 2) : tiles;
+}
+
+int64_t scratchSlots(const Target &target, int64_t pieces) {
+  return target.parallel ? std::clamp<int64_t>(pieces, 1, kMostScratchSlots) : 1;
+}
+
+bool isWorthThreads(const Target &target, double cycles) {
+  return target.parallel && cycles >= kLeastParallelCycles;
+}
+
+std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &shape) {
+  // Winograd must win clearly, since it also costs flash, arena and code.
+  constexpr double kRequiredGain = 1.1;
+  constexpr double kTransformCyclesPerPoint = 3;
+  constexpr double kOddBandPenalty = 0.25;
+  // Fewer tiles than this make poor use of each weight that is loaded.
+  constexpr int64_t kLeastBand = 24;
+  int64_t c = shape.inputChannels;
+  int64_t k = shape.outputChannels;
+  int64_t l2 = target.memory.l2Bytes;
+  double direct = real(shape.batch) * chooseMatmulTile(target, {shape.height, shape.width, k, 9 * c,
+                                                                c * kFloatBytes, true, false})
+                                          .cycles;
+  double best = overlap(direct, real(9 * c * k * kFloatBytes), target) / kRequiredGain;
+  std::optional<WinogradPlan> plan;
+  for (int64_t size : {2, 4}) {
+    if (shape.smallestSide < size)
+      continue;
+    int64_t points = (size + 2) * (size + 2);
+    int64_t tiles =
+        shape.batch * divideCeilSigned(shape.height, size) * divideCeilSigned(shape.width, size);
+    int64_t weightBytes = points * c * k * kFloatBytes;
+    int64_t bytesPerTile = points * (c + k) * kFloatBytes;
+    // A band may spill from L2 where that saves streaming the weights again.
+    int64_t largest = std::max(kLeastBand, 2 * l2 / bytesPerTile);
+    int64_t vectors =
+        divideCeilSigned(c, target.vector.lanes) + divideCeilSigned(k, target.vector.lanes);
+    for (int64_t band = 1; band <= std::min(tiles, largest); ++band) {
+      int64_t bands = divideCeilSigned(tiles, band);
+      double compute =
+          real(bands * points) *
+              chooseMatmulTile(target, {1, band, k, c, c * kFloatBytes, true, false}).cycles +
+          kTransformCyclesPerPoint * real(tiles * points * vectors);
+      // Threads take whole bands, and an odd number leaves one of two waiting.
+      if (target.parallel && bands > 1 && bands % 2 != 0)
+        compute *= 1 + kOddBandPenalty / real(bands);
+      bool staysInL2 = weightBytes + band * bytesPerTile <= l2 * 7 / 8;
+      // Later bands find the weights in the last-level cache, which is faster than memory.
+      double streamed = real(weightBytes) * (staysInL2 ? 1 : 1 + real(bands - 1) / 2);
+      if (double cycles = overlap(compute, streamed, target); cycles < best) {
+        best = cycles;
+        plan = {size, band};
+      }
+    }
+  }
+  return plan;
+}
+
+} // namespace ferrule

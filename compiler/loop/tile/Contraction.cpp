@@ -1,0 +1,270 @@
+#include "loop/tile/Contraction.h"
+
+#include "analysis/Decisions.h"
+#include "ir/Constants.h"
+#include "loop/support/CostModel.h"
+#include "loop/support/Epilogue.h"
+#include "loop/tile/PackWeights.h"
+
+using namespace mlir;
+
+namespace ferrule {
+namespace {
+
+/// With more tiles to a panel than this, fetching the panel is a negligible part of its time.
+constexpr int64_t kMostTilesToPrefetch = 64;
+/// The tile of reductions that run as plain C, which the C compiler vectorises along channels.
+constexpr int64_t kPlainColumns = 2;
+constexpr int64_t kPlainChannels = 16;
+
+class TileEmitter {
+public:
+  TileEmitter(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+              nn::AccumulatingOpInterface op, Contraction c)
+      : b(b), target(target), packed(packed), op(op), c(std::move(c)) {}
+
+  void run() {
+    normalizeOuterAxes();
+    isPacked = canPack(c.weights, outerRank);
+    TileShape tile = chooseTile();
+    if (!op->hasAttr(loop::kColdAttr))
+      noteDecision(op.getLoc(),
+                   llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
+                                 tile.rows, tile.columns, tile.channels,
+                                 isPacked ? "packed at compile time" : "read where they lie"));
+    layOutWeights(tile.channels);
+    // A symbolic extent may turn out smaller than the tile.
+    TileShape single{1, 1, tile.channels, 0};
+    if (equals(columns() % tile.columns, 0))
+      emitLoops(tile);
+    else
+      b.ifLess(
+          columns(), b.constant(tile.columns), [&] { emitLoops(single); },
+          [&] { emitLoops(tile); });
+  }
+
+private:
+  [[nodiscard]] bool isMatmul() const { return c.kind == loop::TileKind::Matmul; }
+  [[nodiscard]] Index rows() const { return c.output.sizes[outerRank - 2]; }
+  [[nodiscard]] Index columns() const { return c.output.sizes[outerRank - 1]; }
+  [[nodiscard]] Index channels() const { return c.output.sizes.back(); }
+  int64_t largest(Index index) {
+    return std::max<int64_t>(1, b.bounds(index).value_or(Interval{1, 1}).max);
+  }
+
+  /// Makes the last two outer dimensions, a tile's rows and columns, as long as they can be while
+  /// they share their weights.
+  void normalizeOuterAxes() {
+    SmallVector<View *> views{&c.output, &c.input, &c.weights};
+    if (c.bias)
+      views.push_back(&c.bias);
+    llvm::append_range(views, llvm::make_pointer_range(c.extras));
+    outerRank = mergeLeadingAxes(views, c.output.rank() - 1);
+    for (size_t inner : {0, 1}) {
+      size_t after = outerRank - inner;
+      if (after > 0 && equals(c.weights.strides[after - 1], 0))
+        continue;
+      for (View *view : views)
+        view->insertAxis(after, b.constant(1), b.constant(0));
+      ++outerRank;
+    }
+  }
+
+  bool usesDotProduct() {
+    return isPacked && c.input.elementType().isInteger(8) && c.weights.elementType().isInteger(8) &&
+           op.getAccumulatorType().isInteger(32);
+  }
+
+  int64_t group() { return usesDotProduct() ? target.vector.dotGroup : 1; }
+
+  TileShape chooseTile() {
+    ArrayRef<Index> inner = ArrayRef(c.weights.sizes).take_back(4);
+    ContractionShape shape{
+        .rows = largest(rows()),
+        .columns = largest(columns()),
+        .channels = largest(channels()),
+        .steps = largest(inner[0] * inner[1] * (inner[2] * inner[3]).ceilDiv(group())),
+        .columnStrideBytes =
+            largest(c.input.strides[outerRank - 1]) * elementBytes(c.input.elementType()),
+        .hasStaticRows = constantOf(rows()).has_value(),
+        .isDot = usesDotProduct(),
+        .panelWidth =
+            isPacked ? earlierWidth(packed, c.weights, outerRank, packingFor(0)) : std::nullopt};
+    TileShape tile =
+        isMatmul() ? chooseMatmulTile(target, shape) : chooseDepthwiseTile(target, shape);
+    if (!op.getAccumulatorType().isF32() && !shape.isDot)
+      tile = {1, std::min(kPlainColumns, shape.columns), std::min(kPlainChannels, shape.channels),
+              tile.cycles};
+    // Columns that vary would need a second, smaller tile.
+    if (op->hasAttr(loop::kColdAttr) && !constantOf(columns()))
+      tile = {1, 1, tile.channels, 0};
+    return tile;
+  }
+
+  Packing packingFor(int64_t width) {
+    Type type = c.weights.elementType();
+    if (usesDotProduct())
+      type = b.getIntegerType(target.vector.dotWeightBits);
+    else if (type.isInteger(8) && c.input.elementType().isInteger(16))
+      type = c.input.elementType();
+    return {width, group(), isMatmul(), type};
+  }
+
+  void layOutWeights(int64_t width) {
+    if (isPacked) {
+      c.weights = packWeights(b, packed, c.weights, outerRank, packingFor(width));
+      return;
+    }
+    // Weights computed at run time are read where they lie; their last depth is 1.
+    auto order = llvm::to_vector(llvm::seq<int64_t>(outerRank));
+    for (int64_t axis : {1, 2, 3, 0, 4})
+      order.push_back(static_cast<int64_t>(outerRank) + axis);
+    c.weights = c.weights.permute(order);
+  }
+
+  int64_t bytesOf(const View &view, size_t firstAxis) {
+    return largest(b.product(ArrayRef(view.sizes).drop_front(firstAxis))) *
+           elementBytes(view.elementType());
+  }
+
+  void emitLoops(const TileShape &tile) {
+    size_t batchRank = outerRank - 2;
+    Index tilesPerRow = columns().ceilDiv(tile.columns);
+    Index tiles = rows().ceilDiv(tile.rows) * tilesPerRow;
+    int64_t inputBytes = largest(rows() * columns() * c.input.strides[outerRank - 1]) *
+                         elementBytes(c.input.elementType());
+    inputBytes = std::min(inputBytes, bytesOf(c.input, batchRank));
+    int64_t rowBytes = largest(c.input.strides[outerRank]) * elementBytes(c.input.elementType());
+    int64_t perBlock =
+        isMatmul()
+            ? chooseTilesPerBlock(target, largest(tiles), inputBytes, bytesOf(c.weights, outerRank))
+            : chooseDepthwiseTilesPerBlock(target, largest(tiles), rowBytes,
+                                           target.parallel && !b.isInThread());
+    // Small panels are worth fetching ahead too, when a batch has a great many of them.
+    bool streamsWeights = isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
+                          cast<ShapedType>(c.weights.root.getType()).getNumElements() *
+                                  elementBytes(c.weights.elementType()) >
+                              target.memory.l2Bytes * 5 / 8;
+    if (streamsWeights && perBlock == 1)
+      perBlock = largest(tiles);
+    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch;
+
+    SmallVector<LoopRange> ranges;
+    for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))
+      ranges.push_back({"batch", size});
+    double cycles =
+        tile.cycles *
+        static_cast<double>(largest(b.product(ArrayRef(c.output.sizes).take_front(batchRank))));
+    // A block is sized for the largest shape, and a small run must not walk all of it.
+    Index blockTiles = perBlock == 1 ? b.constant(1) : b.min(tiles, b.constant(perBlock));
+    ranges.append({{perBlock == 1 ? "tile" : "block", tiles.ceilDiv(perBlock)},
+                   {"panel", channels().ceilDiv(tile.channels)},
+                   {"tile", blockTiles}});
+    auto body = [&](ArrayRef<Index> at) {
+      Index number = at[batchRank] * perBlock + at.back();
+      auto emit = [&] {
+        Index y = equals(rows(), tile.rows) ? b.constant(0) : number.floorDiv(tilesPerRow);
+        Index x = equals(rows(), tile.rows) ? number : number % tilesPerRow;
+        TileSpan row = TileSpan::of(b, "y", y, tile.rows, rows());
+        TileSpan column = TileSpan::of(b, "x", x, tile.columns, columns());
+        Index panel = at[batchRank + 1];
+        withPanel(b, panel, channels(), tile.channels, target.vector.lanes,
+                  [&](Index n, Index count) {
+                    loop::TileOp tileOp =
+                        emitTile(tile, at.take_front(batchRank), row, column, panel, n, count);
+                    if (prefetches)
+                      prefetchNextPanel(tileOp, at.back(), perBlock);
+                  });
+      };
+      if (perBlock == 1)
+        emit();
+      else
+        b.ifLess(number, tiles, emit);
+    };
+    b.nest(ranges, body, isWorthThreads(target, cycles) ? ranges.size() : 0);
+  }
+
+  loop::TileOp emitTile(const TileShape &tile, ArrayRef<Index> batch, TileSpan row, TileSpan column,
+                        Index panel, Index n, Index count) {
+    auto pixels = [&](const View &view) {
+      return view.at(batch)
+          .slice(0, row.begin, b.constant(tile.rows))
+          .slice(1, column.begin, b.constant(tile.columns));
+    };
+    Indices corner(batch);
+    corner.append(2, b.constant(0));
+    View input = isMatmul() ? pixels(c.input) : pixels(c.input).slice(4, n, count);
+    View weights =
+        isPacked ? c.weights.at(corner).at(panel) : c.weights.at(corner).slice(3, n, count);
+    Value zeroPoints =
+        c.weightZeroPoints ? c.weightZeroPoints.slice(0, n, count).materialize(b) : Value();
+    auto tileOp = loop::TileOp::create(b, c.kind, input.materialize(b), weights.materialize(b),
+                                       c.bias.at(corner).slice(0, n, count).materialize(b),
+                                       pixels(c.output).slice(2, n, count).materialize(b));
+    if (zeroPoints)
+      tileOp.getWeightZeroPointsMutable().assign(zeroPoints);
+    copyEpilogue(b, op, tileOp, llvm::map_to_vector(c.extras, [&](const View &extra) {
+                   return pixels(extra).slice(2, n, count);
+                 }));
+    setSkip(b, tileOp, row, column);
+    return tileOp;
+  }
+
+  /// Each of the tiles that share a panel fetches its share of the next one.
+  void prefetchNextPanel(loop::TileOp tileOp, Index tile, int64_t tiles) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(tileOp);
+    ArrayRef<int64_t> shape = tileOp.getWeights().getType().getShape();
+    int64_t steps = ShapedType::getNumElements(shape.take_front(3));
+    int64_t stepSize = shape[3] * shape[4];
+    int64_t advance = llvm::divideCeilSigned(stepSize, tiles);
+    tileOp.getPrefetchMutable().assign(
+        {b.value(tile * advance * steps + steps * stepSize), b.value(b.constant(advance))});
+  }
+
+  LoopBuilder &b;
+  const Target &target;
+  DerivedWeights &packed;
+  nn::AccumulatingOpInterface op;
+  Contraction c;
+  size_t outerRank = 0;
+  bool isPacked = false;
+};
+
+} // namespace
+
+void emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+               nn::AccumulatingOpInterface op, Contraction contraction) {
+  TileEmitter(b, target, packed, op, std::move(contraction)).run();
+}
+
+void withPanel(LoopBuilder &b, Index panel, Index channels, int64_t width, int64_t lanes,
+               function_ref<void(Index, Index)> body) {
+  Index whole = channels.floorDiv(width);
+  auto partial = [&] {
+    if (constantOf(channels))
+      return body(whole * width, channels % width);
+    b.forLoop("n", whole * width, channels, lanes,
+              [&](Index n) { body(n, b.min(channels - n, b.constant(lanes))); });
+  };
+  b.ifLess(panel, whole, [&] { body(panel * width, b.constant(width)); }, partial);
+}
+
+TileSpan TileSpan::of(LoopBuilder &b, StringRef name, Index number, int64_t size, Index extent) {
+  number = b.let(name, number);
+  if (equals(extent % size, 0))
+    return {number * size, b.constant(0)};
+  Index unshifted = number * size;
+  Index begin = b.min(unshifted, extent - size);
+  return {begin, unshifted - begin};
+}
+
+void setSkip(LoopBuilder &b, loop::TileOp tile, TileSpan row, TileSpan column) {
+  if (equals(row.skip, 0) && equals(column.skip, 0))
+    return;
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPoint(tile);
+  tile.getSkipMutable().assign({b.value(row.skip), b.value(column.skip)});
+}
+
+} // namespace ferrule

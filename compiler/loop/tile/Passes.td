@@ -1,0 +1,76 @@
+include "ir/Pass.td"
+
+def FuseRowsPass : LoopPass<"fuse-rows"> {
+  let summary = "Run a softmax, a norm or a whole attention a block of rows at a time";
+  let description = [{
+    Starts from a reduction along the last dimension, and takes in each neighbouring layer that
+    treats the same rows one by one, however the model spells it: elementwise operations, copies,
+    reductions, and matmuls of two activations. They become one layer, whose intermediate results
+    shrink to a block that stays in the cache. Threads take whole blocks.
+  }];
+}
+
+def FuseBandsPass : LoopPass<"fuse-bands"> {
+  let summary = "Run a chain of depthwise and pointwise convolutions a few rows at a time";
+  let description = [{
+    A result too large for L2 that only the next layer reads shrinks to a window of rows, which
+    slides down the image. The chain becomes one layer. Shapes must be static.
+  }];
+}
+
+def TileWinogradPass : LoopPass<"tile-winograd"> {
+  let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
+  let description = [{
+    The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
+    at a time so that they stay in L2.
+
+    A transform spreads the rounding error of a tile's largest values, and any infinity or NaN, over
+    the whole tile. So each tile is tested as it runs, and one with an outlier or an empty window is
+    convolved directly. A whole layer stays direct if its weights can give sums of exactly zero or
+    of one sign, and a later comparison, root, logarithm or division could tell. So does one
+    whose filters skip whole channels or taps, since the test cannot speak for those.
+  }];
+}
+
+def TileLayersPass : LoopPass<"tile-layers"> {
+  let summary = "Turn convolutions, matmuls and pools into loops over register tiles";
+  let description = [{
+    Chooses the tile and the loop order from the cost model, and packs constant weights in the
+    order that the tile reads them. Layers that have the same weights share one packed copy.
+  }];
+}
+
+def SplitLongSumsPass : LoopPass<"split-long-sums"> {
+  let summary = "Add up a long f32 reduction in blocks, so that its error does not grow with it";
+  let description = [{
+    A sum of more than 1,024 terms becomes a loop over blocks of 256. Each block is the same
+    operation on a part of the operands, and the blocks are added in f64. Where the length varies,
+    each run chooses. `tile-dispatch` does the same for long pools, convolutions and matmuls.
+  }];
+}
+
+def LowerElementwisePass : LoopPass<"lower-elementwise"> {
+  let summary = "Turn linalg operations and copies into as few loops as their strides allow";
+}
+
+def TileDispatchPass : LoopPass<"tile-dispatch"> {
+  let summary = "Give each tile a function: a microkernel, then the epilogue as loops";
+  let description = [{
+    The target's table of microkernels is searched by the tile's kind, element types and strides.
+    The function takes pointers, so tiles of one shape and epilogue share it. A tile that no
+    microkernel takes keeps its reference loops, and its layer records why. A long float sum calls
+    the microkernel on one block of its terms at a time, and adds the blocks in f64.
+  }];
+}
+
+def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
+  let summary = "Rewrite the loops marked `loop.vectorize` on the target's vectors";
+  let description = [{
+    Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
+    touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
+    that carries a float sum, product, maximum or minimum keeps one in each lane, and combines them
+    at the end.
+  }];
+  let options = [Option<"enableVectorize", "enable-vectorize", "bool", "true",
+                        "If false, marked loops become ordinary scalar loops">];
+}

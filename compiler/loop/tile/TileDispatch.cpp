@@ -1,0 +1,267 @@
+#include "analysis/Sources.h"
+#include "analysis/Sums.h"
+#include "loop/support/BlockedSum.h"
+#include "loop/support/Epilogue.h"
+#include "loop/tile/Passes.h"
+#include "target/Target.h"
+
+#include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_TILEDISPATCHPASS
+#include "loop/tile/Passes.h.inc"
+
+namespace {
+
+using loop::TileKind;
+
+/// An epilogue is unrolled, so that it works on registers, up to this many operations in all.
+/// Beyond that a loop over the stack is as fast, and far smaller.
+constexpr int64_t kMostUnrolledOps = 160;
+/// One pixel's few vectors are unrolled even so, which keeps per-channel constants in registers.
+constexpr int64_t kMostUnrolledVectors = 4;
+/// A reduction this long hides its epilogue either way.
+constexpr int64_t kLongReduction = 96;
+/// The terms in one block of a sum that is too long for one accumulator.
+constexpr int64_t kPoolBlockTerms = 256;
+constexpr int64_t kContractionBlockTerms = 2048;
+
+bool hasUnitStride(Value view, size_t axis) {
+  auto type = cast<MemRefType>(view.getType());
+  return type.getDimSize(axis) == 1 || type.getStridesAndOffset().first[axis] == 1;
+}
+
+/// The element types that name a microkernel of `tile`, or nothing if there is none.
+StringRef microkernelTypes(loop::TileOp tile, const VectorUnit &unit) {
+  Type input = getElementTypeOrSelf(tile.getInput());
+  Type accumulator = tile.getAccumulatorType();
+  if (accumulator.isF32()) {
+    if (!tile.getWeights() || getElementTypeOrSelf(tile.getWeights()).isF32())
+      return "f32";
+    if (tile.getKind() != TileKind::Matmul)
+      return "";
+    return tile.getWeightZeroPoints() ? "f32_i8z" : "f32_i8";
+  }
+  if (!tile.getWeights()) {
+    bool sums = tile.getKind() == TileKind::Sum && accumulator.isInteger(32);
+    return input.isInteger(8) && (sums || tile.getKind() == TileKind::Max) ? "i8" : "";
+  }
+  MemRefType weights = tile.getWeights().getType();
+  if (tile.getInputZeroPoint() != 0)
+    return "";
+  if (input.isInteger(8) && accumulator.isInteger(32) && weights.getDimSize(4) == unit.dotGroup &&
+      weights.getElementType().isInteger(unit.dotWeightBits) &&
+      tile.getInputUnsigned() == unit.prefersUnsignedActivations)
+    return "i8";
+  bool isWide =
+      input.isInteger(16) && weights.getElementType().isInteger(16) && accumulator.isInteger(64);
+  return isWide ? "i16" : "";
+}
+
+/// Microkernels load vectors along channels, and groups of bytes along a matmul's depth.
+bool hasKernelLayout(loop::TileOp tile) {
+  bool broadcastsInput = tile.getKind() == TileKind::Matmul && tile.getAccumulatorType().isF32();
+  MemRefType weights = tile.getWeights() ? tile.getWeights().getType() : MemRefType();
+  return (broadcastsInput || hasUnitStride(tile.getInput(), 4)) &&
+         (!tile.getBias() || hasUnitStride(tile.getBias(), 0)) &&
+         (!weights || weights.getDimSize(3) == 1 ||
+          weights.getStridesAndOffset().first[3] == weights.getDimSize(4));
+}
+
+StringAttr findMicrokernel(loop::TileOp tile, const VectorUnit &unit) {
+  StringRef types = microkernelTypes(tile, unit);
+  if (!types.empty() && hasKernelLayout(tile))
+    return StringAttr::get(tile.getContext(),
+                           "fr_tile_" + stringifyTileKind(tile.getKind()) + "_" + types);
+  recordDecline(tile, tile.getLoc(),
+                types.empty() ? "runs as plain loops: no kernel takes its types and zero point"
+                              : "runs as plain loops: its channels are not adjacent in memory");
+  return {};
+}
+
+/// Moves the view's offset out of the tile's function, into a pointer that its caller computes.
+View rebase(LoopBuilder &b, Value buffer, StringRef name) {
+  View view = View::of(b, buffer);
+  if (!view)
+    return view;
+  if (auto constant = view.root.getDefiningOp<memref::GetGlobalOp>())
+    setNameHint(constant, name);
+  view.root = loop::PointerOp::create(b, view.root, b.value(view.offset));
+  view.offset = b.constant(0);
+  setNameHint(view.root.getDefiningOp(), name);
+  return view;
+}
+
+bool shouldUnroll(loop::TileOp tile, int64_t vectors) {
+  MemRefType output = tile.getOutput().getType();
+  int64_t ops = tile.getEpilogue().empty()
+                    ? 1
+                    : llvm::count_if(tile.getEpilogue().front(), [](Operation &op) {
+                        return !op.hasTrait<OpTrait::ConstantLike>();
+                      });
+  bool hasCostlyOp = llvm::any_of(tile.getEpilogue().getOps(), [](Operation &op) {
+    return isa<math::MathDialect>(op.getDialect());
+  });
+  ArrayRef<int64_t> steps = tile.getWeights() ? tile.getWeights().getType().getShape().take_front(3)
+                                              : ArrayRef<int64_t>();
+  bool isLong =
+      ShapedType::isDynamicShape(steps) || ShapedType::getNumElements(steps) >= kLongReduction;
+  return !isLong && !hasCostlyOp &&
+         ops * output.getDimSize(0) * output.getDimSize(1) * vectors <= kMostUnrolledOps;
+}
+
+/// What a microkernel reads.
+struct KernelOperands {
+  View input, weights, zeroPoints, bias;
+  Indices prefetch;
+
+  /// The axes of the input that the tile reduces.
+  [[nodiscard]] ArrayRef<Index> extents(TileKind kind) const {
+    return ArrayRef(input.sizes).slice(2, kind == TileKind::Matmul ? 3 : 2);
+  }
+
+  /// The operands for a block of a float sum's terms.
+  [[nodiscard]] KernelOperands block(TileKind kind, ArrayRef<Index> begins,
+                                     ArrayRef<Index> counts) const {
+    KernelOperands part = *this;
+    for (auto [axis, begin, count] : llvm::enumerate(begins, counts)) {
+      part.input = part.input.slice(2 + axis, begin, count);
+      if (weights)
+        part.weights = part.weights.slice(kind == TileKind::Matmul ? axis : 2 - axis, begin, count);
+    }
+    if (!prefetch.empty()) {
+      Index skipped = part.weights.offset - weights.offset;
+      part.prefetch[0] = prefetch[0] + skipped.floorDiv(weights.strides[2]) * prefetch[1] - skipped;
+    }
+    return part;
+  }
+};
+
+/// The most terms that one accumulator should take, if `tile` adds floats and may have more.
+std::optional<int64_t> exceededLimit(LoopBuilder &b, loop::TileOp tile, Index terms) {
+  int64_t limit = tile.getWeights() ? kLongestPlainContraction : kLongestPlainSum;
+  bool isLong = tile.getAccumulatorType().isF32() && tile.getKind() != TileKind::Max &&
+                !b.isAtMost(terms, b.constant(limit));
+  return isLong ? std::optional(limit) : std::nullopt;
+}
+
+void dispatch(loop::TileOp tile, const VectorUnit &unit) {
+  LoopBuilder b(tile);
+  StringAttr microkernel = findMicrokernel(tile, unit);
+  KernelOperands operands{
+      rebase(b, tile.getInput(), "input"), rebase(b, tile.getWeights(), "weights"),
+      rebase(b, tile.getWeightZeroPoints(), "zero_points"), rebase(b, tile.getBias(), "bias")};
+  auto extras =
+      llvm::map_to_vector(tile.getExtras(), [&](Value v) { return rebase(b, v, "operand"); });
+  View output = rebase(b, tile.getOutput(), "output");
+  for (size_t axis : {2, 3})
+    operands.input.sizes[axis] = b.let(axis == 2 ? "taps_y" : "taps_x", operands.input.sizes[axis]);
+  Indices skip(2, b.constant(0));
+  for (auto [first, operand] : llvm::zip(skip, tile.getSkip()))
+    first = b.let("skip", b.index(operand));
+  for (Value operand : tile.getPrefetch())
+    operands.prefetch.push_back(b.let("ahead", b.index(operand)));
+
+  MemRefType shape = tile.getOutput().getType();
+  // A symbolic channel count is the last, partial vector of a panel.
+  int64_t channels = shape.isDynamicDim(2) ? b.bounds(output.sizes[2]).value_or(Interval{}).max
+                                           : shape.getDimSize(2);
+  int64_t vectors = llvm::divideCeilSigned(channels, unit.lanes);
+  std::string name;
+  llvm::raw_string_ostream(name) << stringifyTileKind(tile.getKind()) << "_"
+                                 << getElementTypeOrSelf(tile.getInput()) << "_"
+                                 << shape.getDimSize(0) << "x" << shape.getDimSize(1) << "x"
+                                 << channels;
+  b.setInsertionPointToStart(loop::ScopeOp::create(b, name).getBody());
+
+  Index terms = b.product(operands.extents(tile.getKind()));
+  // Plain loops keep a long sum accurate by themselves.
+  std::optional<int64_t> limit = microkernel ? exceededLimit(b, tile, terms) : std::nullopt;
+  // Each block would start from the bias, so a long sum gets it at the end.
+  View lateBias = limit ? std::exchange(operands.bias, View()) : View();
+  bool storesDirectly = !limit && tile.getEpilogue().empty() && tile.getSkip().empty() &&
+                        hasUnitStride(tile.getOutput(), 2);
+  View sums = output;
+  if (!storesDirectly) {
+    SmallVector<int64_t> padded{shape.getDimSize(0), shape.getDimSize(1), vectors * unit.lanes};
+    auto slots = memref::AllocaOp::create(b, MemRefType::get(padded, tile.getAccumulatorType()));
+    setNameHint(slots, "sums");
+    sums = View::of(b, slots).slice(2, b.constant(0), output.sizes[2]);
+  }
+  auto callKernel = [&](const KernelOperands &with) {
+    auto prefetch = llvm::map_to_vector(with.prefetch, [&](Index index) { return b.value(index); });
+    Value zeroPoints = with.zeroPoints.materialize(b);
+    auto reduction = loop::TileOp::create(b, tile.getKind(), with.input.materialize(b),
+                                          with.weights.materialize(b), with.bias.materialize(b),
+                                          sums.materialize(b));
+    if (zeroPoints)
+      reduction.getWeightZeroPointsMutable().assign(zeroPoints);
+    reduction.getPrefetchMutable().assign(prefetch);
+    reduction.setInputUnsigned(tile.getInputUnsigned());
+    reduction.setInputZeroPointAttr(tile.getInputZeroPointAttr());
+    reduction.setMicrokernelAttr(microkernel);
+    reduction.setPaddedOutput(!storesDirectly);
+  };
+  auto callOnBlocks = [&] {
+    sumInBlocks(b, sums.root, operands.extents(tile.getKind()),
+                tile.getWeights() ? kContractionBlockTerms : kPoolBlockTerms,
+                [&](ArrayRef<Index> begins, ArrayRef<Index> counts) {
+                  callKernel(operands.block(tile.getKind(), begins, counts));
+                });
+  };
+  if (limit)
+    b.ifLess(b.constant(*limit), terms, callOnBlocks, [&] { callKernel(operands); });
+  else
+    callKernel(operands);
+
+  if (!storesDirectly) {
+    bool unrolls = shouldUnroll(tile, vectors);
+    auto overPixels = [&](size_t axis, function_ref<void(Index)> body) {
+      if (equals(output.sizes[axis], 1))
+        return body(b.constant(0));
+      StringRef variable = axis == 0 ? "row" : "column";
+      if (!unrolls) {
+        b.forLoop(variable, skip[axis], output.sizes[axis], 1, body);
+        return;
+      }
+      b.forLoop(variable, b.constant(0), output.sizes[axis], 1, [&](Index at) {
+         b.ifLess(skip[axis], at + 1, [&] { body(at); });
+       })->setAttr(loop::kUnrollAttr, b.getUnitAttr());
+    };
+    overPixels(0, [&](Index row) {
+      overPixels(1, [&](Index column) {
+        scf::ForOp loop = b.forLoop("n", b.constant(0), output.sizes[2], 1, [&](Index n) {
+          Indices at{row, column, n};
+          Value sum = sums.load(b, at);
+          if (lateBias)
+            sum = arith::AddFOp::create(b, sum, lateBias.load(b, n));
+          output.store(b, applyEpilogue(b, tile, sum, extras, at), at);
+        });
+        loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
+        if (unrolls || (unit.lanes > 1 && vectors <= kMostUnrolledVectors))
+          loop->setAttr(loop::kUnrollAttr, b.getUnitAttr());
+      });
+    });
+  }
+  tile.erase();
+}
+
+struct TileDispatch : impl::TileDispatchPassBase<TileDispatch> {
+  void runOnOperation() override {
+    VectorUnit unit = Target::of(getOperation()).vector;
+    SmallVector<loop::TileOp> tiles;
+    getOperation().walk([&](loop::TileOp tile) {
+      if (!tile.getMicrokernel())
+        tiles.push_back(tile);
+    });
+    for (loop::TileOp tile : tiles)
+      dispatch(tile, unit);
+    eraseDeadCode(getOperation());
+  }
+};
+
+} // namespace
+} // namespace ferrule

@@ -1,0 +1,208 @@
+#include "analysis/Sources.h"
+#include "ir/Constants.h"
+#include "ir/LibraryCall.h"
+#include "loop/support/CostModel.h"
+#include "loop/support/Epilogue.h"
+#include "loop/tile/Contraction.h"
+#include "loop/tile/PackWeights.h"
+#include "loop/tile/Passes.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace ferrule {
+#define GEN_PASS_DEF_TILELAYERSPASS
+#include "loop/tile/Passes.h.inc"
+
+namespace {
+
+/// Vectors that a pooling tile reduces at once: enough to hide the latency of each.
+constexpr int64_t kPoolVectors = 8;
+
+/// From `[N, H, W, C]` to `[N, Y, X, KH, KW, C]`: the window under each output pixel.
+View windowsOf(LoopBuilder &b, nn::ConvOp conv, const View &output) {
+  View view = View::of(b, conv.getInput());
+  for (size_t i : {0, 1}) {
+    Index stride = view.strides[1 + i];
+    view.insertAxis(3 + i, b.constant(conv.getWeights().getType().getDimSize(2 + i)),
+                    stride * conv.getDilations()[i]);
+    view.sizes[1 + i] = output.sizes[1 + i];
+    view.strides[1 + i] = stride * conv.getStrides()[i];
+  }
+  return view;
+}
+
+/// Gives a view of per-channel values the leading dimensions of `like`, along which it is constant.
+void shareAcross(LoopBuilder &b, View &view, ArrayRef<Index> like) {
+  for (auto [axis, size] : llvm::enumerate(like))
+    if (view)
+      view.insertAxis(axis, size, b.constant(0));
+}
+
+/// Splits the channels at `axis` into `groups`, and makes the group the second dimension.
+void splitGroups(LoopBuilder &b, View &view, size_t axis, int64_t groups) {
+  if (!view)
+    return;
+  view.sizes[axis] = view.sizes[axis].floorDiv(groups);
+  view.insertAxis(1, b.constant(groups), view.sizes[axis] * view.strides[axis]);
+}
+
+Contraction toContraction(LoopBuilder &b, nn::ConvOp conv) {
+  constexpr size_t kPixelRank = 3;
+  Contraction c{.bias = View::of(b, conv.getBias()),
+                .output = View::of(b, conv.getOutput()),
+                .extras = extraViews(b, conv)};
+  c.input = windowsOf(b, conv, c.output);
+  ArrayRef<int64_t> shape = conv.getWeights().getType().getShape();
+  Indices pixels(ArrayRef(c.output.sizes).take_front(kPixelRank));
+  Index one = b.constant(1);
+  shareAcross(b, c.bias, pixels);
+
+  if (shape[1] == 1 && conv.getGroups() == shape[0] && shape[0] > 1) {
+    c.kind = loop::TileKind::Depthwise;
+    c.weights = View::of(b, conv.getWeights()).permute({0, 1, 3, 2});
+    c.weights.insertAxis(4, one, one);
+    shareAcross(b, c.weights, pixels);
+    return c;
+  }
+
+  c.kind = loop::TileKind::Matmul;
+  c.weights = View::of(b, conv.getWeights()).permute({0, 2, 3, 1});
+  // Where a row of the window is contiguous it is one long run, which suits few input channels.
+  if (conv.getGroups() == 1 && c.input.isContiguous(4, 5) && canPack(c.weights, 0)) {
+    c.input.sizes[5] = c.input.sizes[4] * c.input.sizes[5];
+    c.input.sizes[4] = one;
+    c.weights.insertAxis(2, one, one);
+  } else {
+    c.weights.insertAxis(4, one, one);
+  }
+  shareAcross(b, c.weights, pixels);
+  splitGroups(b, c.input, 5, conv.getGroups());
+  for (View *view : {&c.weights, &c.bias, &c.output})
+    splitGroups(b, *view, kPixelRank, conv.getGroups());
+  for (View &extra : c.extras)
+    splitGroups(b, extra, kPixelRank, conv.getGroups());
+  return c;
+}
+
+Contraction toContraction(LoopBuilder &b, nn::MatmulOp matmul) {
+  Contraction c{loop::TileKind::Matmul,           View::of(b, matmul.getInput()),
+                View::of(b, matmul.getWeights()), View::of(b, matmul.getBias()),
+                View::of(b, matmul.getOutput()),  extraViews(b, matmul),
+                weightZeroPoints(b, matmul)};
+  ArrayRef<Index> outer = ArrayRef(c.output.sizes).drop_back();
+  size_t row = outer.size() - 1;
+  Index one = b.constant(1);
+  if (c.weights.rank() == 2)
+    shareAcross(b, c.weights, outer.drop_back());
+  for (View *view : {&c.input, &c.weights}) {
+    for (size_t axis = 0; axis < row; ++axis) {
+      if (equals(view->sizes[axis], 1))
+        view->strides[axis] = b.constant(0);
+      view->sizes[axis] = outer[axis];
+    }
+  }
+  std::swap(c.weights.sizes[row], c.weights.sizes[row + 1]);
+  std::swap(c.weights.strides[row], c.weights.strides[row + 1]);
+  c.weights.insertAxis(row, outer[row], b.constant(0));
+  for (size_t axis : {2, 3, 5})
+    c.weights.insertAxis(row + axis, one, one);
+  for (size_t axis : {1, 2})
+    c.input.insertAxis(row + axis, one, one);
+  shareAcross(b, c.bias, outer);
+  return c;
+}
+
+/// Narrows `image` along `axis` to the taps of the window at `position` that lie inside it.
+View clipWindow(LoopBuilder &b, nn::PoolOp pool, const View &image, size_t axis, Index position) {
+  std::optional<ArrayRef<int64_t>> window = pool.getWindow();
+  if (!window)
+    return image;
+  int64_t dilation = pool.getDilations()[axis];
+  Index start = position * pool.getStrides()[axis] - pool.getPads()[axis];
+  Index first = b.max((-start).ceilDiv(dilation), b.constant(0));
+  Index end = b.min((image.sizes[axis] - start).ceilDiv(dilation), b.constant((*window)[axis]));
+  View view = image.slice(axis, start + first * dilation, b.max(end - first, b.constant(0)));
+  view.strides[axis] = view.strides[axis] * dilation;
+  return view;
+}
+
+void tilePool(LoopBuilder &b, const Target &target, nn::PoolOp pool) {
+  View input = View::of(b, pool.getInput());
+  View output = View::of(b, pool.getOutput());
+  SmallVector<View> extras = extraViews(b, pool);
+  bool isMax = pool.getKind() == nn::PoolKind::Max;
+  int64_t lanes = target.vector.lanes;
+  int64_t width = lanes * kPoolVectors * (pool.getAccumulatorType().isInteger(8) ? 2 : 1);
+  Index channels = output.sizes[3];
+  Index one = b.constant(1);
+  auto body = [&](ArrayRef<Index> at) {
+    View window = clipWindow(b, pool, clipWindow(b, pool, input.at(at[0]), 0, at[1]), 1, at[2]);
+    window.insertAxis(0, one, one);
+    window.insertAxis(0, one, one);
+    withPanel(b, at[3], channels, width, lanes, [&](Index n, Index count) {
+      auto pixel = [&](const View &view) {
+        return view.at(at[0]).slice(0, at[1], one).slice(1, at[2], one).slice(2, n, count);
+      };
+      auto tile = loop::TileOp::create(b, isMax ? loop::TileKind::Max : loop::TileKind::Sum,
+                                       window.slice(4, n, count).materialize(b), Value(), Value(),
+                                       pixel(output).materialize(b));
+      copyEpilogue(b, pool, tile, llvm::map_to_vector(extras, pixel));
+    });
+  };
+  int64_t elements = b.bounds(b.product(input.sizes)).value_or(Interval{}).max;
+  bool threads = isWorthThreads(target, static_cast<double>(elements) / static_cast<double>(lanes));
+  bool isOnePixel = equals(output.sizes[1] * output.sizes[2], 1);
+  b.nest({{"batch", output.sizes[0]},
+          {"y", output.sizes[1]},
+          {"x", output.sizes[2]},
+          {"panel", channels.ceilDiv(width)}},
+         body, !threads ? 0 : (isOnePixel ? 4 : 2));
+}
+
+bool hasEmptyOperand(Operation *op) {
+  return llvm::any_of(op->getOperandTypes(), [](Type type) {
+    return llvm::is_contained(cast<ShapedType>(type).getShape(), 0);
+  });
+}
+
+/// Why `op` cannot be tiled, or nothing.
+StringRef obstacleTo(Operation *op) {
+  return TypeSwitch<Operation *, StringRef>(op)
+      .Case([](nn::ConvOp conv) -> StringRef {
+        if (conv.getLayout() != nn::Layout::NHWC)
+          return "its layout is not channels-last";
+        bool isExplicit = conv.getPads() == ArrayRef<int64_t>({0, 0, 0, 0}) &&
+                          conv.getInputDilations() == ArrayRef<int64_t>({1, 1});
+        return isExplicit ? "" : "its padding is not explicit";
+      })
+      .Case([](nn::PoolOp pool) -> StringRef {
+        return pool.getLayout() == nn::Layout::NHWC ? "" : "its layout is not channels-last";
+      })
+      .Default(StringRef());
+}
+
+struct TileLayers : impl::TileLayersPassBase<TileLayers> {
+  void runOnOperation() override {
+    Target target = Target::of(getOperation());
+    DerivedWeights packed;
+    getOperation().walk([&](nn::AccumulatingOpInterface op) {
+      if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op) ||
+          LibraryCall::marks(op))
+        return;
+      if (StringRef obstacle = obstacleTo(op); !obstacle.empty())
+        return recordDecline(op, op.getLoc(), "runs as plain loops: " + obstacle);
+      LoopBuilder b(op);
+      TypeSwitch<Operation *>(op)
+          .Case<nn::ConvOp, nn::MatmulOp>(
+              [&](auto typed) { emitTiles(b, target, packed, op, toContraction(b, typed)); })
+          .Case([&](nn::PoolOp pool) { tilePool(b, target, pool); });
+      op.erase();
+    });
+    eraseDeadCode(getOperation());
+  }
+};
+
+} // namespace
+} // namespace ferrule

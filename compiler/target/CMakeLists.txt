@@ -1,1 +1,0 @@
-ferrule_stage(FerruleTarget MLIRIR LLVMTargetParser)

@@ -1,0 +1,23 @@
+include "ir/Pass.td"
+
+def AlignLibraryOperandsPass : LoopPass<"align-library-operands"> {
+  let summary = "Give each library call one image at a time, in dense and aligned buffers";
+  let description = [{
+    A batch becomes a loop. An input or output that is strided, misaligned or the caller's goes
+    through a buffer of the layer's own.
+  }];
+}
+
+def OffloadMmaPass : GraphPass<"offload-mma"> {
+  let summary = "Rewrite each quantised convolution and matmul as a call that the MMA takes";
+  let description = [{
+    The call is an `nn.conv` marked `nn.library`, whose epilogue spells out the MMA's arithmetic.
+    Zero points move into its bias, and its scale becomes a 7-bit factor and a shift. Kernels and
+    channels are padded with zeros, and the image with its zero point, until the geometry is one
+    that the wrappers list. A layer that cannot be rewritten records why.
+  }];
+}
+
+def CallFirmwareKernelsPass : GraphPass<"call-firmware-kernels"> {
+  let summary = "Give int8 maximum pools to the firmware, whose result for them is exact";
+}
