@@ -5,7 +5,7 @@ StaleHandleError if its operation is gone.
 """
 
 import os
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -377,7 +377,7 @@ class Function(Operation):
 
     def buffers(self) -> list["Buffer"]:
         """Every buffer that it touches, once each, in the order that they are declared."""
-        return _buffers_of(self)
+        return buffers_of(self, lambda handle: Value(self.module, handle))
 
 
 @dataclass(frozen=True)
@@ -445,20 +445,22 @@ class Buffer:
         return "<stale Buffer>"
 
 
-def _buffers_of(function: Function) -> list[Buffer]:
+def buffers_of(
+    function: Function, value_of: Callable[[tuple[int, int, int, int]], Value]
+) -> list[Buffer]:
     module = function.module
     named: dict[tuple[int, int, int, int], Buffer] = {}
     carved: dict[Buffer, list[Buffer]] = {}
     buffers = []
     for facts in module.native.buffers(function.handle):
-        value = Value(module, facts.value)
+        value = value_of(facts.value)
         buffer = Buffer(
             value,
             module.op(facts.declaration),
             value.type,
             facts.space,
             facts.bytes,
-            [Value(module, alias) for alias in facts.aliases],
+            [value_of(alias) for alias in facts.aliases],
             [BufferUse(module.op(op), n, reads, writes) for op, n, reads, writes in facts.uses],
         )
         if facts.storage and (storage := named.get(facts.storage)):
