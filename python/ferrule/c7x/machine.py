@@ -17,6 +17,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import Error, InputError, LoadError, RunError, RunTimeoutError
+from ..tensors.type_table import BY_ABI_CODE, BY_NAME
 from .connection import HIGHEST_RANK, LIBRARY, TENSOR, Connection
 from .views import Array, Lease, View, lend, unwrap
 
@@ -27,17 +28,6 @@ _WRONG_INPUT_RETURNS = (-1, 3, 4)
 _WRONG_WEIGHTS_RETURNS = (8, 9, 10)
 _MOST_INPUTS = 128
 _PADDING = [(0,) * (HIGHEST_RANK - rank) for rank in range(HIGHEST_RANK + 1)]
-
-# DLPack's type codes. The second table's types are those of the package ml_dtypes.
-_KINDS = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
-_NARROW_TYPES = {
-    "bfloat16": 4,
-    "float8_e4m3fn": 10,
-    "float8_e4m3fnuz": 11,
-    "float8_e5m2": 12,
-    "float8_e5m2fnuz": 13,
-    "float8_e8m0fnu": 14,
-}
 
 
 class C7xVirtualMachine:
@@ -233,25 +223,24 @@ def _expected_inputs(module: Path) -> str:
 @functools.cache
 def _type_code(dtype: np.dtype[Any]) -> tuple[int, int] | None:
     """DLPack's code and bits. A boolean goes as a byte, since TI's modules have no such type."""
-    if dtype.type.__module__ != "numpy":
-        code = _NARROW_TYPES.get(dtype.name)
-    else:
-        code = _KINDS.get("u" if dtype.kind == "b" else dtype.kind)
-    return None if code is None or not dtype.isnative else (code, dtype.itemsize * 8)
+    row = BY_NAME.get("uint8" if dtype.kind == "b" else dtype.name)
+    if row is None or row.bits != dtype.itemsize * 8 or not dtype.isnative:
+        return None
+    return row.code, row.bits
 
 
 @functools.cache
 def _numpy_type(code: int, bits: int) -> np.dtype[Any]:
+    row = BY_ABI_CODE.get(code * 256 + bits)
+    if row is None or bits % 8:
+        raise RunError(f"an output has the unknown type {code}, of {bits} bits")
+    if row.in_numpy:
+        return np.dtype(row.name)
     try:
-        for name in (name for name, known in _NARROW_TYPES.items() if known == code):
-            scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
-            return np.dtype(scalar)
-        kind = next(kind for kind, known in _KINDS.items() if known == code)
-        return np.dtype(f"{kind}{bits // 8}")
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), row.name)
     except ImportError:
         raise RunError("an output's type needs the package ml_dtypes") from None
-    except (StopIteration, TypeError):
-        raise RunError(f"an output has the unknown type {code}, of {bits} bits") from None
+    return np.dtype(scalar)
 
 
 def _accept(index: int, value: Any) -> Array:

@@ -9,21 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..errors import IRError
+from ..tensors.element_types import dtype_named
+from ..tensors.type_table import BY_MLIR, BY_NAME
 
 Tree = tuple[str, str, bytes, list[str], list[Any]]
 """The kind, type, data, keys and children of compiler/editing's `AttributeTree`."""
 
 _SHAPED = re.compile(r"(?:tensor|memref|vector)<((?:(?:\d+|\?)x)*)([\w.!]+(?:<[^<>]*>)?)")
-_NUMPY_NAMES = {
-    "i1": "bool",
-    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"ui{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "bf16": "bfloat16",
-    **{f"f8{f}": f"float8_{f.lower()}" for f in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")},
-}
-_ELEMENT_NAMES = {numpy: ours for ours, numpy in _NUMPY_NAMES.items()}
-_NUMPY_NAMES["index"] = "int64"
 
 
 class Type(str):
@@ -61,10 +53,14 @@ UNIT = Attribute("unit")
 
 
 def _dtype(element: str) -> np.dtype[Any] | None:
-    name = _NUMPY_NAMES.get(element)
-    if name and not hasattr(np, name):
-        import ml_dtypes  # noqa: F401 - it registers the narrow floats with NumPy
-    return np.dtype(name) if name else None
+    row = BY_MLIR.get("i64" if element == "index" else element)
+    return dtype_named(row.name) if row else None
+
+
+def _element_name(dtype: np.dtype[Any]) -> str:
+    """Empty for a type that the IR's constants cannot have."""
+    row = BY_NAME.get(dtype.name)
+    return (row and row.mlir) or ""
 
 
 def decode(tree: Tree) -> Any:
@@ -87,7 +83,7 @@ def spell(value: object, like: Tree | None = None) -> str:
     """`value` in MLIR's syntax. Numbers keep the type of those that they replace."""
     kind, type_text, _, keys, children = like or ("", "", b"", [], [])
     if isinstance(value, np.generic):
-        type_text = type_text or _ELEMENT_NAMES.get(value.dtype.name, "")
+        type_text = type_text or _element_name(value.dtype)
         value = value.item()
     if isinstance(value, Attribute | Type):
         return str(value)
@@ -133,7 +129,7 @@ def literal(number: object, element: str) -> str:
 
 def _spell_array(array: np.ndarray[Any, Any], old_type: str) -> str:
     """Constant data keeps its element type, and must keep its shape."""
-    element = _ELEMENT_NAMES.get(array.dtype.name, "").replace("ui", "i")
+    element = _element_name(array.dtype).replace("ui", "i")
     if old_type:
         dtype = _dtype(Type(old_type).element_type)
         if array.shape != Type(old_type).shape or dtype is None:

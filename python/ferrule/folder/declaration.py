@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import LoadError
-from ..tensors.element_types import DTYPE_NAMES, abi_code, dtype_named
+from ..tensors.type_table import BY_ABI_CODE
 from .artifact import MANIFEST, Artifact, Manifest
 
 _Comparison = tuple[str, object, object]
 """A field, its value in the manifest, and its value in the code."""
-
-_DTYPES_BY_CODE = {abi_code(dtype_named(name)): name for name in DTYPE_NAMES}
 
 
 def check_declaration(
@@ -72,7 +70,8 @@ def _comparisons(manifest: Manifest, declared: Any) -> Iterator[_Comparison]:
 
 def _tensor_comparisons(place: str, tensor: Any, declared: Any) -> Iterator[_Comparison]:
     yield _name(f"{place}.name", tensor["name"], declared["name"])
-    yield f"{place}.dtype", tensor["dtype"], _DTYPES_BY_CODE.get(declared["dtype"])
+    element = BY_ABI_CODE.get(declared["dtype"])
+    yield f"{place}.dtype", tensor["dtype"], element and element.name
     for key in ("min_shape", "max_shape"):
         source = key if key in tensor else "shape"
         yield f"{place}.{source}", tensor[source], declared[key]

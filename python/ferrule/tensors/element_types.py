@@ -6,33 +6,17 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from .type_table import BY_NAME
+
 DType = np.dtype[Any]
 
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
-_NARROW_ABI_CODES = {
-    "int2": 0x002,
-    "int4": 0x004,
-    "uint2": 0x102,
-    "uint4": 0x104,
-    "bfloat16": 0x410,
-    "float8_e4m3fn": 0xA08,
-    "float8_e4m3fnuz": 0xB08,
-    "float8_e5m2": 0xC08,
-    "float8_e5m2fnuz": 0xD08,
-    "float8_e8m0fnu": 0xE08,
-    "float6_e2m3fn": 0xF06,
-    "float6_e3m2fn": 0x1006,
-    "float4_e2m1fn": 0x1104,
-}
-DTYPE_NAMES = frozenset(
-    {"bool", "float16", "float32", "float64", *_NARROW_ABI_CODES}
-    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-)
+DTYPE_NAMES = frozenset(name for name, row in BY_NAME.items() if row.in_models)
 """The types that an input or an output can have."""
+_FOREIGN_NAMES = frozenset(name for name, row in BY_NAME.items() if not row.in_numpy)
 
 
 def dtype_named(name: str) -> DType:
-    return np.dtype(getattr(ml_dtypes, name) if name in _NARROW_ABI_CODES else name)
+    return np.dtype(getattr(ml_dtypes, name) if name in _FOREIGN_NAMES else name)
 
 
 def is_foreign(dtype: DType) -> bool:
@@ -56,9 +40,7 @@ def integer_range(dtype: DType) -> tuple[int, int]:
 
 def abi_code(dtype: DType) -> int:
     """The `ferrule_dtype` of ferrule_abi.h."""
-    if is_foreign(dtype):
-        return _NARROW_ABI_CODES[dtype.name]
-    return _DLPACK_CODES[dtype.kind] * 256 + dtype.itemsize * 8
+    return BY_NAME[dtype.name].abi_code
 
 
 def as_bits(array: NDArray[Any]) -> NDArray[Any]:
@@ -71,7 +53,7 @@ def from_torch(tensor: Any) -> NDArray[Any]:
     import torch
 
     name = str(tensor.dtype).removeprefix("torch.")
-    if name not in _NARROW_ABI_CODES:
+    if name not in _FOREIGN_NAMES:
         return np.asarray(tensor)
     bits = tensor.view(torch.int16 if tensor.itemsize == 2 else torch.int8)
     return np.from_dlpack(bits).view(dtype_named(name))
