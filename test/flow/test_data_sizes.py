@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 from graphs import Graph
-from running import compile_for
+from running import build_program, compile_for
 from streams import assert_agrees
 
 
@@ -105,9 +105,7 @@ def test_the_arena_grows_with_dimensions_that_have_no_bound(tmp_path):
     assert "MODEL_ARENA_BYTES" not in (artifact.path / "lib0.h").read_text()
     source = Path(__file__).with_name("sized_arena.c")
     library = artifact.path / "lib0.out"
-    command = ["cc", f"-I{artifact.path}", source, library, "-o", tmp_path / "program"]
-    subprocess.run(command, check=True)
-    subprocess.run([tmp_path / "program"], check=True)
+    subprocess.run([build_program(tmp_path, f"-I{artifact.path}", source, library)], check=True)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,15 @@ import onnx
 import pytest
 
 from graphs import Graph
-from running import assert_close, assert_matches, compile_for, onnx_runtime, run_artifact, target
+from running import (
+    assert_close,
+    assert_matches,
+    build_program,
+    compile_for,
+    onnx_runtime,
+    run_artifact,
+    target,
+)
 
 COUNT_ITERATIONS = r"""
 #include "lib0.c"
@@ -46,8 +54,8 @@ def test_a_small_run_of_unbounded_layers_walks_no_large_block(tmp_path):
     )
     (tmp_path / "count.c").write_text(COUNT_ITERATIONS)
     sources = [tmp_path / "count.c", artifact.path / "lib1.c"]
-    subprocess.run(["cc", f"-I{artifact.path}", *sources, "-lm"], cwd=tmp_path, check=True)
-    counted = subprocess.run([tmp_path / "a.out"], capture_output=True, check=True)
+    program = build_program(tmp_path, f"-I{artifact.path}", *sources)
+    counted = subprocess.run([program], capture_output=True, check=True)
     assert 0 < int(counted.stdout) < 8 * 8 * 612
 
 

@@ -12,6 +12,7 @@ import ferrule
 from graphs import Graph
 from running import (
     assert_close,
+    build_program,
     compile_for,
     onnx_runtime,
     random_inputs,
@@ -69,9 +70,7 @@ class Caller:
 
 
 def build(folder, program, *arguments):
-    command = ["cc", PROGRAMS / program, *arguments, "-lm", "-o", folder / "program"]
-    subprocess.run(command, cwd=folder, check=True)
-    return folder / "program"
+    return build_program(folder, PROGRAMS / program, *arguments)
 
 
 def test_a_run_checks_its_context_and_pointers(cnn, cnn_artifact):

@@ -16,6 +16,8 @@ import pytest
 
 import ferrule
 from ferrule import _native
+from ferrule.c_build.linking import link_program
+from ferrule.c_build.toolchain import find_toolchain
 from ferrule.check import frameworks
 from ferrule.check.qdq import output_units
 from ferrule.check.tolerances import LAYER_TOLERANCE, compare_float
@@ -61,6 +63,13 @@ def compile_for(model, cpu="native", **options):
     """`ferrule.compile`, for a CPU that the test will go on to run."""
     require_cpu(cpu)
     return ferrule.compile(model, target(cpu), **options)
+
+
+def build_program(folder, *arguments):
+    """Builds C sources and options into a program for this machine, in `folder`."""
+    program = folder / "program"
+    link_program(find_toolchain(_native.Target(target("generic"))), arguments, program, folder)
+    return program
 
 
 def run_artifact(artifact, inputs, threads=1, sanitize=False):

@@ -4,33 +4,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import _native
-from ..folder.artifact import LIBRARY, WEIGHTS, WEIGHTS_SCRIPT, Manifest
+from ..folder.artifact import LIBRARY, WEIGHTS, Manifest
 from ..folder.seal import seal
 from ..host.environment import scratch_folder
 from ..host.forks import delaying_forks
+from .linking import code_flags, link_module
 from .toolchain import Toolchain
 
 # One section a function is what lets the call graph be read from the object file.
 _MEASURING_FLAGS = ("-fstack-usage", "-ffunction-sections")
 # Without these, lib0.out would import names that the service does not export.
 _MODULE_FLAGS = ("-U_FORTIFY_SOURCE", "-fno-stack-protector")
-_MODULE_LINKING = ("-nostartfiles",)
 
 
 @dataclass(frozen=True)
 class Footprint:
     code_bytes: int
     stack_bytes: int | None
-
-
-def code_flags(toolchain: Toolchain, manifest: Manifest) -> list[str]:
-    """The options that lib0.c needs, for a compiler that takes them."""
-    return list(manifest["c_flags"]) if toolchain.is_gnu else []
-
-
-def weights_link_flags(manifest: Manifest) -> list[str]:
-    """The options for linking the weights into a program, from inside the folder."""
-    return [f"-Wl,-T,{WEIGHTS_SCRIPT}"] if WEIGHTS_SCRIPT in manifest["files"] else []
 
 
 def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Footprint:
@@ -66,13 +56,8 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
             objects.append(scratch / "lib1.o")
         toolchain.run([*module_flags, "-c", "module.c", "-o", objects[1]], folder)
 
-        if toolchain.is_bare_metal:
-            toolchain.run([*flags, "-r", "-nostdlib", *objects, "-o", LIBRARY], folder)
-        else:
-            # Without -Bsymbolic, a model of the same name in the host program would take over.
-            linking = ["-shared", "-Wl,-Bsymbolic", *(_MODULE_LINKING if toolchain.is_gnu else ())]
-            linking += weights_link_flags(manifest)
-            objects += module_math.build_math(code, toolchain)
-            toolchain.run([*linking, *objects, "-lm", "-o", LIBRARY], folder)
+        objects += module_math.build_math(code, toolchain)
+        link_module(toolchain, manifest, objects, folder)
+        if not toolchain.is_bare_metal:
             seal(folder / LIBRARY)
         return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))

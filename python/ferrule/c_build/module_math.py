@@ -6,9 +6,10 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
+from .linking import PROGRAMS
 from .toolchain import Toolchain
 
-SOURCE = Path(__file__).parents[1] / "programs" / "module_math.c"
+SOURCE = PROGRAMS / "module_math.c"
 
 _UNARY = """acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1 fabs floor
     log log10 log1p log2 nearbyint rint round roundeven sin sinh sqrt tan tanh trunc"""
@@ -35,7 +36,8 @@ def compile_flags(names: Iterable[str]) -> list[str]:
 
 def build_math(code: Path, toolchain: Toolchain) -> list[Path]:
     """The objects to link with the object `code`. They are written beside it."""
-    if not toolchain.is_gnu or toolchain.architecture not in ("x86_64", "aarch64"):
+    can_be_served = toolchain.architecture in ("x86_64", "aarch64") and not toolchain.is_bare_metal
+    if not toolchain.is_gnu or not can_be_served:
         return []
     if not (names := imports(code) & DEFINITIONS.keys()):
         return []

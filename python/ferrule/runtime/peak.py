@@ -1,11 +1,11 @@
 """Measures this machine's arithmetic peak, which a layer's speed is judged against."""
 
 from .. import _native
+from ..c_build.linking import PROGRAMS, link_program
 from ..c_build.toolchain import find_toolchain
 from ..errors import ToolchainError
 from ..host.environment import scratch_folder
 from ..host.processes import run_program
-from .standalone import PROGRAMS
 
 
 def measure_peak(target: str = "c_static -mcpu=native") -> dict[str, float]:
@@ -15,7 +15,8 @@ def measure_peak(target: str = "c_static -mcpu=native") -> dict[str, float]:
     if toolchain is None or not toolchain.is_gnu:
         raise ToolchainError("measuring the machine's peak needs GCC or Clang")
     with scratch_folder() as folder:
-        toolchain.run([*parsed.c_flags, "-O2", PROGRAMS / "peak.c", "-o", "peak"], folder)
+        arguments = [*parsed.c_flags, "-O2", str(PROGRAMS / "peak.c")]
+        link_program(toolchain, arguments, folder / "peak", folder)
         result = run_program([folder / "peak"])
     if result.returncode != 0:
         raise ToolchainError(f"this machine cannot run the instructions of '{target}'")

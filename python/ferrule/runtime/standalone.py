@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _native
 from ..c7x.dload import DLOAD
-from ..c_build.library import code_flags, weights_link_flags
+from ..c_build.linking import PROGRAMS, link_with_model, model_sources
 from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
 from ..folder.artifact import WEIGHTS, Artifact
@@ -25,21 +25,12 @@ from ..tensors.files import Array
 from .board import BoardMachine
 from .vm import Machine, VirtualMachine, runs_in_process
 
-PROGRAMS = Path(__file__).parents[1] / "programs"
-
 _MAX_RANK = 8
 _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
 _COUNT = struct.Struct("<q")
 # Each `ferrule_status` for weights: of an unknown format, of other code, and damaged.
 _WRONG_WEIGHTS = (8, 9, 10)
 
-# The board's largest memory, 16 MiB at 0x60000000, holds the program, the weights and the arena.
-_CORTEX_M_LINK = (
-    str(PROGRAMS / "cortex_m_startup.c"),
-    "--specs=rdimon.specs",
-    "-Wl,--section-start=.vectors=0",
-    "-Wl,-Ttext-segment=0x60000000",
-)
 _CORTEX_M_BOARD = "-M mps2-an500 -display none -monitor none -serial none -semihosting -kernel"
 
 
@@ -58,7 +49,7 @@ class StandaloneMachine(Machine):
         super().__init__(path)
         manifest = self.artifact.manifest
         check_header(self.artifact)
-        sources = [name for name in ("lib0.c", "lib1.c") if name in manifest["files"]]
+        sources = model_sources(manifest)
         for name in sources if sources[1:] else (*sources, WEIGHTS):
             if not (self.artifact.path / name).is_file():
                 raise LoadError(f"{self.artifact.path / name}: is missing")
@@ -69,7 +60,7 @@ class StandaloneMachine(Machine):
                 f"running a model for {target.cpu} needs {target.cross_compiler}, "
                 "which was not found"
             )
-        link_flags, emulator = self._platform(toolchain, target.cpu)
+        emulator = self._emulator(toolchain, target.cpu)
         self._launcher = list(emulator if launcher is None else launcher)
         if self._launcher and not shutil.which(self._launcher[0]):
             raise ToolchainError(
@@ -79,22 +70,8 @@ class StandaloneMachine(Machine):
         self._is_closed = False
         self._folder = folder_until_exit()
         self._program = self._folder / "harness"
-        toolchain.run(
-            [
-                *code_flags(toolchain, manifest),
-                *flags,
-                *link_flags,
-                *(weights_link_flags(manifest) if sources[1:] else ()),
-                "-I.",
-                f"-DMODEL={manifest['name']}_model",
-                *sources,
-                PROGRAMS / "harness.c",
-                "-lm",
-                "-o",
-                self._program,
-            ],
-            self.artifact.path,
-        )
+        harness = [f"-DMODEL={manifest['name']}_model", str(PROGRAMS / "harness.c")]
+        link_with_model(toolchain, self.artifact, [*flags, *harness], self._program)
         self._check_program()
         self._state = np.zeros(self.interface.state_bytes, np.uint8)
 
@@ -115,14 +92,14 @@ class StandaloneMachine(Machine):
                 self.artifact, "lib0.c", declaration.read_text(), {"memory.arena_bytes"}
             )
 
-    def _platform(self, toolchain: Toolchain, cpu: str) -> tuple[Sequence[str], Sequence[str]]:
-        """How to link the program, and what to start it with."""
+    def _emulator(self, toolchain: Toolchain, cpu: str) -> Sequence[str]:
+        """What to start the program with."""
         if runs_in_process(self.artifact):
-            return (), ()
+            return ()
         if toolchain.is_bare_metal:
-            return _CORTEX_M_LINK, ("qemu-system-arm", *_CORTEX_M_BOARD.split())
+            return ("qemu-system-arm", *_CORTEX_M_BOARD.split())
         emulated = cpu if cpu.startswith("cortex-") else "max"
-        return ("-static",), (f"qemu-{toolchain.architecture}", "-cpu", emulated)
+        return (f"qemu-{toolchain.architecture}", "-cpu", emulated)
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
         return self.stream([inputs])[0]
