@@ -36,7 +36,7 @@ DISPUTED = "disputed"
 """No pass: the output is not the stored one, but is what another implementation computes."""
 
 PYTORCH_SUITES = ("pytorch-converted", "pytorch-operator")
-PASSING_LIST = DOCS.parent / "test/import/conformance/passing.txt"
+PASSING_LIST = DOCS.parent / "test/end_to_end/conformance/passing.txt"
 """The version of onnx on the first line, and then one name a line."""
 _IMPORTER = DOCS.parent / "build/bin/ferrule-import"
 

@@ -9,7 +9,7 @@ lit_config.load_config(config, r"@CMAKE_CURRENT_SOURCE_DIR@/lit.cfg.py")
 ]] @ONLY)
 
 if(NOT SKBUILD)
-  add_subdirectory(explain/faults)
+  add_subdirectory(python/explain/faults)
 endif()
 
 option(FERRULE_FUZZ "Add the libFuzzer programs of test/fuzz" OFF)

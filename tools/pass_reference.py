@@ -152,7 +152,7 @@ def _unwrapped(module: str) -> str:
 
 
 def _example(name: str) -> Iterator[str]:
-    tests = {file: file.read_text() for file in sorted((ROOT / "test").glob("*/*.mlir"))}
+    tests = {file: file.read_text() for file in sorted(ROOT.glob("test/compiler/**/*.mlir"))}
     links = {file: f"[`{file.name}`](../../{file.relative_to(ROOT)})" for file in tests}
     own = next((file for file in tests if file.stem == name), None)
     if own is None:

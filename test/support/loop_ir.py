@@ -17,7 +17,8 @@ from running import compile_for, run_artifact
 
 def last_case(name):
     """The last program in a pass's IR test, and the flag with which that test runs the pass."""
-    text = (ROOT / "test" / "loop" / f"{name}.mlir").read_text()
+    (file,) = ROOT.glob(f"test/compiler/**/{name}.mlir")
+    text = file.read_text()
     words = shlex.split(text.partition("\n")[0])
     return text.split("// -----\n")[-1], next(w for w in words if w.startswith(f"--{name}"))
 

@@ -2,17 +2,16 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ferrule
+from build_tree import ROOT
 
 torch = pytest.importorskip("torch")
 pytest.importorskip("torchvision")
 
-ROOT = Path(__file__).parents[2]
 ALL_INTEGER = (
     "resnet18",
     "mobilenet_v2",

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+
 from listed_cases import PARTS, check_names, check_results, operators
 
 

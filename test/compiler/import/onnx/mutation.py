@@ -3,18 +3,19 @@
 import copy
 import shutil
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
+
+from build_tree import ROOT
 
 ODD_INTEGERS = (0, 0, 1, 1, -1, 2, 3, -2, 5, 17, 2**20, 2**31, 2**62, 2**63 - 1, -(2**63))
 ODD_FLOATS = (0, -1, 0.3, 1e-30, 1e30, np.inf, np.nan)
 
 
 def importer():
-    path = shutil.which("ferrule-import", path=Path(__file__).parents[2] / "build/bin")
+    path = shutil.which("ferrule-import", path=ROOT / "build/bin")
     return path or pytest.skip("needs build/bin/ferrule-import")
 
 

@@ -1,10 +1,10 @@
 import re
 import subprocess
-from pathlib import Path
 
+from build_tree import ROOT
 from mutation import importer
 
-PAGE = Path(__file__).parents[2] / "docs/operators.md"
+PAGE = ROOT / "docs/operators.md"
 
 
 def test_the_page_lists_exactly_the_supported_operators():

@@ -1,5 +1,6 @@
-"""Models that several test files share. Each is compiled once."""
+"""Fixtures for the tests of every folder. pyproject.toml loads this as a pytest plugin."""
 
+import logging
 import math
 import shutil
 from dataclasses import dataclass
@@ -60,6 +61,18 @@ def tiny():
 
 
 @pytest.fixture(scope="session")
+def small_model(tmp_path_factory):
+    g = Graph()
+    x = g.input("x", (1, 3, 8, 8))
+    for name, inputs in (("first", 3), ("second", 8), ("third", 8)):
+        x = g.Conv(x, g.weights(8, inputs, 3, 3), g.weights(8), pads=[1] * 4, name=name)
+        x = g.Relu(x, name=f"{name}.relu")
+    file = tmp_path_factory.mktemp("small") / "model.onnx"
+    onnx.save(g.model(x), file)
+    return file
+
+
+@pytest.fixture(scope="session")
 def cnn_artifact(cnn):
     return compile_for(cnn)
 
@@ -110,3 +123,9 @@ def cli(capfd, monkeypatch):
         return Outcome(status, *capfd.readouterr())
 
     return run
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call():
+    """PyTorch serialises a trace of every export if this logger has a handler, as pytest's has."""
+    logging.getLogger("torch.__trace").handlers.clear()
