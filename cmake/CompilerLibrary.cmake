@@ -38,11 +38,18 @@ set(header ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
 file(SHA256 ${header} digest)
 file(TIMESTAMP ${MLIR_DIR}/MLIRConfig.cmake installed UTC)
-file(CONFIGURE OUTPUT CMakeFiles/FerrulePrecompiled.dir/cmake_pch.hxx.pch.sum
-  CONTENT "${digest} ${LLVM_PACKAGE_VERSION} ${installed}")
+set(ferrule_pch ${PROJECT_BINARY_DIR}/CMakeFiles/FerrulePrecompiled.dir/cmake_pch.hxx.pch)
+file(CONFIGURE OUTPUT ${ferrule_pch}.sum CONTENT "${digest} ${LLVM_PACKAGE_VERSION} ${installed}")
 
-# Every generated header exists before any source is compiled.
+# Every generated header, and the precompiled one, exists before any source is compiled.
 add_custom_target(FerruleGeneratedHeaders)
+add_dependencies(FerruleGeneratedHeaders FerrulePrecompiled)
+
+# CMake's REUSE_FROM would pass an absolute path that ccache does not recognise as one.
+function(ferrule_use_precompiled_header target)
+  target_compile_options(${target} PRIVATE "SHELL:-include-pch \"${ferrule_pch}\"")
+  add_dependencies(${target} FerruleGeneratedHeaders)
+endfunction()
 
 # ferrule_tablegen(NAME.td OUTPUT FLAGS...)
 function(ferrule_tablegen definition output)
@@ -103,8 +110,7 @@ function(ferrule_stage folder)
     ferrule_stage_name(used ${used})
     target_link_libraries(Ferrule${name} PUBLIC Ferrule${used})
   endforeach()
-  target_precompile_headers(Ferrule${name} REUSE_FROM FerrulePrecompiled)
-  add_dependencies(Ferrule${name} FerruleGeneratedHeaders)
+  ferrule_use_precompiled_header(Ferrule${name})
   if(EXISTS ${here}/${folder}/Passes.td)
     file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${folder})
     ferrule_tablegen(${folder}/Passes.td ${folder}/Passes.h.inc -gen-pass-decls -name ${name})

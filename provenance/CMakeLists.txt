@@ -19,7 +19,7 @@ target_include_directories(MLIRProvenance PUBLIC
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 if(TARGET FerrulePrecompiled)
   target_link_libraries(MLIRProvenance PRIVATE $<BUILD_INTERFACE:FerruleFlags>)
-  target_precompile_headers(MLIRProvenance REUSE_FROM FerrulePrecompiled)
+  ferrule_use_precompiled_header(MLIRProvenance)
 else()
   target_compile_features(MLIRProvenance PRIVATE cxx_std_20)
   target_include_directories(MLIRProvenance SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})

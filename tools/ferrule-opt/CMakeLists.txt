@@ -4,7 +4,7 @@ target_link_libraries(ferrule-opt PRIVATE FerruleDriver MLIROptLib MLIRProvenanc
   MLIRFuncInlinerExtension MLIRFuncTransforms MLIRLinalgTransforms MLIRMathTransforms
   MLIRMemRefTransforms MLIRSCFToControlFlow MLIRSCFTransforms MLIRTensorTransforms
   MLIRVectorTransforms)
-target_precompile_headers(ferrule-opt REUSE_FROM FerrulePrecompiled)
+ferrule_use_precompiled_header(ferrule-opt)
 # The precompiled header is built for a library.
 set_target_properties(ferrule-opt PROPERTIES
   POSITION_INDEPENDENT_CODE OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
