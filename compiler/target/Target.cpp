@@ -194,6 +194,13 @@ llvm::Expected<Target> Target::parse(StringRef text) {
   return target;
 }
 
+std::vector<Target> Target::all() {
+  std::vector<Target> targets = knownCpus();
+  for (Target &target : targets)
+    target.text = "c_static -mcpu=" + target.cpu;
+  return targets;
+}
+
 Target Target::of(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
   if (auto text = module->getAttrOfType<StringAttr>(kTargetAttr)) {

@@ -64,6 +64,8 @@ struct Toolchain {
 struct Target {
   /// Parses `c_static -mcpu=NAME -option=VALUE ...`. The error names the nearest valid spelling.
   static llvm::Expected<Target> parse(llvm::StringRef text);
+  /// Every CPU with its default attributes; within an architecture, from least to most able.
+  static std::vector<Target> all();
   /// The target of the module around `op`; `generic` if it names none.
   static Target of(mlir::Operation *op);
   static bool isBound(mlir::ModuleOp module);
