@@ -31,6 +31,7 @@ ferrule_stage(driver USES import/onnx graph/fold graph/layout graph/fuse loop/bu
 ferrule_stage(editing USES driver)
 
 target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser)
+target_include_directories(FerruleTarget PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(FerruleImportBuild PUBLIC FerruleOnnxSchema)
 target_link_libraries(FerruleDriver PUBLIC MLIRParser MLIRProvenance)
 target_link_libraries(FerruleEditing PUBLIC MLIRAsmParser MLIRBytecodeWriter)

@@ -14,9 +14,6 @@
 #include "ferrule_tile.h"
 
 #define FR_CACHE_LINE 64
-/* The most channels, and the most accumulators, in a 16-bit tile. */
-#define FR_WIDE_CHANNELS 16
-#define FR_WIDE_SUMS 32
 
 /* The address is an integer, since it may run past the end of the weights. */
 FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
@@ -186,7 +183,7 @@ FR_INLINE void fr_tile_depthwise_i8(fr_tile t, const int8_t *input, const fr_dot
 FR_INLINE void fr_contract_i16(fr_tile t, ptrdiff_t depth, ptrdiff_t lane_stride,
                                ptrdiff_t row_stride, const int16_t *input, const int16_t *weights,
                                const int64_t *bias, int64_t *output) {
-  int64_t sums[FR_WIDE_SUMS / FR_WIDE_CHANNELS][FR_WIDE_CHANNELS] = {{0}};
+  int64_t sums[FR_WIDE_COLUMNS][FR_WIDE_CHANNELS] = {{0}};
   for (ptrdiff_t i = 0; i < t.taps[0]; ++i)
     for (ptrdiff_t j = 0; j < t.taps[1]; ++j)
       for (ptrdiff_t k = 0; k < depth; ++k) {

@@ -7,10 +7,8 @@
 #ifndef FERRULE_TILE_H
 #define FERRULE_TILE_H
 
+#include "ferrule_tile_limits.h"
 #include "ferrule_vector.h"
-
-/* The most accumulators that a tile has. */
-#define FR_TILE_VECTORS 32
 
 typedef struct fr_tile {
   int rows, columns;

@@ -6,7 +6,6 @@
 
 #include "ferrule_tile.h"
 
-#define FR_MOST_POINTS 6
 #define FR_ROOT_TWO 1.41421356f
 #define FR_ROOT_HALF 0.707106781f
 

@@ -60,7 +60,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   if (options.integerIo)
     steps.push_back({createDropBoundaryQdqPass(), PipelineResult::UserError});
   // After propagation, so that every target matches the same patterns.
-  steps.push_back({createChooseSignsPass({target.vector.prefersUnsignedActivations})});
+  steps.push_back({createChooseSignsPass({target.vector.dot.prefersUnsigned})});
   steps.push_back({createMatchQdqPass()});
   steps.push_back({createLowerQdqPass()});
   steps.push_back(

@@ -28,7 +28,7 @@ bool CModuleContext::canFail(func::FuncOp function) {
 
 LogicalResult CStatementPrinter::print(loop::AssertOp op) {
   out.open(formatv("if (!{0}) {{", operand(op.getCondition())), op.getLoc());
-  if (context.hasPackedApi) {
+  if (context.target.packedApi) {
     SmallVector<std::string> arguments{stringLiteral(op.getKind()), stringLiteral(op.getMessage()),
                                        op.getGot() ? argument(Value(op.getGot())) : "\"\""};
     out.list(op.getGot() ? "return fr_raise_with(" : "return fr_raise(", arguments, ");",
@@ -45,7 +45,7 @@ LogicalResult CStatementPrinter::print(loop::AssertOp op) {
 }
 
 LogicalResult CStatementPrinter::printPacked(Operation *op) {
-  if (!context.hasPackedApi)
+  if (!context.target.packedApi)
     return op->emitError("the packed calling convention needs -packed-api=1 in the target");
   Location loc = op->getLoc();
   if (auto values = dyn_cast<loop::AbiAllocaOp>(op)) {

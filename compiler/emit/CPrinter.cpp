@@ -26,16 +26,15 @@ class ModulePrinter {
 public:
   ModulePrinter(ModuleOp module, StringRef prefix, const llvm::StringMap<int64_t> &globalOffsets,
                 Program &program)
-      : module(module), entry(findEntry(module)), prefix(prefix), program(program), symbols(module),
+      : module(module), entry(findEntry(module)), prefix(prefix), program(program),
+        target(Target::of(module)), symbols(module),
         context{.program = program,
                 .writer = CWriter(program, module.getContext()),
                 .globalOffsets = globalOffsets,
                 .symbols = symbols,
-                .lanes = Target::of(module).vector.lanes,
-                .isReference = module->hasAttr(loop::kReferenceAttr),
-                .profiles = Target::of(module).profileLayers,
-                .isFirmware = Target::of(module).firmware,
-                .hasPackedApi = Target::of(module).packedApi},
+                .target = target,
+                .kernels = KernelTable(target.vector),
+                .isReference = module->hasAttr(loop::kReferenceAttr)},
         out(context.writer) {}
 
   LogicalResult run() {
@@ -139,7 +138,7 @@ private:
 
   /// module.c exports it, with a context of its own.
   LogicalResult printPackedEntry(func::FuncOp function) {
-    if (!context.hasPackedApi || program.hasPackedEntry)
+    if (!context.target.packedApi || program.hasPackedEntry)
       return function.emitError("a module has one packed function, and only with -packed-api=1");
     program.hasPackedEntry = true;
     CStatementPrinter body(context);
@@ -269,7 +268,7 @@ private:
     out.openCall(headOf(entry), parameters);
     if (BlockArgument arena = entry.getArguments().back(); !arena.use_empty())
       out.line(formatv("char *const {0} = (char *)context->arena;", body.bind(arena, "arena")));
-    if (context.profiles && !program.layers.empty())
+    if (context.target.profileLayers && !program.layers.empty())
       out.line("uint64_t started;");
     for (const std::string &name : unused)
       out.line("(void)" + name + ";");
@@ -279,6 +278,7 @@ private:
   func::FuncOp entry;
   StringRef prefix;
   Program &program;
+  Target target;
   SymbolTable symbols;
   CModuleContext context;
   CWriter &out;

@@ -273,7 +273,7 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
   for (Value value : op.getOperands().drop_back(isEntry ? 1 : 0))
     arguments.push_back(argument(value));
   auto layer = context.layerNumbers.find(callee);
-  bool isTimed = context.profiles && layer != context.layerNumbers.end();
+  bool isTimed = context.target.profileLayers && layer != context.layerNumbers.end();
   if (isTimed)
     out.line("started = fr_ticks();");
   if (context.isFirmware && layer != context.layerNumbers.end())
@@ -292,7 +292,8 @@ LogicalResult CStatementPrinter::print(memref::AllocaOp op) {
   if (!op.getType().hasStaticShape())
     return op.emitOpError("needs a static size");
   int64_t count = std::max<int64_t>(1, op.getType().getNumElements());
-  out.line(formatv("{0}{1} {2}[{3}];", count > 1 && context.lanes > 1 ? "FR_ALIGNED " : "",
+  out.line(formatv("{0}{1} {2}[{3}];",
+                   count > 1 && context.target.vector.lanes > 1 ? "FR_ALIGNED " : "",
                    cType(op.getType().getElementType()), bind(op, nameHint(op, "slots")), count),
            op.getLoc());
   return success();
@@ -383,84 +384,6 @@ LogicalResult CStatementPrinter::print(loop::LaunchOp op) {
            "};", op.getLoc());
   out.list("fr_parallel(", {"context", task, "&" + name, argument(Value(op.getCount()))}, ");",
            op.getLoc());
-  return success();
-}
-
-LogicalResult CStatementPrinter::print(loop::TileOp op) {
-  std::optional<StringRef> microkernel = op.getMicrokernel();
-  if (!microkernel)
-    return op.emitOpError("has not been dispatched");
-  // Flattening leaves every operand of a tile a view.
-  auto input = op.getInput().getDefiningOp<loop::ViewOp>();
-  auto output = op.getOutput().getDefiningOp<loop::ViewOp>();
-  SmallVector<std::string> fields;
-  // The same fields one by one, for C++14, which has no designated initialisers.
-  SmallVector<std::string> assignments;
-  auto field = [&](StringRef name, ArrayRef<OpFoldResult> values) {
-    auto items = llvm::map_to_vector(values, [&](OpFoldResult value) { return argument(value); });
-    fields.push_back(formatv(values.size() == 1 ? ".{0} = {1}" : ".{0} = {{{1}}", name,
-                             llvm::join(items, ", ")));
-    for (auto [i, item] : llvm::enumerate(items))
-      assignments.push_back(values.size() == 1 ? fields.back()
-                                               : formatv(".{0}[{1}] = {2}", name, i, item).str());
-  };
-  auto flag = [&](StringRef name, int64_t value) {
-    if (value != 0)
-      assignments.push_back(fields.emplace_back(formatv(".{0} = {1}", name, value)));
-  };
-  // A symbolic channel count is at most one vector.
-  int64_t channels = std::max<int64_t>(1, output.getType().getDimSize(2));
-  int64_t vectors = llvm::divideCeilSigned(channels, context.lanes);
-  flag("rows", output.getType().getDimSize(0));
-  flag("columns", output.getType().getDimSize(1));
-  field("channels", output.getMixedSizes()[2]);
-  flag("vectors", vectors);
-  field("taps", ArrayRef(input.getMixedSizes()).slice(2, 2));
-  if (op.getKind() == loop::TileKind::Matmul)
-    field("depth", input.getMixedSizes()[4]);
-  field("input_strides", input.getMixedStrides());
-  field("output_strides", ArrayRef(output.getMixedStrides()).take_front(2));
-  flag("padded_output", op.getPaddedOutput());
-  flag("is_unsigned", op.getInputUnsigned());
-  flag("zero_point", op.getInputZeroPoint());
-  if (!op.getPrefetch().empty())
-    field("prefetch", getAsOpFoldResult(op.getPrefetch()));
-
-  std::string name = names.declare("tile");
-  SmallVector<std::string> arguments{name, argument(Value(input))};
-  if (op.getWeights()) {
-    auto weights = op.getWeights().getDefiningOp<loop::ViewOp>();
-    field("weight_strides", ArrayRef(weights.getMixedStrides()).take_front(3));
-    flag("padded_weights", weights.getType().getDimSize(3) >= vectors * context.lanes);
-    arguments.push_back(argument(Value(weights)));
-  }
-  if (Value zeroPoints = op.getWeightZeroPoints())
-    arguments.push_back(argument(zeroPoints));
-  if (op.getWeights() || op.getKind() == loop::TileKind::WinogradOutput)
-    arguments.push_back(op.getBias() ? argument(Value(op.getBias())) : "NULL");
-  flag("has_bias", static_cast<bool>(op.getBias()));
-  arguments.push_back(argument(Value(output)));
-  if (context.isFirmware) {
-    out.line("fr_tile " + name + " = FR_ZEROED;", op.getLoc());
-    for (std::string &assignment : assignments)
-      assignment.insert(0, name);
-    out.list("", assignments, ";", op.getLoc());
-  } else {
-    out.list("const fr_tile " + name + " = {", fields, "};", op.getLoc());
-  }
-  out.list(microkernel->str() + "(", arguments, ");", op.getLoc());
-  return success();
-}
-
-LogicalResult CStatementPrinter::print(loop::IsBalancedOp op) {
-  auto square = op.getSquare().getDefiningOp<loop::ViewOp>();
-  SmallVector<OpFoldResult> strides = square.getMixedStrides();
-  texts[op] = names.declare("is_balanced");
-  out.list("const int " + operand(op) + " = fr_is_balanced(",
-           {argument(square.getMixedSizes()[0]), argument(square.getMixedSizes()[2]),
-            argument(Value(square)), argument(strides[0]), argument(strides[1]),
-            argument(Value(op.getGains())), cConstant(op.getRatioAttr())},
-           ");", op.getLoc());
   return success();
 }
 

@@ -4,6 +4,7 @@
 #include "emit/CNames.h"
 #include "emit/CWriter.h"
 #include "ir/Loop.h"
+#include "target/Kernels.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -19,11 +20,10 @@ struct CModuleContext {
   CWriter writer;
   const llvm::StringMap<int64_t> &globalOffsets;
   mlir::SymbolTable &symbols;
-  int64_t lanes;
-  bool isReference, profiles;
-  /// Layers return a status, and the text must also be C++14.
-  bool isFirmware;
-  bool hasPackedApi;
+  const Target &target;
+  KernelTable kernels;
+  bool isReference;
+  bool isFirmware = target.firmware;
   std::map<mlir::Operation *, std::string> functions;
   std::map<mlir::Operation *, size_t> layerNumbers;
   llvm::MapVector<mlir::Attribute, std::string> tables;
@@ -80,9 +80,11 @@ private:
   mlir::LogicalResult print(loop::LoadOp op);
   mlir::LogicalResult print(loop::StoreOp op);
   mlir::LogicalResult print(loop::LaunchOp op);
+  mlir::LogicalResult print(nn::LookupOp op);
+
+  // In CKernelCalls.cpp.
   mlir::LogicalResult print(loop::TileOp op);
   mlir::LogicalResult print(loop::IsBalancedOp op);
-  mlir::LogicalResult print(nn::LookupOp op);
 
   // In CPackedCalls.cpp.
   mlir::LogicalResult print(loop::AssertOp op);

@@ -116,7 +116,7 @@ void chooseHeaders(ModuleOp module, Program &program) {
   if (module->hasAttr(loop::kReferenceAttr)) {
     program.includes = {"portable/ferrule_lanes.h", "ferrule_math.h"};
   } else {
-    program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dotGroup));
+    program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dot.group));
     // Only a quantised model promises the same bits on every target.
     if (!module.walk([](nn::RoundSaturateOp) { return WalkResult::interrupt(); }).wasInterrupted())
       program.defines.emplace_back("FR_FUSED_MATH 1");

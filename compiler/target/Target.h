@@ -6,6 +6,18 @@
 
 namespace ferrule {
 
+/// The instructions that take one step of an 8-bit dot product.
+struct DotProduct {
+  /// Products that one lane sums in the step.
+  int64_t group;
+  /// The width in which 8-bit weights are stored for it.
+  unsigned weightBits;
+  /// Registers that it needs besides its operands.
+  int64_t scratchRegisters;
+  /// Whether it takes unsigned activations rather than signed ones.
+  bool prefersUnsigned;
+};
+
 /// The vector unit that the kernels of one instruction set use.
 struct VectorUnit {
   /// The folder under `kernels/`.
@@ -13,14 +25,7 @@ struct VectorUnit {
   /// 32-bit lanes in a register; 1 for scalar code.
   int64_t lanes;
   int64_t registers;
-  /// Products that one lane sums in a step of an 8-bit dot product.
-  int64_t dotGroup;
-  /// The width in which 8-bit weights are stored for that step.
-  unsigned dotWeightBits;
-  /// Registers that the step needs besides its operands.
-  int64_t dotScratchRegisters;
-  /// Whether the step is fastest on unsigned activations. The other sign also works.
-  bool prefersUnsignedActivations;
+  DotProduct dot;
 };
 
 /// Figures for the cost model. They rank choices and predict no time.
@@ -29,6 +34,18 @@ struct MemorySystem {
   int64_t l2Bytes;
   /// Bytes a cycle that one core streams from beyond L2.
   int64_t streamBytesPerCycle;
+  /// Addresses `l1WayBytes` apart share a set of the L1 cache, which holds `l1Ways` lines.
+  int64_t l1WayBytes = 4096, l1Ways = 8;
+};
+
+/// More such figures, in cycles or per cycle. The defaults are those of an out-of-order core.
+struct CoreCosts {
+  double multipliesPerCycle = 2, loadsPerCycle = 2;
+  double multiplyLatency = 4;
+  /// Entering a tile and leaving it, apart from the work on each accumulator.
+  double tileOverhead = 24, cyclesPerAccumulator = 2;
+  /// Below this a fork and join costs more than a second thread saves.
+  double leastParallelCycles = 6000;
 };
 
 /// Memory beside the core that the program manages, and the engine that fills it. The engine has
@@ -76,6 +93,7 @@ struct Target {
   std::string cpu;
   VectorUnit vector;
   MemorySystem memory;
+  CoreCosts costs;
   Toolchain toolchain;
   FastMemory fastMemory;
 

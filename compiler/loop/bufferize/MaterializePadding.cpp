@@ -159,7 +159,7 @@ template <typename Op> void foldZeroPoint(Op op, int64_t channels, int64_t run) 
 
 struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding> {
   void runOnOperation() override {
-    bool wantsUnsigned = Target::of(getOperation()).vector.prefersUnsignedActivations;
+    bool wantsUnsigned = Target::of(getOperation()).vector.dot.prefersUnsigned;
     llvm::MapVector<std::tuple<Block *, Value, int64_t, nn::Layout>, SmallVector<nn::ConvOp>>
         shared;
     getOperation().walk([&](nn::ConvOp conv) {

@@ -7,20 +7,12 @@ using llvm::divideCeilSigned;
 namespace ferrule {
 namespace {
 
-constexpr double kIssueWidth = 2;
-constexpr double kMultiplyLatency = 4;
-/// Entering a tile and leaving it, apart from the work on each accumulator.
-constexpr double kTileOverhead = 24;
-constexpr double kCyclesPerAccumulator = 2;
 constexpr int64_t kMostVectors = 4;
 constexpr int64_t kMostTileRows = 2;
 /// Scalar code leaves the C compiler registers for addresses, and room to vectorise.
 constexpr int64_t kMostScalarAccumulators = 16;
-/// Addresses this far apart share an L1 set, which holds `kL1Ways` lines.
-constexpr int64_t kL1WayBytes = 4096;
-constexpr int64_t kL1Ways = 8;
-/// Below this a fork and join costs more than a second thread saves.
-constexpr double kLeastParallelCycles = 6000;
+/// The part of L2 that weights can keep from run to run; activations pass through the rest.
+constexpr double kResidentWeightsShare = 5.0 / 8;
 /// Each slot costs up to an L2's worth of arena.
 constexpr int64_t kMostScratchSlots = 4;
 constexpr int64_t kFloatBytes = 4;
@@ -41,10 +33,12 @@ double totalCycles(const ContractionShape &shape, int64_t rows, int64_t columns,
 
 /// Tries every tile that `cycles` gives a cost for.
 TileShape
-cheapestTile(const Target &target, const ContractionShape &shape, int64_t mostRows,
+cheapestTile(const Target &target, const Kernel &kernel, const ContractionShape &shape,
+             int64_t mostRows,
              llvm::function_ref<std::optional<double>(int64_t, int64_t, int64_t)> cycles) {
   int64_t lanes = target.vector.lanes;
-  int64_t mostAccumulators = lanes == 1 ? kMostScalarAccumulators : target.vector.registers;
+  int64_t mostAccumulators = std::min(
+      kernel.limits.accumulators, lanes == 1 ? kMostScalarAccumulators : target.vector.registers);
   TileShape best{1, 1, lanes, INFINITY};
   for (int64_t vectors = 1;
        vectors <= std::min(kMostVectors, divideCeilSigned(shape.channels, lanes)); ++vectors)
@@ -65,46 +59,65 @@ double overlap(double computeCycles, double bytes, const Target &target) {
   return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
 }
 
-} // namespace
-
-TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape) {
+TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
+                           const ContractionShape &shape) {
   const VectorUnit &unit = target.vector;
-  int64_t scratch = shape.isDot ? unit.dotScratchRegisters : 0;
+  const CoreCosts &costs = target.costs;
   // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
   constexpr double kLoadPressure = 0.04;
   return cheapestTile(
-      target, shape, kMostTileRows,
+      target, kernel, shape, kMostTileRows,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
         int64_t pixels = rows * columns;
-        bool thrashes = shape.columnStrideBytes % kL1WayBytes == 0 && columns > kL1Ways;
-        if (pixels * vectors + vectors + 1 + scratch > unit.registers || thrashes)
+        bool thrashes = shape.columnStrideBytes % target.memory.l1WayBytes == 0 &&
+                        columns > target.memory.l1Ways;
+        if (pixels * vectors + vectors + 1 + kernel.scratchRegisters > unit.registers || thrashes)
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, unit.lanes, [&](int64_t used) {
           double loads = real(pixels + used);
-          double step =
-              std::max({real(pixels * used) / kIssueWidth, loads / kIssueWidth, kMultiplyLatency}) +
-              kLoadPressure * (loads + real(used));
-          return real(shape.steps) * step + kTileOverhead +
-                 kCyclesPerAccumulator * real(pixels * used);
+          double multiplies = real(pixels * used) * kernel.instructionsPerStep;
+          double step = std::max({multiplies / costs.multipliesPerCycle,
+                                  loads / costs.loadsPerCycle, costs.multiplyLatency}) +
+                        kLoadPressure * (loads + real(used));
+          return real(shape.steps) * step + costs.tileOverhead +
+                 costs.cyclesPerAccumulator * real(pixels * used);
         });
       });
 }
 
-TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shape) {
+TileShape chooseDepthwiseTile(const Target &target, const Kernel &kernel,
+                              const ContractionShape &shape) {
+  const CoreCosts &costs = target.costs;
   // A row of weights, the inputs under it, and one being loaded.
   constexpr int64_t kWindowRegisters = 8;
   constexpr int64_t kHalo = 2;
   int64_t mostAccumulators = std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
   return cheapestTile(
-      target, shape, /*mostRows=*/1,
+      target, kernel, shape, /*mostRows=*/1,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
         if (columns * vectors > mostAccumulators)
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, target.vector.lanes, [&](int64_t used) {
-          return real(shape.steps * used) * (real(columns) + kHalo) / kIssueWidth + kTileOverhead +
-                 kCyclesPerAccumulator * real(columns * used);
+          return real(shape.steps * used) * (real(columns) + kHalo) / costs.loadsPerCycle +
+                 costs.tileOverhead + costs.cyclesPerAccumulator * real(columns * used);
         });
       });
+}
+
+} // namespace
+
+TileShape chooseTile(const Target &target, const Kernel &kernel, const ContractionShape &shape) {
+  TileShape tile = kernel.kind == loop::TileKind::Matmul
+                       ? chooseMatmulTile(target, kernel, shape)
+                       : chooseDepthwiseTile(target, kernel, shape);
+  if (kernel.usesRegisters)
+    return tile;
+  return {1, std::min(kernel.limits.columns, shape.columns),
+          std::min(kernel.limits.channels, shape.channels), tile.cycles};
+}
+
+bool streamsWeights(const Target &target, int64_t bytes) {
+  return real(bytes) > real(target.memory.l2Bytes) * kResidentWeightsShare;
 }
 
 int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
@@ -137,10 +150,11 @@ int64_t scratchSlots(const Target &target, int64_t pieces) {
 }
 
 bool isWorthThreads(const Target &target, double cycles) {
-  return target.parallel && cycles >= kLeastParallelCycles;
+  return target.parallel && cycles >= target.costs.leastParallelCycles;
 }
 
-std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &shape) {
+std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &matmul,
+                                         const ConvShape &shape) {
   // Winograd must win clearly, since it also costs flash, arena and code.
   constexpr double kRequiredGain = 1.1;
   constexpr double kTransformCyclesPerPoint = 3;
@@ -150,9 +164,10 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &
   int64_t c = shape.inputChannels;
   int64_t k = shape.outputChannels;
   int64_t l2 = target.memory.l2Bytes;
-  double direct = real(shape.batch) * chooseMatmulTile(target, {shape.height, shape.width, k, 9 * c,
-                                                                c * kFloatBytes, true, false})
-                                          .cycles;
+  double direct =
+      real(shape.batch) *
+      chooseTile(target, matmul, {shape.height, shape.width, k, 9 * c, c * kFloatBytes, true})
+          .cycles;
   double best = overlap(direct, real(9 * c * k * kFloatBytes), target) / kRequiredGain;
   std::optional<WinogradPlan> plan;
   for (int64_t size : {2, 4}) {
@@ -171,7 +186,7 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &
       int64_t bands = divideCeilSigned(tiles, band);
       double compute =
           real(bands * points) *
-              chooseMatmulTile(target, {1, band, k, c, c * kFloatBytes, true, false}).cycles +
+              chooseTile(target, matmul, {1, band, k, c, c * kFloatBytes, true}).cycles +
           kTransformCyclesPerPoint * real(tiles * points * vectors);
       // Threads take whole bands, and an odd number leaves one of two waiting.
       if (target.parallel && bands > 1 && bands % 2 != 0)

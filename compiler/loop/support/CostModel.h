@@ -1,9 +1,8 @@
-// Chooses tiles, loop orders and algorithms from a layer's shape and the target. Costs are rough
-// cycles on a core that issues two vector multiplies and two vector loads a cycle; they only rank
-// the choices.
+// Chooses tiles, loop orders and algorithms from a layer's shape and the target's costs. The cycles
+// are rough, and only rank the choices.
 #pragma once
 
-#include "target/Target.h"
+#include "target/Kernels.h"
 
 namespace ferrule {
 
@@ -16,7 +15,6 @@ struct ContractionShape {
   int64_t columnStrideBytes;
   /// Whether a tile may span several rows.
   bool hasStaticRows;
-  bool isDot;
   /// The channels that a tile must have, if the weights are packed already.
   std::optional<int64_t> panelWidth;
 };
@@ -27,8 +25,12 @@ struct TileShape {
   double cycles;
 };
 
-TileShape chooseMatmulTile(const Target &target, const ContractionShape &shape);
-TileShape chooseDepthwiseTile(const Target &target, const ContractionShape &shape);
+/// The fastest tile within the limits of `kernel`, which is a matmul or a depthwise.
+TileShape chooseTile(const Target &target, const Kernel &kernel, const ContractionShape &shape);
+
+/// Whether packed weights of this size arrive from beyond L2 on every run. Each panel is then worth
+/// fetching ahead, however small it is.
+bool streamsWeights(const Target &target, int64_t bytes);
 
 /// How many tiles of pixels to run against one panel of weights before taking the next panel.
 int64_t chooseTilesPerBlock(const Target &target, int64_t tiles, int64_t inputBytes,
@@ -56,7 +58,8 @@ struct ConvShape {
   int64_t smallestSide;
 };
 
-/// Null where the direct algorithm is faster.
-std::optional<WinogradPlan> planWinograd(const Target &target, const ConvShape &shape);
+/// Null where the direct algorithm is faster. Both multiply through `matmul`.
+std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &matmul,
+                                         const ConvShape &shape);
 
 } // namespace ferrule

@@ -13,9 +13,6 @@ namespace {
 
 /// With more tiles to a panel than this, fetching the panel is a negligible part of its time.
 constexpr int64_t kMostTilesToPrefetch = 64;
-/// The tile of reductions that run as plain C, which the C compiler vectorises along channels.
-constexpr int64_t kPlainColumns = 2;
-constexpr int64_t kPlainChannels = 16;
 
 class TileEmitter {
 public:
@@ -26,7 +23,11 @@ public:
   void run() {
     normalizeOuterAxes();
     isPacked = canPack(c.weights, outerRank);
-    TileShape tile = chooseTile();
+    kernel = KernelTable(target.vector)
+                 .forLayer({c.kind, c.input.elementType(), c.weights.elementType(),
+                            op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)},
+                           isPacked);
+    TileShape tile = bestTile();
     if (!op->hasAttr(loop::kColdAttr))
       noteDecision(op.getLoc(),
                    llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
@@ -70,31 +71,19 @@ private:
     }
   }
 
-  bool usesDotProduct() {
-    return isPacked && c.input.elementType().isInteger(8) && c.weights.elementType().isInteger(8) &&
-           op.getAccumulatorType().isInteger(32);
-  }
-
-  int64_t group() { return usesDotProduct() ? target.vector.dotGroup : 1; }
-
-  TileShape chooseTile() {
+  TileShape bestTile() {
     ArrayRef<Index> inner = ArrayRef(c.weights.sizes).take_back(4);
     ContractionShape shape{
         .rows = largest(rows()),
         .columns = largest(columns()),
         .channels = largest(channels()),
-        .steps = largest(inner[0] * inner[1] * (inner[2] * inner[3]).ceilDiv(group())),
+        .steps = largest(inner[0] * inner[1] * (inner[2] * inner[3]).ceilDiv(kernel.weights.group)),
         .columnStrideBytes =
             largest(c.input.strides[outerRank - 1]) * elementBytes(c.input.elementType()),
         .hasStaticRows = constantOf(rows()).has_value(),
-        .isDot = usesDotProduct(),
         .panelWidth =
             isPacked ? earlierWidth(packed, c.weights, outerRank, packingFor(0)) : std::nullopt};
-    TileShape tile =
-        isMatmul() ? chooseMatmulTile(target, shape) : chooseDepthwiseTile(target, shape);
-    if (!op.getAccumulatorType().isF32() && !shape.isDot)
-      tile = {1, std::min(kPlainColumns, shape.columns), std::min(kPlainChannels, shape.channels),
-              tile.cycles};
+    TileShape tile = chooseTile(target, kernel, shape);
     // Columns that vary would need a second, smaller tile.
     if (op->hasAttr(loop::kColdAttr) && !constantOf(columns()))
       tile = {1, 1, tile.channels, 0};
@@ -102,12 +91,9 @@ private:
   }
 
   Packing packingFor(int64_t width) {
-    Type type = c.weights.elementType();
-    if (usesDotProduct())
-      type = b.getIntegerType(target.vector.dotWeightBits);
-    else if (type.isInteger(8) && c.input.elementType().isInteger(16))
-      type = c.input.elementType();
-    return {width, group(), isMatmul(), type};
+    Type stored =
+        kernel.name.empty() ? c.weights.elementType() : kernel.weights.stored.in(b.getContext());
+    return {width, kernel.weights.group, isMatmul(), stored};
   }
 
   void layOutWeights(int64_t width) {
@@ -127,6 +113,12 @@ private:
            elementBytes(view.elementType());
   }
 
+  /// Of the packed weights, over the whole batch.
+  [[nodiscard]] int64_t allWeightBytes() const {
+    return cast<ShapedType>(c.weights.root.getType()).getNumElements() *
+           elementBytes(c.weights.elementType());
+  }
+
   void emitLoops(const TileShape &tile) {
     size_t batchRank = outerRank - 2;
     Index tilesPerRow = columns().ceilDiv(tile.columns);
@@ -140,12 +132,8 @@ private:
             ? chooseTilesPerBlock(target, largest(tiles), inputBytes, bytesOf(c.weights, outerRank))
             : chooseDepthwiseTilesPerBlock(target, largest(tiles), rowBytes,
                                            target.parallel && !b.isInThread());
-    // Small panels are worth fetching ahead too, when a batch has a great many of them.
-    bool streamsWeights = isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
-                          cast<ShapedType>(c.weights.root.getType()).getNumElements() *
-                                  elementBytes(c.weights.elementType()) >
-                              target.memory.l2Bytes * 5 / 8;
-    if (streamsWeights && perBlock == 1)
+    if (perBlock == 1 && isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
+        streamsWeights(target, allWeightBytes()))
       perBlock = largest(tiles);
     bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch;
 
@@ -227,6 +215,7 @@ private:
   DerivedWeights &packed;
   nn::AccumulatingOpInterface op;
   Contraction c;
+  Kernel kernel{};
   size_t outerRank = 0;
   bool isPacked = false;
 };

@@ -3,7 +3,7 @@
 #include "loop/support/BlockedSum.h"
 #include "loop/support/Epilogue.h"
 #include "loop/tile/Passes.h"
-#include "target/Target.h"
+#include "target/Kernels.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -34,51 +34,11 @@ bool hasUnitStride(Value view, size_t axis) {
   return type.getDimSize(axis) == 1 || type.getStridesAndOffset().first[axis] == 1;
 }
 
-/// The element types that name a microkernel of `tile`, or nothing if there is none.
-StringRef microkernelTypes(loop::TileOp tile, const VectorUnit &unit) {
-  Type input = getElementTypeOrSelf(tile.getInput());
-  Type accumulator = tile.getAccumulatorType();
-  if (accumulator.isF32()) {
-    if (!tile.getWeights() || getElementTypeOrSelf(tile.getWeights()).isF32())
-      return "f32";
-    if (tile.getKind() != TileKind::Matmul)
-      return "";
-    return tile.getWeightZeroPoints() ? "f32_i8z" : "f32_i8";
-  }
-  if (!tile.getWeights()) {
-    bool sums = tile.getKind() == TileKind::Sum && accumulator.isInteger(32);
-    return input.isInteger(8) && (sums || tile.getKind() == TileKind::Max) ? "i8" : "";
-  }
-  MemRefType weights = tile.getWeights().getType();
-  if (tile.getInputZeroPoint() != 0)
-    return "";
-  if (input.isInteger(8) && accumulator.isInteger(32) && weights.getDimSize(4) == unit.dotGroup &&
-      weights.getElementType().isInteger(unit.dotWeightBits) &&
-      tile.getInputUnsigned() == unit.prefersUnsignedActivations)
-    return "i8";
-  bool isWide =
-      input.isInteger(16) && weights.getElementType().isInteger(16) && accumulator.isInteger(64);
-  return isWide ? "i16" : "";
-}
-
-/// Microkernels load vectors along channels, and groups of bytes along a matmul's depth.
-bool hasKernelLayout(loop::TileOp tile) {
-  bool broadcastsInput = tile.getKind() == TileKind::Matmul && tile.getAccumulatorType().isF32();
-  MemRefType weights = tile.getWeights() ? tile.getWeights().getType() : MemRefType();
-  return (broadcastsInput || hasUnitStride(tile.getInput(), 4)) &&
-         (!tile.getBias() || hasUnitStride(tile.getBias(), 0)) &&
-         (!weights || weights.getDimSize(3) == 1 ||
-          weights.getStridesAndOffset().first[3] == weights.getDimSize(4));
-}
-
-StringAttr findMicrokernel(loop::TileOp tile, const VectorUnit &unit) {
-  StringRef types = microkernelTypes(tile, unit);
-  if (!types.empty() && hasKernelLayout(tile))
-    return StringAttr::get(tile.getContext(),
-                           "fr_tile_" + stringifyTileKind(tile.getKind()) + "_" + types);
-  recordDecline(tile, tile.getLoc(),
-                types.empty() ? "runs as plain loops: no kernel takes its types and zero point"
-                              : "runs as plain loops: its channels are not adjacent in memory");
+StringAttr findMicrokernel(loop::TileOp tile, const KernelTable &kernels) {
+  llvm::Expected<const Kernel &> kernel = kernels.forTile(tile);
+  if (kernel)
+    return StringAttr::get(tile.getContext(), kernel->name);
+  recordDecline(tile, tile.getLoc(), "runs as plain loops: " + llvm::toString(kernel.takeError()));
   return {};
 }
 
@@ -148,9 +108,9 @@ std::optional<int64_t> exceededLimit(LoopBuilder &b, loop::TileOp tile, Index te
   return isLong ? std::optional(limit) : std::nullopt;
 }
 
-void dispatch(loop::TileOp tile, const VectorUnit &unit) {
+void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kernels) {
   LoopBuilder b(tile);
-  StringAttr microkernel = findMicrokernel(tile, unit);
+  StringAttr microkernel = findMicrokernel(tile, kernels);
   KernelOperands operands{
       rebase(b, tile.getInput(), "input"), rebase(b, tile.getWeights(), "weights"),
       rebase(b, tile.getWeightZeroPoints(), "zero_points"), rebase(b, tile.getBias(), "bias")};
@@ -257,8 +217,9 @@ struct TileDispatch : impl::TileDispatchPassBase<TileDispatch> {
       if (!tile.getMicrokernel())
         tiles.push_back(tile);
     });
+    KernelTable kernels(unit);
     for (loop::TileOp tile : tiles)
-      dispatch(tile, unit);
+      dispatch(tile, unit, kernels);
     eraseDeadCode(getOperation());
   }
 };

@@ -53,8 +53,12 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
   });
   if (!equals(View::of(b, conv.getInput()).strides.back(), 1) || weights[0] * weights[1] == 0)
     return std::nullopt;
-  return planWinograd(target, {bounds[0].max, bounds[1].max, bounds[2].max, weights[1], weights[0],
-                               std::min(bounds[1].min, bounds[2].min)});
+  Type f32 = b.getF32Type();
+  Kernel matmul = KernelTable(target.vector)
+                      .forLayer({loop::TileKind::Matmul, f32, f32, f32}, /*canPack=*/true);
+  return planWinograd(target, matmul,
+                      {bounds[0].max, bounds[1].max, bounds[2].max, weights[1], weights[0],
+                       std::min(bounds[1].min, bounds[2].min)});
 }
 
 /// Whether ordinary inputs can make a sum of this filter exactly zero, or keep its sums to one

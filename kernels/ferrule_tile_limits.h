@@ -1,0 +1,14 @@
+/* The sizes of the microkernels' arrays. The compiler's kernel table includes this file too, and
+ * gives no microkernel a tile that would not fit. */
+#ifndef FERRULE_TILE_LIMITS_H
+#define FERRULE_TILE_LIMITS_H
+
+/* The most accumulators that a tile has. */
+#define FR_TILE_VECTORS 32
+/* The most columns and channels in a 16-bit tile, which has one row. */
+#define FR_WIDE_COLUMNS 2
+#define FR_WIDE_CHANNELS 16
+/* The most points along a side of a Winograd transform. */
+#define FR_MOST_POINTS 6
+
+#endif
