@@ -4,9 +4,9 @@
 #include "driver/CrashGuard.h"
 #include "driver/Reproducer.h"
 #include "emit/AddressSpace.h"
-#include "emit/Firmware.h"
 #include "import/onnx/Import.h"
 #include "ir/Registry.h"
+#include "target/c7x/DloadModule.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Diagnostics.h"
@@ -94,8 +94,8 @@ private:
     FailureOr<Interface> interface = interfaceOf(program->signature);
     if (failed(interface))
       return Outcome::UserError;
-    if (target->firmware &&
-        failed(checkFirmwareLimits(*program, *interface, UnknownLoc::get(&context))))
+    if (target->platform.moduleFormat == ModuleFormat::Dload &&
+        failed(packageForDload(*program, *interface, UnknownLoc::get(&context))))
       return Outcome::UserError;
     if (failed(checkAddressSpace(*program, *interface, *target, UnknownLoc::get(&context))))
       return Outcome::UserError;
@@ -118,7 +118,7 @@ private:
     options.outputs = request.pipeline.outputs;
     options.state = request.pipeline.state;
     Target target = llvm::cantFail(Target::parse(request.target));
-    options.allowsUnbounded = !target.firmware && !target.toolchain.bareMetal;
+    options.allowsUnbounded = target.hasOperatingSystem();
     if (isMlir() && (!options.outputs.empty() || !options.state.empty()))
       return reject("--outputs and --state do not apply to an MLIR module");
     if (isMlir() && !request.shapes.empty())

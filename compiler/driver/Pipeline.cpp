@@ -8,6 +8,7 @@
 #include "graph/layout/Passes.h"
 #include "graph/quantize/Passes.h"
 #include "ir/Constants.h"
+#include "ir/LibraryCall.h"
 #include "ir/Loop.h"
 #include "loop/abi/Passes.h"
 #include "loop/bufferize/Passes.h"
@@ -73,7 +74,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createFoldIntoWeightsPass()});
 
   // Before the layout is chosen, since library calls take their images channels-first.
-  if (target.mmalib) {
+  if (target.offloadsLayers) {
     steps.push_back({createOffloadMmaPass()});
     steps.push_back({createCallFirmwareKernelsPass()});
   }
@@ -81,7 +82,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   // An activation that reads its input twice must be one operation before it can be an epilogue.
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});
-  if (!target.mmalib)
+  if (!target.offloadsLayers)
     steps.push_back({createRouteChannelsPass()});
   steps.push_back({createNestConcatsPass()});
   steps.push_back({createFuseElementwisePass()});
@@ -152,13 +153,12 @@ void addLoopSteps(Steps &steps, const Target &target) {
   addBufferizeSteps(steps);
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
-  // Blocks of rows and bands are for a cache. A fast memory is filled by transfers instead.
-  if (!target.firmware)
+  if (target.blocksForCache)
     steps.push_back({createFuseRowsPass()});
   steps.push_back({createFormLayersPass()});
-  if (!target.firmware)
+  if (target.blocksForCache)
     steps.push_back({createFuseBandsPass()});
-  if (target.mmalib)
+  if (target.offloadsLayers)
     steps.push_back({createAlignLibraryOperandsPass()});
   if (hasFastMemory) {
     steps.push_back({createTileForFastMemoryPass()});
@@ -180,18 +180,22 @@ void addLoopSteps(Steps &steps, const Target &target) {
   steps.push_back({createLowerToReferencePass({/*keepKernels=*/true})});
   // Vectorising needs linear indices to see strides.
   addFlatteningSteps(steps);
-  // What it leaves has a vector form more often than what it finds.
+  // Before vectorising: a shift or a product has a vector form, where a division or a power has
+  // none.
   steps.push_back({.pass = createLowerIntrinPass(), .concerns = hasIntrinsicRule});
   steps.push_back({createVectorizeLoopPass()});
   if (hasFastMemory)
     steps.push_back({createPlanFastMemoryPass()});
   addStorageSteps(steps, /*reuse=*/true);
-  if (target.firmware)
+  if (!target.platform.hasHost)
     steps.push_back({createDecorateDeviceScopePass({/*entryOnly=*/true})});
   steps.push_back({createBindTargetPass({target.text})});
   steps.push_back({createVerifyMemoryPass(), PipelineResult::UserError});
   steps.push_back({createSplitHostDevicePass()});
   addSimplificationSteps(steps, target);
+  // After simplification, which moves a layer's operation but could not see into a call.
+  if (target.platform.hasLayerLibrary)
+    steps.push_back({.pass = createLowerFirmwareCallsPass(), .concerns = LibraryCall::marks});
   addCallingConventionSteps(steps, target);
 }
 
@@ -284,7 +288,7 @@ LogicalResult checkDisabled(MLIRContext *context, ArrayRef<std::string> names,
   Steps plain;
   addReferenceSteps(plain);
   std::vector<std::string> required = namesOf(plain);
-  llvm::append_values(required, "fold-preprocessing", "drop-boundary-qdq");
+  llvm::append_values(required, "fold-preprocessing", "drop-boundary-qdq", "lower-firmware-calls");
   for (const std::string &name : disabled) {
     if (!llvm::is_contained(names, name))
       return emitError(UnknownLoc::get(context))

@@ -107,7 +107,7 @@ LogicalResult CStatementPrinter::print(loop::TileOp op) {
   TileFields fields = describe(op, context.target.vector.lanes,
                                [&](OpFoldResult value) { return argument(value); });
   std::string name = names.declare("tile");
-  if (context.isFirmware) {
+  if (context.target.platform.needsCxx) {
     out.line("fr_tile " + name + " = FR_ZEROED;", op.getLoc());
     out.list("", fields.asAssignments(name), ";", op.getLoc());
   } else {

@@ -133,7 +133,8 @@ private:
 
   bool returnsStatus(func::FuncOp function) {
     return context.canFail(function) ||
-           (context.isFirmware && (function == entry || context.layerNumbers.contains(function)));
+           (target.platform.checksLayers &&
+            (function == entry || context.layerNumbers.contains(function)));
   }
 
   /// module.c exports it, with a context of its own.

@@ -124,11 +124,15 @@ LogicalResult CStatementPrinter::print(Operation *op) {
             func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
             memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
             loop::IsBalancedOp, nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp,
-            nn::ConvOp, nn::PoolOp>([&](auto typed) { return print(typed); })
+            loop::LibraryCallOp>([&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
       .Case<loop::ViewOp, loop::PointerOp>(
           [&](auto view) { return alias(pointer(view.getRoot(), view.getOffset())); })
+      .Case([&](loop::RewindOp rewind) {
+        return alias(formatv("({0} - {1} * {2})", operand(rewind.getView()),
+                             operand(rewind.getCount()), rewind.getStride()));
+      })
       .Case([&](scf::ExecuteRegionOp region) {
         return region.getRegion().hasOneBlock() && op->getNumResults() == 0
                    ? print(region.getRegion().front())
@@ -206,7 +210,8 @@ LogicalResult CStatementPrinter::print(scf::ForOp op) {
   if (op->hasAttr(loop::kUnrollAttr))
     out.line("FR_UNROLL");
   if (std::optional<APInt> trips = op.getStaticTripCount();
-      context.isFirmware && trips && trips->ugt(1) && op.getOps<scf::ForOp>().empty())
+      context.target.platform.hintsTripCounts && trips && trips->ugt(1) &&
+      op.getOps<scf::ForOp>().empty())
     out.line(formatv("FR_MUST_ITERATE({0})", trips->getZExtValue()));
   std::string name = bind(op.getInductionVar(), nameHint(op, "i"));
   std::string step =
@@ -276,7 +281,7 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
   bool isTimed = context.target.profileLayers && layer != context.layerNumbers.end();
   if (isTimed)
     out.line("started = fr_ticks();");
-  if (context.isFirmware && layer != context.layerNumbers.end())
+  if (context.target.platform.checksLayers && layer != context.layerNumbers.end())
     printLayerCall(op, context.functions[callee], layer->second, arguments);
   else if (context.canFail(callee))
     out.list("FR_RETURN_IF_ERROR(" + context.functions[callee] + "(", arguments, "));",

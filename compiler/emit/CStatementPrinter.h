@@ -23,7 +23,6 @@ struct CModuleContext {
   const Target &target;
   KernelTable kernels;
   bool isReference;
-  bool isFirmware = target.firmware;
   std::map<mlir::Operation *, std::string> functions;
   std::map<mlir::Operation *, size_t> layerNumbers;
   llvm::MapVector<mlir::Attribute, std::string> tables;
@@ -90,14 +89,13 @@ private:
   mlir::LogicalResult print(loop::AssertOp op);
   mlir::LogicalResult printPacked(mlir::Operation *op);
 
-  // In CFirmwareCalls.cpp.
+  // In CPlatformCalls.cpp.
   /// `call` is the function's name, and then its arguments.
   mlir::LogicalResult printChecked(mlir::Operation *op, llvm::SmallVector<std::string> call);
   mlir::LogicalResult print(loop::DmaStartOp op);
   mlir::LogicalResult print(loop::DmaWaitOp op);
   mlir::LogicalResult print(loop::FastMemoryOp op);
-  mlir::LogicalResult print(nn::ConvOp op);
-  mlir::LogicalResult print(nn::PoolOp op);
+  mlir::LogicalResult print(loop::LibraryCallOp op);
   void printLayerCall(mlir::func::CallOp op, const std::string &function, size_t layer,
                       llvm::ArrayRef<std::string> arguments);
 

@@ -9,7 +9,7 @@
 
 namespace ferrule {
 
-/// A header under `kernels/` or a file of `emit/templates/`, by its base name.
+/// A header under `kernels/` or `include/`, or a file of a `templates` folder, by its base name.
 std::optional<llvm::StringRef> embeddedFile(llvm::StringRef name);
 
 /// The base names of `headers` and of every embedded header that they include, sorted.

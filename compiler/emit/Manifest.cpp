@@ -1,7 +1,6 @@
 #include "emit/Manifest.h"
 
 #include "analysis/Sources.h"
-#include "emit/Firmware.h"
 
 #include "ferrule_abi.h"
 
@@ -145,8 +144,8 @@ void printManifest(raw_ostream &stream, const CompiledModel &model, ArrayRef<std
     out.attribute("c_flags", texts(cFlags(model.target)));
     out.attribute("cpu_features", texts(model.target.toolchain.requiredFeatures));
     out.attribute("profile_layers", model.target.profileLayers);
-    if (model.target.firmware)
-      out.attribute("imports", texts(firmwareImports(model.program)));
+    if (!model.program.packaging.imports.empty())
+      out.attribute("imports", texts(model.program.packaging.imports));
     out.attribute("files", texts(files));
     printObjects(out, "dims", interface.dims, [&](const InterfaceDim &item) {
       out.attribute("name", text(item.dim.name));

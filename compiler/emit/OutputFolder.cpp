@@ -94,9 +94,8 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
   json::Value values = templateValues(model, weights.fingerprint());
   for (StringRef name : {"lib0.h", "module.c", "CMakeLists.txt"})
     writer.write(name, renderTemplate(name, values));
-  if (model.target.firmware)
-    for (StringRef name : {"build_dload.sh", "dsp_syms.c", "module.cmd"})
-      writer.write(name, renderTemplate(name, values));
+  for (const std::string &name : program.packaging.files)
+    writer.write(name, renderTemplate(name, values));
   if (program.weightsBytes >= kLargeBytes)
     writer.write("large_weights.ld", renderTemplate("large_weights.ld", values));
   std::string head = renderTemplate("lib0_head.c", values);

@@ -4,8 +4,8 @@
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "emit/CPrinter.h"
-#include "emit/Firmware.h"
 #include "ir/ArenaSlots.h"
+#include "ir/LibraryCall.h"
 #include "ir/Loop.h"
 #include "target/Target.h"
 
@@ -44,6 +44,20 @@ LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
     return success();
   });
   return failure(result.wasInterrupted());
+}
+
+/// Fills in the facts of a layer whose `function` makes a library call.
+void describeLibraryCall(Operation *function, Layer &layer) {
+  function->walk([&](Operation *op) {
+    std::optional<LibraryCall> call = LibraryCall::of(op);
+    if (!call)
+      return;
+    layer.kernel = call->function;
+    layer.macs = call->macs;
+    layer.offloaded = call->offloaded;
+    layer.errorUnits = call->errorUnits;
+    layer.unconfirmed = call->unconfirmed;
+  });
 }
 
 void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program) {
@@ -128,8 +142,8 @@ void chooseHeaders(ModuleOp module, Program &program) {
   });
   if (narrowFloats.wasInterrupted())
     program.includes.emplace_back("ferrule_narrow_float.h");
-  if (target.firmware)
-    program.includes.emplace_back("c7x/ferrule_firmware.h");
+  if (!target.platform.header.empty())
+    program.includes.emplace_back(target.platform.header);
   if (target.packedApi)
     program.includes.emplace_back("ferrule_packed.h");
   if (target.profileLayers)

@@ -5,7 +5,9 @@
 #include "ir/Constants.h"
 
 #include "mlir/IR/BuiltinOps.h"
+#include "llvm/Support/JSON.h"
 
+#include <map>
 #include <set>
 
 namespace ferrule {
@@ -46,14 +48,26 @@ struct WeightsEntry {
   ConstantData data;
 };
 
+/// What a module format of a platform's own adds to the output folder.
+struct Packaging {
+  /// Further files, each written from the template of its name.
+  std::vector<std::string> files;
+  /// Templates for the gaps that the usual templates leave, by the name of the gap.
+  std::map<std::string, std::string> parts;
+  /// Further values, for those templates and the usual ones.
+  llvm::json::Object values;
+  /// Every name that the module takes from its loader.
+  std::vector<std::string> imports;
+};
+
 struct Program {
   Signature signature;
 
   /// Static functions only, ending with
   ///   static void PREFIX_forward(const ferrule_context *context, ptrdiff_t DIM...,
   ///                              const T *INPUT..., T *OUTPUT...)
-  /// which checks nothing, and returns a status instead in a module for the firmware. It goes after
-  /// the includes of `ferrule_abi.h` and `includes`.
+  /// which checks nothing, and returns a status instead if `canFail`. It goes after the
+  /// includes of `ferrule_abi.h` and `includes`.
   std::string code;
   /// The sources of each line of `code`; unknown for a line that computes nothing.
   std::vector<mlir::Location> lineSources;
@@ -67,15 +81,16 @@ struct Program {
   /// The size of `weights.bin`, header included.
   int64_t weightsBytes;
 
-  /// The functions of the firmware that layers call.
+  /// The functions of the platform's library that layers call.
   std::set<std::string> imports;
+  Packaging packaging;
 
-  /// With unbounded dimensions, when they are at their least.
   /// Whether `PREFIX_forward` returns a status.
   bool canFail = false;
   /// Whether `code` also defines `PREFIX_packed_main`, an `fr_packed_main`.
   bool hasPackedEntry = false;
 
+  /// With unbounded dimensions, when they are at their least.
   int64_t arenaBytes;
   /// With unbounded dimensions: the arena's size is the sum, over these, of the greatest result.
   llvm::SmallVector<mlir::AffineMap> arenaSlots;

@@ -1,7 +1,7 @@
 #include "emit/TemplateValues.h"
 
 #include "emit/AddressSpace.h"
-#include "emit/Firmware.h"
+#include "emit/EmbeddedFiles.h"
 
 #include "ferrule_abi.h"
 
@@ -204,6 +204,8 @@ void addTarget(json::Object &values, const Target &target) {
   const std::vector<std::string> &features = target.toolchain.requiredFeatures;
   values["target"] = target.text;
   values["c_flags"] = join(cFlags(target), " ");
+  values["cxx"] = target.platform.needsCxx;
+  values["checks_layers"] = target.platform.checksLayers;
   values["checked"] = !target.skipRuntimeChecks;
   values["cpu_features"] = join(features, " ");
   if (!features.empty())
@@ -218,6 +220,14 @@ void addLargeBlocks(json::Object &values, const CompiledModel &model) {
     values["large_weights"] = json::Object{{"section", largeWeightsSection(model.options)}};
   values["large"] = hasLargeBlock(model);
   values["needs_64_bits"] = needs64Bits(model.program, model.interface);
+}
+
+void addPackaging(json::Object &values, const Packaging &packaging) {
+  for (const auto &[name, value] : packaging.values)
+    values[name] = value;
+  values["imports"] = json::Array(packaging.imports);
+  for (const auto &[gap, name] : packaging.parts)
+    values[gap] = StringRef(renderTemplate(name, json::Object(values))).rtrim('\n').str();
 }
 
 /// The library has the model's name wherever CMake allows. A name that CMake, or the Makefile that
@@ -253,6 +263,7 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
       {"version", FERRULE_VERSION},
       {"prefix", model.options.prefix},
       {"PREFIX", StringRef(model.options.prefix).upper()},
+      {"tick_unit", "cycles"},
       {"can_fail", program.canFail},
       {"packed", program.hasPackedEntry},
       {"embedded", model.options.embedWeights},
@@ -265,10 +276,6 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
        }))}};
   if (!model.options.weightsSection.empty())
     values["section"] = model.options.weightsSection;
-
-  if (model.target.firmware)
-    values["firmware"] = json::Object{{"imports", json::Array(firmwareImports(program))},
-                                      {"libc", json::Array(firmwareLibc())}};
 
   NameTable names;
   addInterface(values, model, names);
@@ -284,6 +291,7 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
                                      {"layer_name_offsets", initialiser(offsets)}};
   }
   values["names"] = std::move(names.rows);
+  addPackaging(values, program.packaging);
   return values;
 }
 

@@ -31,6 +31,9 @@ std::optional<LibraryCall> LibraryCall::of(Operation *op) {
     call.function = function.str();
   if (auto error = fields.getAs<FloatAttr>("error_units"))
     call.errorUnits = error.getValueAsDouble();
+  if (auto points = fields.getAs<ArrayAttr>("unconfirmed"))
+    for (StringRef point : points.getAsValueRange<StringAttr>())
+      call.unconfirmed.push_back(point.str());
   for (auto [name, field] : kNumbers)
     if (auto number = fields.getAs<IntegerAttr>(name); number && number.getInt() > 0)
       call.*field = number.getInt();
@@ -45,6 +48,8 @@ void LibraryCall::attachTo(Operation *op) const {
     fields.set("offloaded", builder.getUnitAttr());
     fields.set("error_units", builder.getF64FloatAttr(errorUnits));
   }
+  if (!unconfirmed.empty())
+    fields.set("unconfirmed", builder.getStrArrayAttr(llvm::to_vector_of<StringRef>(unconfirmed)));
   for (auto [name, field] : kNumbers)
     if (this->*field != LibraryCall().*field)
       fields.set(name, builder.getI64IntegerAttr(this->*field));

@@ -22,6 +22,8 @@ struct LibraryCall {
   int64_t guardBytes = 0;
   /// The largest distance from the exact result, in units of the output, before rounding.
   double errorUnits = 0;
+  /// What the call assumes of the library that no source confirms.
+  std::vector<std::string> unconfirmed;
 
   static std::optional<LibraryCall> of(mlir::Operation *op);
   static bool marks(mlir::Operation *op);

@@ -224,6 +224,33 @@ def Loop_DmaWaitOp : Loop_Op<"dma_wait"> {
   let assemblyFormat = "attr-dict";
 }
 
+def Loop_LibraryCallOp : Loop_Op<"library_call", [RecursiveMemoryEffects, NoTerminator, SingleBlock,
+                                                  NoRegionArguments]> {
+  let summary = "Calls a function of the platform's library, which does what the region does";
+  let description = [{
+    A buffer is passed as the address of its first element. The region is not printed: it gives the
+    call its meaning, its effects and its reference lowering. With `untyped_pointers` the function
+    declares every buffer as `void *`, even one that it only reads.
+  }];
+  let arguments = (ins StrAttr:$callee, Variadic<AnyTypeOf<[AnyMemRef, Index]>>:$arguments,
+    UnitAttr:$untyped_pointers);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $callee `(` $arguments `)` attr-dict `:` `(` type($arguments) `)` `computes` $region
+  }];
+}
+
+def Loop_RewindOp : Loop_Op<"rewind", [Pure, ViewLikeOpInterface]> {
+  let summary = "The address `count * stride` elements ahead of a view's first element";
+  let description = [{ For a library call that takes a whole array, and finds a part of it itself. }];
+  let arguments = (ins AnyMemRef:$view, Index:$count, I64Attr:$stride);
+  let results = (outs MemRefRankOf<[AnyType], [1]>:$result);
+  let assemblyFormat = "$view `by` $count `times` $stride attr-dict `:` type($view) `to` type($result)";
+  let extraClassDeclaration = [{
+    ::mlir::Value getViewSource() { return getView(); }
+  }];
+}
+
 def Loop_IsBalancedOp : Loop_Op<"is_balanced"> {
   let summary = "Whether no part of a Winograd tile's input is far larger than another";
   let description = [{

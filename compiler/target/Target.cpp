@@ -71,9 +71,16 @@ std::vector<Target> knownCpus() {
       {.cpu = "c7x",
        .vector = {"c7x", 8, 16, {1, 8, 0, false}},
        .memory = {32 * kKiB, 1280 * kKiB, 8},
-       .fastMemory = {1280 * kKiB, 128, 32768, 65535},
+       .fastMemory = {1280 * kKiB, 128, 32768, 65535, "L2", "DDR"},
+       .platform = {.header = "c7x/ferrule_firmware.h",
+                    .moduleFormat = ModuleFormat::Dload,
+                    .hasHost = false,
+                    .needsCxx = true,
+                    .hintsTripCounts = true,
+                    .checksLayers = true,
+                    .hasLayerLibrary = true},
        .parallel = false,
-       .firmware = true,
+       .blocksForCache = false,
        .fixedPoint = true,
        .counterBits = 32},
   };
@@ -85,7 +92,7 @@ std::string hostCpu(ArrayRef<Target> cpus) {
   features["asimd"] = features.lookup("neon");
   features["asimddp"] = features.lookup("dotprod");
   auto runsHere = [&](const Target &cpu) {
-    return !cpu.toolchain.bareMetal && !cpu.firmware &&
+    return cpu.hasOperatingSystem() &&
            llvm::all_of(cpu.toolchain.requiredFeatures,
                         [&](const std::string &feature) { return features.lookup(feature); });
   };
@@ -98,7 +105,7 @@ struct Switch {
 };
 constexpr Switch kSwitches[] = {{"parallel", &Target::parallel},
                                 {"winograd", &Target::winograd},
-                                {"mmalib", &Target::mmalib},
+                                {"mmalib", &Target::offloadsLayers},
                                 {"profile-layers", &Target::profileLayers},
                                 {"skip-runtime-checks", &Target::skipRuntimeChecks},
                                 {"packed-api", &Target::packedApi}};
@@ -142,8 +149,8 @@ llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
   if (!isOn && value != "0" && value != "false")
     return llvm::createStringError("-" + name + " takes 0 or 1, not '" + value + "'");
   // TVM FFI loads a shared library, which takes an operating system.
-  if ((option->field == &Target::mmalib && !target.firmware) ||
-      (option->field == &Target::packedApi && (target.firmware || target.toolchain.bareMetal)))
+  if ((option->field == &Target::offloadsLayers && !target.platform.hasLayerLibrary) ||
+      (option->field == &Target::packedApi && !target.hasOperatingSystem()))
     return isOn
                ? llvm::createStringError("-" + name + "=1 is not available for -mcpu=" + target.cpu)
                : llvm::Error::success();

@@ -57,6 +57,8 @@ struct FastMemory {
   int64_t lineBytes = 1;
   /// A transfer moves at most `mostBlocks` equal blocks, each a power of two up to `largestBlock`.
   int64_t largestBlock = 1, mostBlocks = 0;
+  /// What messages call it, and the memory that it is filled from.
+  llvm::StringRef name = "fast memory", slowName = "main memory";
 
   [[nodiscard]] bool canTransfer(int64_t size) const {
     return size > 0 && size / std::min(size & -size, largestBlock) <= mostBlocks;
@@ -78,6 +80,31 @@ struct Toolchain {
   bool bareMetal = false;
 };
 
+/// How the compiled code reaches the machine.
+enum class ModuleFormat : uint8_t {
+  /// What the target's C compiler links.
+  Native,
+  /// A module for TI's loader; `target/c7x/DloadModule.h` packages it.
+  Dload
+};
+
+/// What surrounds the generated code when it runs.
+struct Platform {
+  /// The header under `include/` that defines the macros which the fields below call for.
+  llvm::StringRef header;
+  ModuleFormat moduleFormat = ModuleFormat::Native;
+  /// Whether a host calls the code and starts work on a device. If not, all of it is the device's.
+  bool hasHost = true;
+  /// Whether the text must be valid C++14 as well as C99.
+  bool needsCxx = false;
+  /// Whether an innermost loop states its trip count, through `FR_MUST_ITERATE`.
+  bool hintsTripCounts = false;
+  /// Whether layers can fail. Each returns a status, and is called through `FR_LAYER`.
+  bool checksLayers = false;
+  /// Whether a library computes whole layers, called through `FR_CALL`.
+  bool hasLayerLibrary = false;
+};
+
 struct Target {
   /// Parses `c_static -mcpu=NAME -option=VALUE ...`. The error names the nearest valid spelling.
   static llvm::Expected<Target> parse(llvm::StringRef text);
@@ -88,6 +115,9 @@ struct Target {
   static bool isBound(mlir::ModuleOp module);
   void bindTo(mlir::ModuleOp module) const;
 
+  /// Whether the code runs in a process, which can allocate memory and load shared libraries.
+  [[nodiscard]] bool hasOperatingSystem() const { return platform.hasHost && !toolchain.bareMetal; }
+
   /// The canonical spelling, with `native` resolved. It parses back to the same target.
   std::string text;
   std::string cpu;
@@ -96,15 +126,17 @@ struct Target {
   CoreCosts costs;
   Toolchain toolchain;
   FastMemory fastMemory;
+  Platform platform;
 
   /// Whether loops are handed to the caller's parallel-for hook.
   bool parallel = true;
   /// Whether float 3x3 convolutions may trade larger weights for fewer multiplications.
   bool winograd = false;
-  /// Whether the code is a module for TI's firmware, and may call what that exports.
-  bool firmware = false;
-  /// Whether layers go to the firmware's MMALIB wrappers.
-  bool mmalib = false;
+  /// Whether layers are fused into blocks that stay in a cache. A fast memory takes transfers
+  /// instead.
+  bool blocksForCache = true;
+  /// Whether layers go to the platform's library.
+  bool offloadsLayers = false;
   /// Whether quantised layers change scale in fixed point, and so hold no float.
   bool fixedPoint = false;
   bool profileLayers = false;

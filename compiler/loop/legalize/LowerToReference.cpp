@@ -289,6 +289,10 @@ void lower(LoopBuilder &b, nn::SequentialOp op) {
   IRRewriter(b).inlineBlockBefore(op.getBody(), op, op->getOperands());
 }
 
+void lower(LoopBuilder &b, loop::LibraryCallOp call) {
+  IRRewriter(b).inlineBlockBefore(call.getBody(), call);
+}
+
 void lower(LoopBuilder &b, linalg::LinalgOp op) {
   IRRewriter rewriter(b);
   // Upstream fails only on tensors, which `run` has ruled out.
@@ -298,8 +302,9 @@ void lower(LoopBuilder &b, linalg::LinalgOp op) {
 bool hasKernel(Operation *op) {
   auto tile = dyn_cast<loop::TileOp>(op);
   return tile ? tile.getMicrokernel().has_value()
-              : LibraryCall::marks(op) || isa<loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp,
-                                              memref::CopyOp, linalg::FillOp>(op);
+              : LibraryCall::marks(op) ||
+                    isa<loop::LibraryCallOp, loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp,
+                        memref::CopyOp, linalg::FillOp>(op);
 }
 
 struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
@@ -312,8 +317,8 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
         return;
       TypeSwitch<Operation *>(op)
           .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, nn::SequentialOp, loop::TileOp,
-                loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp, memref::CopyOp,
-                linalg::LinalgOp>([](auto typed) {
+                loop::LibraryCallOp, loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp,
+                memref::CopyOp, linalg::LinalgOp>([](auto typed) {
             LoopBuilder b(typed);
             lower(b, typed);
             typed->erase();

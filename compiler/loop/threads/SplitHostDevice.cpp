@@ -70,7 +70,7 @@ struct SplitHostDevice : impl::SplitHostDevicePassBase<SplitHostDevice> {
     if (reductions.wasInterrupted())
       return signalPassFailure();
 
-    bool hasHost = !Target::of(module).firmware;
+    bool hasHost = Target::of(module).platform.hasHost;
     module.walk([](scf::ParallelOp parallel) { convertToRanges(parallel); });
     module.walk([&](Operation *op) {
       if (isDeviceRegion(op) && (!hasHost || runsOnDevice(op)))

@@ -2,6 +2,7 @@
 #include "graph/support/Editing.h"
 #include "ir/LibraryCall.h"
 #include "target/c7x/Passes.h"
+#include "target/c7x/Wrappers.h"
 
 using namespace mlir;
 
@@ -24,7 +25,7 @@ struct CallFirmwareKernels : impl::CallFirmwareKernelsPassBase<CallFirmwareKerne
     getOperation().walk([](nn::PoolOp pool) {
       if (!isPlainMaxPool(pool))
         return;
-      LibraryCall call{.function = "c7x_int8_max_pool"};
+      LibraryCall call{.function = Wrapper::of(Wrapper::Form::Pool, 8)->name.str()};
       call.attachTo(pool);
       noteDecision(pool.getLoc(), "calls the firmware's " + call.function);
     });

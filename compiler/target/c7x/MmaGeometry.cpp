@@ -1,13 +1,15 @@
 #include "target/c7x/MmaGeometry.h"
 
+#include "target/c7x/Wrappers.h"
+
 using namespace mlir;
 
 namespace ferrule {
 namespace {
 
 constexpr int64_t kOperandAlignment = 64;
-/// TI's documents ask for a multiple of the first number of channels, and its tests use the second.
-constexpr int64_t kDocumentedChannels = 64, kTestedChannels = 8;
+/// TI's tests use multiples of this many output channels.
+constexpr int64_t kTestedChannels = 8;
 /// Padding may multiply the work by this much. In TI's figures the MMA is 27 to 95 times as fast as
 /// plain loops.
 constexpr int64_t kMostWaste = 16;
@@ -40,8 +42,8 @@ double workOf(const ConvGeometry &shape) {
          static_cast<double>(shape.strides[0] * shape.strides[1] * shape.groups);
 }
 
-LibraryCall callOf(StringRef stem, unsigned bits, StringRef suffix = "") {
-  return {.function = ("mmalib_" + stem + "_i" + Twine(bits) + suffix).str(),
+LibraryCall callOf(Wrapper::Form form, unsigned bits) {
+  return {.function = Wrapper::of(form, bits)->name.str(),
           .offloaded = true,
           .alignment = kOperandAlignment};
 }
@@ -64,7 +66,7 @@ std::optional<MmaGeometry> MmaGeometry::ofConv(const ConvGeometry &layer, unsign
     for (const ConvGeometry &tried : {layer, unstrided(layer)})
       if (std::optional<ConvGeometry> shape = fitWindow(tried, windows);
           shape && workOf(*shape) <= kMostWaste * workOf(layer))
-        return MmaGeometry{*shape, callOf("depthwise_conv2d", bits)};
+        return MmaGeometry{*shape, callOf(Wrapper::Form::Depthwise, bits)};
   }
 
   ConvGeometry shape = fitWindow(layer, kStridedWindows).value_or(unstrided(layer));
@@ -73,9 +75,9 @@ std::optional<MmaGeometry> MmaGeometry::ofConv(const ConvGeometry &layer, unsign
   if (workOf(shape) > kMostWaste * workOf(layer))
     return std::nullopt;
   if (shape.groups > 1)
-    return MmaGeometry{shape, callOf("conv2d", bits, "_grouped_loop")};
+    return MmaGeometry{shape, callOf(Wrapper::Form::GroupedConv, bits)};
   shape.outputChannels = padChannels(shape.outputChannels);
-  LibraryCall call = callOf("conv2d", bits);
+  LibraryCall call = callOf(Wrapper::Form::Conv, bits);
   call.channelStep = kTestedChannels;
   call.preferredChannelStep = kDocumentedChannels;
   return MmaGeometry{shape, call};
@@ -84,7 +86,7 @@ std::optional<MmaGeometry> MmaGeometry::ofConv(const ConvGeometry &layer, unsign
 MmaGeometry MmaGeometry::ofMatmul(int64_t depth, int64_t columns, unsigned bits) {
   // The wrapper's header asks for twice the multiple that TI's compiler does; this meets both.
   int64_t step = kOperandAlignment * 8 / bits;
-  LibraryCall call = callOf("matmul_bias", bits);
+  LibraryCall call = callOf(Wrapper::Form::Matmul, bits);
   call.channelStep = call.preferredChannelStep = step;
   return {{static_cast<int64_t>(llvm::alignTo(depth, step)),
            static_cast<int64_t>(llvm::alignTo(columns, step))},

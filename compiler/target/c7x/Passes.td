@@ -21,3 +21,12 @@ def OffloadMmaPass : GraphPass<"offload-mma"> {
 def CallFirmwareKernelsPass : GraphPass<"call-firmware-kernels"> {
   let summary = "Give int8 maximum pools to the firmware, whose result for them is exact";
 }
+
+def LowerFirmwareCallsPass : LoopPass<"lower-firmware-calls"> {
+  let summary = "Turn each operation marked `nn.library` into a call with the firmware's arguments";
+  let description = [{
+    The operation moves into the region of a `loop.library_call`, and so keeps its meaning. A tile of
+    the output channels of an int8 convolution calls the sliced wrapper, which takes whole arrays and
+    finds the tile itself. The mark gains the points that the call rests on and no source confirms.
+  }];
+}
