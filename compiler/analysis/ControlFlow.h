@@ -5,13 +5,13 @@
 // On buffers they yield nothing. They stay in the entry function, and their bodies hold layers.
 #pragma once
 
+#include "ir/Marks.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace ferrule {
 
-constexpr llvm::StringLiteral kControlAttr = "ferrule.control";
-
-inline bool isControlFlow(mlir::Operation *op) { return op->hasAttr(kControlAttr); }
+inline bool isControlFlow(mlir::Operation *op) { return mark::kControl.isOn(op); }
 
 /// The function's body and the bodies of its control flow, each before those that it holds.
 llvm::SmallVector<mlir::Block *> layerBlocks(mlir::func::FuncOp entry);

@@ -10,10 +10,6 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-constexpr StringLiteral kSignatureAttr = "ferrule.signature";
-/// On the trailing arguments of hand-written loop IR that has no signature.
-constexpr StringLiteral kOutputAttr = "ferrule.output";
-
 std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
   auto name = fields.getAs<StringAttr>("name");
   auto min = fields.getAs<IntegerAttr>("min");
@@ -122,15 +118,15 @@ Attribute toAttribute(Builder &builder, const DataSize &size) {
 
 FailureOr<Signature> Signature::read(func::FuncOp entry) {
   Signature signature;
-  auto fields = entry->getAttrOfType<DictionaryAttr>(kSignatureAttr);
+  DictionaryAttr fields = mark::kSignature.of(entry);
   if (!fields) {
     unsigned inputs = entry.getNumArguments();
-    while (inputs > 0 && entry.getArgAttr(inputs - 1, kOutputAttr))
+    while (inputs > 0 && mark::kOutput.isOn(entry, inputs - 1))
       --inputs;
     if (!deriveTensors(entry.getArgumentTypes().take_front(inputs), "input", signature.inputs) ||
         !deriveTensors(entry.getArgumentTypes().drop_front(inputs), "output", signature.outputs) ||
         !deriveTensors(entry.getResultTypes(), "output", signature.outputs))
-      return entry.emitError() << "a function without a " << kSignatureAttr
+      return entry.emitError() << "a function without a " << mark::kSignature.name
                                << " must take and return tensors of static shapes";
     return signature;
   }
@@ -138,7 +134,7 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
       !parseList(fields.get("data_sizes"), parseDataSize, signature.dataSizes) ||
       !parseList(fields.get("inputs"), parseTensor, signature.inputs) ||
       !parseList(fields.get("outputs"), parseTensor, signature.outputs))
-    return entry.emitError() << kSignatureAttr << " is malformed";
+    return entry.emitError() << mark::kSignature.name << " is malformed";
 
   SmallVector<Type> types(entry.getArgumentTypes());
   llvm::append_range(types, entry.getResultTypes());
@@ -152,11 +148,11 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
                      : types[i].isIndex();
   }
   if (!matches)
-    return entry.emitError() << kSignatureAttr << " does not match the function's type";
+    return entry.emitError() << mark::kSignature.name << " does not match the function's type";
   return signature;
 }
 
-bool Signature::isPresent(func::FuncOp function) { return function->hasAttr(kSignatureAttr); }
+bool Signature::isPresent(func::FuncOp function) { return mark::kSignature.isOn(function); }
 
 void Signature::write(func::FuncOp entry) const {
   Builder builder(entry.getContext());
@@ -170,7 +166,7 @@ void Signature::write(func::FuncOp entry) const {
   fields.set("outputs", list(outputs));
   if (!dataSizes.empty())
     fields.set("data_sizes", list(dataSizes));
-  entry->setAttr(kSignatureAttr, builder.getDictionaryAttr(fields));
+  mark::kSignature.set(entry, builder.getDictionaryAttr(fields));
 }
 
 bool Signature::hasUnboundedDims() const {
@@ -195,7 +191,7 @@ const TensorInfo *Signature::tensorOfArgument(unsigned number) const {
 LogicalResult pinSignature(ModuleOp module) {
   func::FuncOp entry = findEntry(module);
   if (!entry || Signature::isPresent(entry) || entry.getNumArguments() == 0 ||
-      !entry.getArgAttr(entry.getNumArguments() - 1, kOutputAttr))
+      !mark::kOutput.isOn(entry, entry.getNumArguments() - 1))
     return success();
   FailureOr<Signature> signature = Signature::read(entry);
   if (succeeded(signature))
@@ -207,7 +203,7 @@ func::FuncOp findEntry(ModuleOp module) {
   if (auto entry = module.lookupSymbol<func::FuncOp>("main"))
     return entry;
   for (auto function : module.getOps<func::FuncOp>())
-    if (function->hasAttr(loop::kEntryAttr))
+    if (mark::kEntry.isOn(function))
       return function;
   auto exported = llvm::filter_to_vector(module.getOps<func::FuncOp>(),
                                          [](func::FuncOp f) { return f.isPublic(); });

@@ -18,8 +18,6 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-constexpr StringLiteral kBoundsAttr = "ferrule.bounds";
-
 using Sizes = SmallVector<OpFoldResult>;
 using Bounds = std::optional<Interval>;
 
@@ -191,8 +189,7 @@ Bounds argumentBounds(BlockArgument argument) {
     return Interval{count->min > 0 ? number : 0, std::max<int64_t>(count->max, 1) - 1 + number};
   }
   if (auto function = dyn_cast<func::FuncOp>(owner))
-    if (auto bounds = function.getArgAttrOfType<DenseI64ArrayAttr>(number, kBoundsAttr);
-        bounds && bounds.size() == 2)
+    if (auto bounds = mark::kBounds.of(function, number); bounds && bounds.size() == 2)
       return Interval{bounds[0], bounds[1]};
   std::optional<Signature> signature = signatureAround(argument);
   if (!signature || number >= signature->dims.size())
@@ -332,8 +329,8 @@ AffineExpr extremeOverDims(Value index, bool greatest) {
 
 void setArgumentBounds(BlockArgument argument, Interval bounds) {
   auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-  function.setArgAttr(argument.getArgNumber(), kBoundsAttr,
-                      DenseI64ArrayAttr::get(argument.getContext(), {bounds.min, bounds.max}));
+  mark::kBounds.set(function, argument.getArgNumber(),
+                    DenseI64ArrayAttr::get(argument.getContext(), {bounds.min, bounds.max}));
 }
 
 } // namespace ferrule

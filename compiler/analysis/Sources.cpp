@@ -1,5 +1,7 @@
 #include "analysis/Sources.h"
 
+#include "ir/Marks.h"
+
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/SetVector.h"
@@ -8,8 +10,6 @@ using namespace mlir;
 
 namespace ferrule {
 namespace {
-
-constexpr StringLiteral kDeclinedAttr = "ferrule.declined";
 
 void collectLeaves(Location loc, SetVector<Location> &leaves) {
   if (auto fused = dyn_cast<FusedLoc>(loc)) {
@@ -78,22 +78,20 @@ void recordDecline(Operation *anyOpInModule, Location loc, const Twine &reason) 
       isa<ModuleOp>(anyOpInModule) ? anyOpInModule : anyOpInModule->getParentOfType<ModuleOp>();
   Builder builder(module->getContext());
   SmallVector<Attribute> records;
-  if (auto existing = module->getAttrOfType<ArrayAttr>(kDeclinedAttr))
+  if (ArrayAttr existing = mark::kDeclined.of(module))
     llvm::append_range(records, existing);
   Attribute record = builder.getArrayAttr({LocationAttr(loc), builder.getStringAttr(reason)});
   if (!llvm::is_contained(records, record))
     records.push_back(record);
-  module->setAttr(kDeclinedAttr, builder.getArrayAttr(records));
+  mark::kDeclined.set(module, builder.getArrayAttr(records));
 }
 
 SmallVector<Decline> recordedDeclines(ModuleOp module) {
   SmallVector<Decline> declines;
-  auto records = module->getAttrOfType<ArrayAttr>(kDeclinedAttr);
-  for (Attribute entry : records ? records.getValue() : ArrayRef<Attribute>()) {
-    auto record = dyn_cast<ArrayAttr>(entry);
-    if (record && record.size() == 2 && isa<LocationAttr>(record[0]) && isa<StringAttr>(record[1]))
+  ArrayAttr records = mark::kDeclined.of(module);
+  if (records)
+    for (auto record : records.getAsRange<ArrayAttr>())
       declines.push_back({cast<LocationAttr>(record[0]), cast<StringAttr>(record[1]).str()});
-  }
   return declines;
 }
 

@@ -40,15 +40,15 @@ std::string spaceOf(Value buffer) {
   if (auto function = dyn_cast<func::FuncOp>(buffer.getParentBlock()->getParentOp());
       function && !op && buffer.getParentBlock()->isEntryBlock())
     marks = function.getArgAttrDict(cast<BlockArgument>(buffer).getArgNumber());
-  if (auto named = marks ? marks.getAs<StringAttr>("loop.memory") : StringAttr())
+  if (auto named = marks ? marks.getAs<StringAttr>(mark::kMemory.name) : StringAttr())
     return named.str();
-  if (marks && marks.contains(loop::kArenaAttr))
+  if (marks && marks.contains(mark::kArena.name))
     return "arena";
   if (!op)
     return "caller";
   if (auto view = dyn_cast<ViewLikeOpInterface>(op))
     return spaceOf(view.getViewSource());
-  if (isa<loop::FastMemoryOp>(op) || op->hasAttr(loop::kFastAttr))
+  if (isa<loop::FastMemoryOp>(op) || mark::kFast.isOn(op))
     return "fast";
   if (isa<memref::AllocaOp>(op))
     return "stack";

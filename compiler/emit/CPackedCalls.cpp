@@ -63,7 +63,7 @@ LogicalResult CStatementPrinter::printPacked(Operation *op) {
                      operand(set.getHandle()), set.getIndex(), argument(set.getValue())),
              loc);
   } else if (auto buffer = dyn_cast<loop::AbiBufferOp>(op)) {
-    auto hint = op->getAttrOfType<StringAttr>(loop::kNameAttr);
+    StringAttr hint = mark::kName.of(op);
     out.line(formatv("{0} *const {1} = ({0} *)fr_get_data({2});",
                      cType(buffer.getType().getElementType()),
                      bind(buffer, hint ? hint.getValue() : "data"), operand(buffer.getTensor())),

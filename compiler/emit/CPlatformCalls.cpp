@@ -12,7 +12,7 @@ namespace ferrule {
 
 LogicalResult CStatementPrinter::printChecked(Operation *op, SmallVector<std::string> call) {
   if (!context.target.platform.checksLayers ||
-      !op->getParentOfType<func::FuncOp>()->hasAttr(loop::kLayerAttr))
+      !mark::kLayer.isOn(op->getParentOfType<func::FuncOp>()))
     return op->emitOpError("must be in a layer, on a target that has a library of layers");
   context.program.imports.insert(call.front());
   out.list("FR_CALL(", call, ");", op->getLoc());

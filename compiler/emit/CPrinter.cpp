@@ -34,7 +34,7 @@ public:
                 .symbols = symbols,
                 .target = target,
                 .kernels = KernelTable(target.vector),
-                .isReference = module->hasAttr(loop::kReferenceAttr)},
+                .isReference = mark::kReference.isOn(module)},
         out(context.writer) {}
 
   LogicalResult run() {
@@ -45,7 +45,7 @@ public:
     program.canFail = returnsStatus(entry);
     out.line("FR_END_KERNELS");
     for (auto function : module.getOps<func::FuncOp>())
-      if (function->hasAttr(loop::kPackedAttr) && failed(printPackedEntry(function)))
+      if (mark::kPacked.isOn(function) && failed(printPackedEntry(function)))
         return failure();
     return success();
   }
@@ -56,7 +56,7 @@ private:
     size_t layer = 0;
     for (auto call : stepsOf<func::CallOp>(entry)) {
       auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-      if (!callee->hasAttr(loop::kLayerAttr))
+      if (!mark::kLayer.isOn(callee))
         continue;
       std::string name = declare(formatv("layer{0}_{1}", layer, program.layers[layer].name));
       program.layers[layer].function = context.functions[callee] = name;
@@ -170,7 +170,7 @@ private:
 
   std::string parameterName(BlockArgument argument) {
     auto function = cast<func::FuncOp>(argument.getOwner()->getParentOp());
-    if (auto hint = function.getArgAttrOfType<StringAttr>(argument.getArgNumber(), loop::kNameAttr))
+    if (StringAttr hint = mark::kName.of(function, argument.getArgNumber()))
       return hint.str();
     if (!isa<MemRefType>(argument.getType()))
       return argument.getType().isIndex() ? "size" : "value";
@@ -191,7 +191,7 @@ private:
   void printComment(func::FuncOp function) {
     SmallVector<Source> sources = sourcesOf(function.getLoc());
     std::string text = describeSources(function.getLoc());
-    if (auto layer = function->getAttrOfType<DictionaryAttr>(loop::kLayerAttr)) {
+    if (DictionaryAttr layer = mark::kLayer.of(function)) {
       loop::LayerInfo info = loop::LayerInfo::from(layer);
       text = formatv("{0} {1}: {2}", info.dtype, info.kernel, text);
     } else if (sources.size() > kMostSourcesInComment) {

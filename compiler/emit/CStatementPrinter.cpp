@@ -13,7 +13,7 @@ namespace ferrule {
 namespace {
 
 StringRef nameHint(Operation *op, StringRef otherwise) {
-  auto hint = op->getAttrOfType<StringAttr>(loop::kNameAttr);
+  StringAttr hint = mark::kName.of(op);
   return hint ? hint.getValue() : otherwise;
 }
 
@@ -93,8 +93,7 @@ std::string CStatementPrinter::pointer(Value buffer, Value offset) {
 
 void CStatementPrinter::define(Value value, const std::string &expression) {
   Operation *op = value.getDefiningOp();
-  std::string name =
-      op->hasAttr(loop::kNameAttr) ? names.declare(nameHint(op, "")) : names.temporary();
+  std::string name = mark::kName.isOn(op) ? names.declare(nameHint(op, "")) : names.temporary();
   texts[value] = name;
   out.line(formatv("const {0} {1} = {2};", cType(value.getType()), name, expression), op->getLoc());
 }
@@ -116,7 +115,7 @@ LogicalResult CStatementPrinter::print(Operation *op) {
   };
   if (isPackedOperation(op))
     return printPacked(op);
-  if (isa<arith::IndexCastOp>(op) && op->hasAttr(loop::kNarrowAttr))
+  if (isa<arith::IndexCastOp>(op) && mark::kNarrow.isOn(op))
     return alias(operand(op->getOperand(0)));
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](loop::AssertOp check) { return print(check); })
@@ -168,7 +167,7 @@ LogicalResult CStatementPrinter::print(arith::ConstantOp op) {
 LogicalResult CStatementPrinter::print(affine::AffineApplyOp op) {
   std::string expression = cIndex(op.getMap().getResult(0), op.getMap().getNumDims(),
                                   op.getOperands(), [&](Value value) { return operand(value); });
-  if (op->hasAttr(loop::kNameAttr))
+  if (mark::kName.isOn(op))
     define(op, expression);
   else
     texts[op] = "(" + expression + ")";
@@ -207,7 +206,7 @@ LogicalResult CStatementPrinter::print(scf::ForOp op) {
   declareResults(op);
   for (auto [result, initial] : llvm::zip(op.getResults(), op.getInitArgs()))
     out.line(formatv("{0} = {1};", operand(result), argument(initial)), op.getLoc());
-  if (op->hasAttr(loop::kUnrollAttr))
+  if (mark::kUnroll.isOn(op))
     out.line("FR_UNROLL");
   if (std::optional<APInt> trips = op.getStaticTripCount();
       context.target.platform.hintsTripCounts && trips && trips->ugt(1) &&
@@ -271,8 +270,8 @@ LogicalResult CStatementPrinter::print(func::CallOp op) {
   auto callee = context.symbols.lookup<func::FuncOp>(op.getCallee());
   SmallVector<std::string> arguments;
   // The entry function finds its arena in the context.
-  bool isEntry = callee.getNumArguments() > 0 &&
-                 callee.getArgAttr(callee.getNumArguments() - 1, loop::kArenaAttr);
+  bool isEntry =
+      callee.getNumArguments() > 0 && mark::kArena.isOn(callee, callee.getNumArguments() - 1);
   if (isEntry || context.needsContext(callee))
     arguments.emplace_back("context");
   for (Value value : op.getOperands().drop_back(isEntry ? 1 : 0))

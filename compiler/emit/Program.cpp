@@ -68,10 +68,10 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
   llvm::MapVector<Value, ArenaBuffer> buffers;
   for (auto call : stepsOf<func::CallOp>(findEntry(module))) {
     Operation *callee = symbols.lookup(call.getCallee());
-    auto attribute = callee->getAttrOfType<DictionaryAttr>(loop::kLayerAttr);
+    DictionaryAttr attribute = mark::kLayer.of(callee);
     if (!attribute)
       continue;
-    auto hint = callee->getAttrOfType<StringAttr>(loop::kNameAttr);
+    StringAttr hint = mark::kName.of(callee);
     std::string stem = hint ? hint.str() : call.getCallee().str();
     std::string name = stem;
     for (int number = 2; !taken.insert(name).second; ++number)
@@ -109,7 +109,7 @@ LogicalResult sizeArena(func::FuncOp entry, Program &program) {
   program.arenaBytes = arena.hasStaticShape() ? arena.getNumElements() : 0;
   if (arena.hasStaticShape())
     return success();
-  auto slots = entry->getAttrOfType<ArrayAttr>(kArenaSlotsAttr);
+  ArrayAttr slots = mark::kArenaSlots.of(entry);
   if (!slots)
     return entry.emitError("the arena has no size");
   auto least = llvm::map_to_vector(program.signature.dims, [&](const SymbolicDim &dim) {
@@ -127,7 +127,7 @@ void chooseHeaders(ModuleOp module, Program &program) {
   Target target = Target::of(module);
   const VectorUnit &unit = target.vector;
   program.defines.push_back(llvm::formatv("FR_LANES {0}", unit.lanes));
-  if (module->hasAttr(loop::kReferenceAttr)) {
+  if (mark::kReference.isOn(module)) {
     program.includes = {"portable/ferrule_lanes.h", "ferrule_math.h"};
   } else {
     program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dot.group));
@@ -155,7 +155,7 @@ void chooseHeaders(ModuleOp module, Program &program) {
 FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
   func::FuncOp entry = findEntry(module);
   if (!entry || entry.getNumArguments() == 0 ||
-      !entry.getArgAttr(entry.getNumArguments() - 1, loop::kArenaAttr))
+      !mark::kArena.isOn(entry, entry.getNumArguments() - 1))
     return module.emitError("the module has no entry function with planned storage");
   FailureOr<Signature> signature = Signature::read(entry);
   if (failed(signature))

@@ -6,10 +6,6 @@
 
 namespace ferrule {
 
-/// On the entry function, once storage is planned: maps over the dimensions. The arena's size is
-/// the sum of each one's greatest result.
-constexpr llvm::StringLiteral kArenaSlotsAttr = "ferrule.arena_slots";
-
 /// `extremeOf` for an index, over the entry function's dimensions. `boundsOf` must know the index.
 mlir::AffineExpr extremeOverDims(mlir::Value index, bool greatest);
 

@@ -1,13 +1,13 @@
 #include "ir/LibraryCall.h"
 
+#include "ir/Marks.h"
+
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
 
 namespace ferrule {
 namespace {
-
-constexpr StringLiteral kLibraryAttr = "nn.library";
 
 constexpr std::pair<StringLiteral, int64_t LibraryCall::*> kNumbers[] = {
     {"macs", &LibraryCall::macs},
@@ -18,14 +18,12 @@ constexpr std::pair<StringLiteral, int64_t LibraryCall::*> kNumbers[] = {
 
 } // namespace
 
-bool LibraryCall::marks(Operation *op) {
-  return isa_and_present<DictionaryAttr>(op->getDiscardableAttr(kLibraryAttr));
-}
+bool LibraryCall::marks(Operation *op) { return mark::kLibrary.isOn(op); }
 
 std::optional<LibraryCall> LibraryCall::of(Operation *op) {
-  if (!marks(op))
+  DictionaryAttr fields = mark::kLibrary.of(op);
+  if (!fields)
     return std::nullopt;
-  auto fields = cast<DictionaryAttr>(op->getDiscardableAttr(kLibraryAttr));
   LibraryCall call{.offloaded = fields.contains("offloaded")};
   if (auto function = fields.getAs<StringAttr>("function"))
     call.function = function.str();
@@ -53,7 +51,7 @@ void LibraryCall::attachTo(Operation *op) const {
   for (auto [name, field] : kNumbers)
     if (this->*field != LibraryCall().*field)
       fields.set(name, builder.getI64IntegerAttr(this->*field));
-  op->setDiscardableAttr(kLibraryAttr, fields.getDictionary(op->getContext()));
+  mark::kLibrary.set(op, fields.getDictionary(op->getContext()));
 }
 
 } // namespace ferrule

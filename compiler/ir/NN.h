@@ -1,6 +1,8 @@
 // The graph dialect. NN.td documents each operation.
 #pragma once
 
+#include "ir/Marks.h"
+
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"

@@ -18,8 +18,10 @@ def NN_Dialect : Dialect {
   }];
   let dependentDialects = [
     "::mlir::affine::AffineDialect", "::mlir::arith::ArithDialect", "::mlir::func::FuncDialect",
-    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect"
+    "::mlir::linalg::LinalgDialect", "::mlir::math::MathDialect", "::mlir::tensor::TensorDialect",
+    "::ferrule::mark::FerruleDialect"
   ];
+  let hasOperationAttrVerify = 1;
   let hasConstantMaterializer = 1;
 }
 

@@ -83,9 +83,9 @@ struct SequentialOnBuffers
 
 void registerDialects(DialectRegistry &registry) {
   registry.insert<affine::AffineDialect, arith::ArithDialect, bufferization::BufferizationDialect,
-                  func::FuncDialect, linalg::LinalgDialect, loop::LoopDialect, math::MathDialect,
-                  memref::MemRefDialect, nn::NNDialect, scf::SCFDialect, tensor::TensorDialect,
-                  vector::VectorDialect>();
+                  func::FuncDialect, linalg::LinalgDialect, loop::LoopDialect, mark::FerruleDialect,
+                  math::MathDialect, memref::MemRefDialect, nn::NNDialect, scf::SCFDialect,
+                  tensor::TensorDialect, vector::VectorDialect>();
   affine::registerValueBoundsOpInterfaceExternalModels(registry);
   arith::registerBufferizableOpInterfaceExternalModels(registry);
   arith::registerBufferViewFlowOpInterfaceExternalModels(registry);

@@ -1,5 +1,7 @@
 #include "target/Target.h"
 
+#include "ir/Marks.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/TargetParser/Host.h"
@@ -9,7 +11,6 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-constexpr StringLiteral kTargetAttr = "ferrule.target";
 constexpr int64_t kKiB = 1024;
 
 Toolchain x86(StringRef level, std::vector<std::string> features, bool vnni = false) {
@@ -210,7 +211,7 @@ std::vector<Target> Target::all() {
 
 Target Target::of(Operation *op) {
   Operation *module = isa<ModuleOp>(op) ? op : op->getParentOfType<ModuleOp>();
-  if (auto text = module->getAttrOfType<StringAttr>(kTargetAttr)) {
+  if (StringAttr text = mark::kTarget.of(module)) {
     llvm::Expected<Target> target = parse(text);
     if (target)
       return *target;
@@ -219,10 +220,10 @@ Target Target::of(Operation *op) {
   return llvm::cantFail(parse("c_static -mcpu=generic"));
 }
 
-bool Target::isBound(ModuleOp module) { return module->hasAttr(kTargetAttr); }
+bool Target::isBound(ModuleOp module) { return mark::kTarget.isOn(module); }
 
 void Target::bindTo(ModuleOp module) const {
-  module->setAttr(kTargetAttr, StringAttr::get(module.getContext(), text));
+  mark::kTarget.set(module, StringAttr::get(module.getContext(), text));
 }
 
 } // namespace ferrule

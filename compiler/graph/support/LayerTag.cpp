@@ -1,22 +1,21 @@
 #include "graph/support/LayerTag.h"
 
+#include "ir/Marks.h"
+
 #include "mlir/IR/Builders.h"
 
 using namespace mlir;
 
 namespace ferrule {
 
-constexpr StringLiteral kTagAttr = "ferrule.equals";
-
 std::optional<LayerTag> LayerTag::of(Operation *op) {
-  auto fields = dyn_cast_or_null<DictionaryAttr>(op->getDiscardableAttr(kTagAttr));
+  DictionaryAttr fields = mark::kEquals.of(op);
   if (!fields)
     return std::nullopt;
-  auto node = fields.getAs<StringAttr>("node");
-  auto order = fields.getAs<DenseI64ArrayAttr>("order");
-  if (!node || !order)
-    return std::nullopt;
-  LayerTag tag{node.str(), llvm::to_vector(order.asArrayRef()), {}, fields.contains("unsigned")};
+  LayerTag tag{fields.getAs<StringAttr>("node").str(),
+               llvm::to_vector(fields.getAs<DenseI64ArrayAttr>("order").asArrayRef()),
+               {},
+               fields.contains("unsigned")};
   auto scale = fields.getAs<FloatAttr>("scale");
   auto zeroPoint = fields.getAs<IntegerAttr>("zero_point");
   if (scale && zeroPoint)
@@ -24,7 +23,7 @@ std::optional<LayerTag> LayerTag::of(Operation *op) {
   return tag;
 }
 
-void LayerTag::removeFrom(Operation *op) { op->removeDiscardableAttr(kTagAttr); }
+void LayerTag::removeFrom(Operation *op) { mark::kEquals.takeFrom(op); }
 
 void LayerTag::attachTo(Operation *op) const {
   Builder builder(op->getContext());
@@ -37,7 +36,7 @@ void LayerTag::attachTo(Operation *op) const {
   }
   if (isUnsigned)
     fields.set("unsigned", builder.getUnitAttr());
-  op->setDiscardableAttr(kTagAttr, fields.getDictionary(op->getContext()));
+  mark::kEquals.set(op, fields.getDictionary(op->getContext()));
 }
 
 } // namespace ferrule

@@ -54,7 +54,7 @@ Tensors addArguments(Builder &b, Block *block, ArrayRef<Tensor> like) {
 Tensors finish(Builder &b, Operation *draft, ValueRange inits, ArrayRef<Tensor> like) {
   OperationState state(b.loc(), draft->getName(), draft->getOperands(), {});
   state.addOperands(inits);
-  state.addAttribute(kControlAttr, b.ir().getUnitAttr());
+  state.addAttribute(mark::kControl.name, b.ir().getUnitAttr());
   for (const Tensor &x : like)
     state.addTypes(tensorType(x.type, x.shape, b.context()));
   for (Region &region : draft->getRegions())

@@ -6,6 +6,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_ANNOTATEENTRYFUNCPASS
+#include "ir/Marks.h"
 #include "loop/abi/Passes.h.inc"
 
 namespace {
@@ -14,12 +15,12 @@ struct AnnotateEntryFunc : impl::AnnotateEntryFuncPassBase<AnnotateEntryFunc> {
   void runOnOperation() override {
     auto functions = llvm::filter_to_vector(getOperation().getOps<func::FuncOp>(),
                                             [](func::FuncOp f) { return !f.isExternal(); });
-    if (llvm::any_of(functions, [](func::FuncOp f) { return f->hasAttr(loop::kEntryAttr); }))
+    if (llvm::any_of(functions, [](func::FuncOp f) { return mark::kEntry.isOn(f); }))
       return;
     if (functions.size() > 1)
       llvm::erase_if(functions, [](func::FuncOp f) { return !f.isPublic(); });
     if (functions.size() == 1)
-      functions.front()->setAttr(loop::kEntryAttr, UnitAttr::get(&getContext()));
+      mark::kEntry.set(functions.front());
   }
 };
 

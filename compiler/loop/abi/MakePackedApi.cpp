@@ -38,8 +38,8 @@ class WrapperBuilder {
 public:
   WrapperBuilder(func::FuncOp entry, const Signature &signature)
       : b(entry), entry(entry), signature(signature), dims(signature.dims.size()) {
-    bool hasArena = entry.getNumArguments() > 0 &&
-                    entry.getArgAttr(entry.getNumArguments() - 1, loop::kArenaAttr);
+    bool hasArena =
+        entry.getNumArguments() > 0 && mark::kArena.isOn(entry, entry.getNumArguments() - 1);
     for (unsigned number = dims.size(); number < entry.getNumArguments() - hasArena; ++number)
       arguments.push_back({signature.tensorOfArgument(number), entry.getArgumentTypes()[number]});
     arena = hasArena ? entry.getArgumentTypes().back() : Type();
@@ -99,11 +99,11 @@ private:
       types.push_back(arena);
     b.setInsertionPointAfter(entry);
     auto wrapper = func::FuncOp::create(b, kPackedName, b.getFunctionType(types, b.getI32Type()));
-    wrapper->setAttr(loop::kPackedAttr, b.getUnitAttr());
+    mark::kPacked.set(wrapper);
     for (auto [number, name] : llvm::enumerate(ArrayRef{"self", "values", "count", "result"}))
-      wrapper.setArgAttr(number, loop::kNameAttr, b.getStringAttr(name));
+      mark::kName.set(wrapper, number, b.getStringAttr(name));
     if (arena)
-      wrapper.setArgAttr(types.size() - 1, loop::kArenaAttr, b.getUnitAttr());
+      mark::kArena.set(wrapper, types.size() - 1);
     b.setInsertionPointToStart(wrapper.addEntryBlock());
     return &wrapper.front();
   }

@@ -36,14 +36,14 @@ void doubleBuffer(scf::ForOp tiles, int64_t lineBytes) {
   }
   noteDecision(tiles.getLoc(), llvm::formatv("alternates between two L2 buffers of {0} bytes",
                                              slot * elementBytes(element)));
-  tiles->setAttr(kDoubleBufferedAttr, UnitAttr::get(tiles.getContext()));
+  mark::kDoubleBuffered.set(tiles);
 }
 
 struct DoubleBuffer : impl::DoubleBufferPassBase<DoubleBuffer> {
   void runOnOperation() override {
     int64_t lineBytes = Target::of(getOperation()).fastMemory.lineBytes;
     getOperation().walk([&](scf::ForOp tiles) {
-      if (tiles->removeAttr(kStreamAttr))
+      if (mark::kStream.takeFrom(tiles))
         doubleBuffer(tiles, lineBytes);
     });
     eraseDeadCode(getOperation());

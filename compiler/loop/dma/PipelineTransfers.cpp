@@ -49,7 +49,7 @@ struct PipelineTransfers : impl::PipelineTransfersPassBase<PipelineTransfers> {
   void runOnOperation() override {
     SmallVector<scf::ForOp> loops;
     getOperation().walk([&](scf::ForOp tiles) {
-      if (tiles->removeAttr(kDoubleBufferedAttr))
+      if (mark::kDoubleBuffered.takeFrom(tiles))
         loops.push_back(tiles);
     });
     llvm::for_each(loops, pipeline);

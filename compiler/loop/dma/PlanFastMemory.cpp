@@ -28,7 +28,7 @@ struct Resident {
   int64_t macsReading = 0;
   int64_t offset = 0;
 
-  [[nodiscard]] bool isStaging() const { return alloc->hasAttr(loop::kFastAttr); }
+  [[nodiscard]] bool isStaging() const { return mark::kFast.isOn(alloc); }
 };
 
 /// Staging buffers, then the activations of library calls, the most worked on first.

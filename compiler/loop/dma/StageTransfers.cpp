@@ -22,7 +22,7 @@ LogicalResult stage(Operation *op, int64_t number) {
   if (!span)
     return op->emitOpError("cannot stage an operand of symbolic size");
   Value buffer = allocateForLayer(b, "staged", source.elementType(), *span);
-  buffer.getDefiningOp()->setAttr(loop::kFastAttr, b.getUnitAttr());
+  mark::kFast.set(buffer.getDefiningOp());
 
   Value from =
       View{source.root, source.offset, {b.constant(*span)}, {b.constant(1)}}.materialize(b);
@@ -37,7 +37,7 @@ LogicalResult stage(Operation *op, int64_t number) {
 struct StageTransfers : impl::StageTransfersPassBase<StageTransfers> {
   void runOnOperation() override {
     getOperation().walk([&](Operation *op) {
-      auto number = dyn_cast_or_null<IntegerAttr>(op->removeDiscardableAttr(loop::kStageAttr));
+      IntegerAttr number = mark::kStage.takeFrom(op);
       if (number && failed(stage(op, number.getInt())))
         signalPassFailure();
     });

@@ -131,14 +131,13 @@ private:
   void forEachTile(int64_t count, function_ref<void(Index)> body) {
     if (count == 1)
       return body(b.constant(0));
-    b.forLoop("part", b.constant(0), b.constant(count), 1, body)
-        ->setAttr(kStreamAttr, b.getUnitAttr());
+    mark::kStream.set(b.forLoop("part", b.constant(0), b.constant(count), 1, body));
   }
 
   nn::AccumulatingOpInterface cloneOn(ValueRange operands, int64_t staged) {
     Operation *tile = b.clone(*op);
     tile->setOperands(operands);
-    tile->setAttr(loop::kStageAttr, b.getI64IntegerAttr(staged));
+    mark::kStage.set(tile, b.getI64IntegerAttr(staged));
     return cast<nn::AccumulatingOpInterface>(tile);
   }
 

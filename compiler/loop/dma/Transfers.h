@@ -6,11 +6,6 @@
 
 namespace ferrule {
 
-/// On an `scf.for` over tiles, until its transfers are double-buffered.
-constexpr llvm::StringLiteral kStreamAttr = "loop.stream";
-/// On such a loop afterwards, until it is pipelined.
-constexpr llvm::StringLiteral kDoubleBufferedAttr = "loop.double_buffered";
-
 /// The elements from the first of `view` to its last, gaps included. Null if that is symbolic.
 std::optional<int64_t> spanOf(const View &view);
 

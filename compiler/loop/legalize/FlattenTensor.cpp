@@ -69,7 +69,7 @@ template <typename Op> void flattenAllocation(Op op) {
     op.getDynamicSizesMutable().assign(b.value(count));
   }
   if (Attribute space = op.getType().getMemorySpace())
-    op->setAttr(loop::kMemoryAttr, space);
+    mark::kMemory.set(op, space);
   op.getResult().setType(type);
 }
 
@@ -92,7 +92,7 @@ void flattenArguments(func::FuncOp function) {
     if (!type)
       continue;
     if (Attribute space = type.getMemorySpace())
-      function.setArgAttr(argument.getArgNumber(), loop::kMemoryAttr, space);
+      mark::kMemory.set(function, argument.getArgNumber(), space);
     argument.setType(flatType(type));
   }
   function.setType(function.getFunctionType().clone(function.front().getArgumentTypes(),

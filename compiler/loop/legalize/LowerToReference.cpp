@@ -325,7 +325,7 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
           });
     });
     if (!keepKernels)
-      getOperation()->setAttr(loop::kReferenceAttr, UnitAttr::get(&getContext()));
+      mark::kReference.set(getOperation());
     eraseDeadCode(getOperation());
   }
 };

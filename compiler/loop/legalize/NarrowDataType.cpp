@@ -69,7 +69,7 @@ void narrow(scf::ForOp loop, unsigned bits) {
                                       : arith::ExtSIOp::create(b, wide, counter).getOperation();
   counter.replaceAllUsesExcept(widened->getResult(0), widened);
   if (wide.isIndex())
-    widened->setAttr(loop::kNarrowAttr, b.getUnitAttr());
+    mark::kNarrow.set(widened);
 }
 
 SmallVector<scf::ForOp> loopsWiderThan(ModuleOp module, unsigned bits) {

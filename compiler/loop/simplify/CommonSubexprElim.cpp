@@ -10,12 +10,10 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_COMMONSUBEXPRELIMPASS
+#include "ir/Marks.h"
 #include "loop/simplify/Passes.h.inc"
 
 namespace {
-
-/// Makes each declaration of a buffer differ from all others while upstream compares them.
-constexpr StringLiteral kDistinctAttr = "loop.distinct";
 
 struct MergeListener : RewriterBase::Listener {
   void notifyOperationReplaced(Operation *op, Operation *survivor) override {
@@ -34,10 +32,10 @@ struct CommonSubexprElim : impl::CommonSubexprElimPassBase<CommonSubexprElim> {
     IRRewriter rewriter(&getContext(), &listener);
     int64_t count = 0;
     module.walk(
-        [&](memref::ViewOp view) { view->setAttr(kDistinctAttr, rewriter.getIndexAttr(count++)); });
+        [&](memref::ViewOp view) { mark::kDistinct.set(view, rewriter.getIndexAttr(count++)); });
     DominanceInfo dominance(module);
     eliminateCommonSubExpressions(rewriter, dominance, module);
-    module.walk([](memref::ViewOp view) { view->removeAttr(kDistinctAttr); });
+    module.walk([](memref::ViewOp view) { mark::kDistinct.takeFrom(view); });
     for (auto &[survivor, locations] : listener.merged)
       survivor->setLoc(fuseSources(locations));
   }

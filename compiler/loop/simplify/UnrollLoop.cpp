@@ -58,8 +58,8 @@ struct UnrollLoop : impl::UnrollLoopPassBase<UnrollLoop> {
       if (!trips || isControlFlow(loop))
         return;
       if (limit > 0 && countSteps(loop, limit) <= limit)
-        loop->setAttr(loop::kUnrollAttr, UnitAttr::get(&getContext()));
-      if (explicitUnroll && loop->hasAttr(loop::kUnrollAttr) &&
+        mark::kUnroll.set(loop);
+      if (explicitUnroll && mark::kUnroll.isOn(loop) &&
           *trips <= maxExpandedOps / std::max<int64_t>(countStatements(loop) - 1, 1))
         expand(loop, *trips);
     });

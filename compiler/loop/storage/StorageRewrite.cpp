@@ -185,7 +185,7 @@ void planInSlots(func::FuncOp entry, unsigned numDims, SmallVector<Buffer *> buf
                                     b, sizes.back(), entry.getArguments().take_front(numDims))
                                     .getResult());
   }
-  entry->setAttr(kArenaSlotsAttr, b.getAffineMapArrayAttr(sizes));
+  mark::kArenaSlots.set(entry, b.getAffineMapArrayAttr(sizes));
 }
 
 struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
@@ -196,7 +196,7 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
       return signalPassFailure();
     func::FuncOp entry = findEntry(getOperation());
     unsigned arenaIndex = entry ? entry.getNumArguments() : 0;
-    if (!entry || (arenaIndex > 0 && entry.getArgAttr(arenaIndex - 1, loop::kArenaAttr)))
+    if (!entry || (arenaIndex > 0 && mark::kArena.isOn(entry, arenaIndex - 1)))
       return;
     FailureOr<Signature> signature =
         Signature::isPresent(entry) ? Signature::read(entry) : Signature();
@@ -232,7 +232,7 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
         MemRefType::get({grows ? ShapedType::kDynamic : plan(order)}, builder.getI8Type());
     if (failed(entry.insertArgument(
             arenaIndex, arenaType,
-            builder.getDictionaryAttr({{loop::kArenaAttr, builder.getUnitAttr()}}),
+            builder.getDictionaryAttr({{mark::kArena.name, builder.getUnitAttr()}}),
             entry.getLoc())))
       return signalPassFailure();
     for (Buffer *buffer : order) {

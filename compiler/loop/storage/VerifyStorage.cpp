@@ -12,6 +12,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_VERIFYSTORAGEPASS
+#include "ir/Marks.h"
 #include "loop/storage/Passes.h.inc"
 
 namespace {
@@ -80,7 +81,7 @@ struct Extent {
 
 int64_t arenaBytes(memref::ViewOp view, ArrayRef<int64_t> dims) {
   MemRefType arena = view.getSource().getType();
-  auto slots = view->getParentOfType<func::FuncOp>()->getAttrOfType<ArrayAttr>(kArenaSlotsAttr);
+  ArrayAttr slots = mark::kArenaSlots.of(view->getParentOfType<func::FuncOp>());
   if (arena.hasStaticShape() || !slots)
     return arena.hasStaticShape() ? arena.getNumElements() : 0;
   int64_t bytes = 0;

@@ -46,7 +46,7 @@ Index LoopBuilder::index(OpFoldResult mixed) {
   if (std::optional<int64_t> known = getConstantIntValue(mixed))
     return constant(*known);
   auto value = cast<Value>(mixed);
-  if (auto op = value.getDefiningOp<affine::AffineApplyOp>(); op && !op->hasAttr(loop::kNameAttr))
+  if (auto op = value.getDefiningOp<affine::AffineApplyOp>(); op && !mark::kName.isOn(op))
     return apply(op.getMap(), indices(getAsOpFoldResult(op.getOperands()))).front();
   if (!llvm::is_contained(symbols, value))
     symbols.push_back(value);
@@ -162,7 +162,7 @@ void LoopBuilder::nest(ArrayRef<LoopRange> ranges, function_ref<void(ArrayRef<In
     SmallVector<Value> ones(shared.size(), value(constant(1)));
     auto loop = scf::ParallelOp::create(*this, zeros, counts, ones);
     auto names = llvm::map_to_vector(shared, [&](size_t i) { return ranges[i].name; });
-    loop->setAttr(loop::kNameAttr, getStrArrayAttr(names));
+    mark::kCounterNames.set(loop, getStrArrayAttr(names));
     setInsertionPointToStart(loop.getBody());
     for (auto [i, variable] : llvm::zip(shared, loop.getInductionVars()))
       position[i] = index(variable);
@@ -221,7 +221,7 @@ Value LoopBuilder::inlineScalarBody(Block &body, ValueRange arguments) {
 }
 
 void setNameHint(Operation *op, StringRef name) {
-  op->setAttr(loop::kNameAttr, StringAttr::get(op->getContext(), name));
+  mark::kName.set(op, StringAttr::get(op->getContext(), name));
 }
 
 void eraseDeadCode(Operation *root) {

@@ -15,7 +15,7 @@ namespace {
 
 /// Whether an outlined function computes the value again instead of taking it as an argument.
 bool isRecomputed(Operation *op) {
-  return op && !op->hasAttr(loop::kNameAttr) &&
+  return op && !mark::kName.isOn(op) &&
          (op->hasTrait<OpTrait::ConstantLike>() || isa<affine::AffineApplyOp, loop::ViewOp>(op));
 }
 
@@ -38,16 +38,17 @@ SetVector<Value> isolate(Region &region) {
   }
 }
 
-Attribute nameHintOf(Value value) {
+StringAttr nameHintOf(Value value) {
   if (Operation *op = value.getDefiningOp())
-    return op->getAttr(loop::kNameAttr);
+    return mark::kName.of(op);
   auto argument = cast<BlockArgument>(value);
   Operation *owner = argument.getOwner()->getParentOp();
   if (auto function = dyn_cast<func::FuncOp>(owner))
-    return function.getArgAttr(argument.getArgNumber(), loop::kNameAttr);
-  if (auto names = owner->getAttrOfType<ArrayAttr>(loop::kNameAttr))
-    return argument.getArgNumber() < names.size() ? names[argument.getArgNumber()] : Attribute();
-  return owner->getAttrOfType<StringAttr>(loop::kNameAttr);
+    return mark::kName.of(function, argument.getArgNumber());
+  if (ArrayAttr names = mark::kCounterNames.of(owner))
+    return argument.getArgNumber() < names.size() ? cast<StringAttr>(names[argument.getArgNumber()])
+                                                  : StringAttr();
+  return mark::kName.of(owner);
 }
 
 /// A callee may want the size that a buffer has lost by becoming a pointer.
@@ -85,8 +86,8 @@ func::FuncOp createFunction(Region &region, StringRef name, ArrayRef<Value> para
   });
   for (auto [parameter, argument] : llvm::zip(parameters, body->getArguments())) {
     restoreTypeForCalls(argument, parameter.getType());
-    if (Attribute hint = nameHintOf(parameter))
-      function.setArgAttr(argument.getArgNumber(), loop::kNameAttr, hint);
+    if (StringAttr hint = nameHintOf(parameter))
+      mark::kName.set(function, argument.getArgNumber(), hint);
     if (parameter.getType().isIndex())
       if (std::optional<Interval> bounds = boundsOf(parameter))
         setArgumentBounds(argument, *bounds);
@@ -133,7 +134,7 @@ void Outliner::outline(loop::ScopeOp scope) {
   func::FuncOp function =
       createFunction(scope.getRegion(), scope.getName(), captured.getArrayRef());
   if (scope.getLayer()) {
-    function->setAttr(loop::kLayerAttr, scope.getLayerAttr());
+    mark::kLayer.set(function, scope.getLayerAttr());
     setNameHint(function, scope.getName());
   }
   function = declare(function, scope, /*share=*/!scope.getLayer());

@@ -6,6 +6,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_BINDTARGETPASS
+#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {
@@ -29,7 +30,7 @@ public:
       StringRef side = !onDevice.contains(function) ? kHostSide
                        : onHost.contains(function)  ? kBothSides
                                                     : kDeviceSide;
-      function->setAttr(loop::kSideAttr, StringAttr::get(module.getContext(), side));
+      mark::kSide.set(function, StringAttr::get(module.getContext(), side));
     }
   }
 

@@ -6,6 +6,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_DECORATEDEVICESCOPEPASS
+#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {
@@ -28,7 +29,7 @@ struct DecorateDeviceScope : impl::DecorateDeviceScopePassBase<DecorateDeviceSco
       inside.getOperations().splice(inside.end(), body.getOperations(), body.begin(),
                                     device->getIterator());
       if (entryOnly)
-        device->setAttr(kControlAttr, builder.getUnitAttr());
+        mark::kControl.set(device);
     }
   }
 };

@@ -23,7 +23,7 @@ inline bool isInDeviceRegion(mlir::Operation *op) {
 /// Also true in a function that `bind-target` has found to be the device's.
 inline bool runsOnDevice(mlir::Operation *op) {
   auto function = op->getParentOfType<mlir::func::FuncOp>();
-  auto side = function ? function->getAttrOfType<mlir::StringAttr>(loop::kSideAttr) : nullptr;
+  auto side = function ? mark::kSide.of(function) : nullptr;
   return (side && side == kDeviceSide) || isInDeviceRegion(op);
 }
 

@@ -64,7 +64,7 @@ void share(const Target &target, linalg::GenericOp op, Operation *combiner) {
   Value initial = output.load(b, origin);
   Value first = b.value(b.constant(0)), end = b.value(b.constant(kShares));
   auto loop = scf::ParallelOp::create(b, first, end, b.value(b.constant(1)), initial);
-  loop->setAttr(loop::kNameAttr, b.getStrArrayAttr({"share"}));
+  mark::kCounterNames.set(loop, b.getStrArrayAttr({"share"}));
   output.store(b, loop.getResult(0), origin);
 
   b.setInsertionPointToStart(loop.getBody());

@@ -20,7 +20,7 @@ void convertToRanges(scf::ParallelOp parallel) {
   Indices steps = b.indices(getAsOpFoldResult(parallel.getStep()));
   for (auto [end, begin, step] : llvm::zip(parallel.getUpperBound(), begins, steps))
     counts.push_back((b.index(end) - begin).ceilDiv(step));
-  auto names = parallel->getAttrOfType<ArrayAttr>(loop::kNameAttr);
+  ArrayAttr names = mark::kCounterNames.of(parallel);
   auto iteration = [&](Index task) {
     for (auto [axis, variable] : llvm::enumerate(parallel.getInductionVars())) {
       Index position = task.floorDiv(b.product(ArrayRef(counts).drop_front(axis + 1)));
@@ -89,9 +89,9 @@ struct SplitHostDevice : impl::SplitHostDevicePassBase<SplitHostDevice> {
     SymbolTable symbols(module);
     module.walk([&](Operation *op) {
       if (auto launch = dyn_cast<loop::LaunchOp>(op))
-        symbols.lookup(launch.getTask())->setAttr(loop::kSideAttr, deviceSide);
+        mark::kSide.set(symbols.lookup(launch.getTask()), deviceSide);
       else if (!hasHost && isa<func::FuncOp>(op))
-        op->setAttr(loop::kSideAttr, deviceSide);
+        mark::kSide.set(op, deviceSide);
     });
     eraseDeadCode(module);
   }

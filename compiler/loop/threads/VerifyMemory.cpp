@@ -8,6 +8,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_VERIFYMEMORYPASS
+#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {
@@ -18,12 +19,12 @@ bool isDeviceOnly(Value declaration) {
     return false;
   Attribute space = type.getMemorySpace();
   if (Operation *op = declaration.getDefiningOp()) {
-    if (isa<loop::FastMemoryOp>(op) || op->hasAttr(loop::kFastAttr))
+    if (isa<loop::FastMemoryOp>(op) || mark::kFast.isOn(op))
       return true;
-    space = space ? space : op->getAttr(loop::kMemoryAttr);
+    space = space ? space : mark::kMemory.of(op);
   } else if (auto function = dyn_cast<func::FuncOp>(declaration.getParentBlock()->getParentOp());
              function && !space) {
-    space = function.getArgAttr(cast<BlockArgument>(declaration).getArgNumber(), loop::kMemoryAttr);
+    space = mark::kMemory.of(function, cast<BlockArgument>(declaration).getArgNumber());
   }
   return space == StringAttr::get(type.getContext(), kDeviceSide);
 }

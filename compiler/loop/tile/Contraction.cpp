@@ -28,7 +28,7 @@ public:
                             op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)},
                            isPacked);
     TileShape tile = bestTile();
-    if (!op->hasAttr(loop::kColdAttr))
+    if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
                    llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
                                  tile.rows, tile.columns, tile.channels,
@@ -85,7 +85,7 @@ private:
             isPacked ? earlierWidth(packed, c.weights, outerRank, packingFor(0)) : std::nullopt};
     TileShape tile = chooseTile(target, kernel, shape);
     // Columns that vary would need a second, smaller tile.
-    if (op->hasAttr(loop::kColdAttr) && !constantOf(columns()))
+    if (mark::kCold.isOn(op) && !constantOf(columns()))
       tile = {1, 1, tile.channels, 0};
     return tile;
   }

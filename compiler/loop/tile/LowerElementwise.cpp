@@ -68,12 +68,12 @@ public:
                                           [&](const View &view) { return view.load(b, at); });
         slices.front().store(b, compute(inputs), at);
       };
-      b.forLoop("n", b.constant(0), slices.front().sizes[0], 1, [&](Index n) {
-         if (!unrollsLast)
-           return emit(n);
-         for (int64_t i = 0; i < *last; ++i)
-           emit({n, b.constant(i)});
-       })->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
+      mark::kVectorize.set(b.forLoop("n", b.constant(0), slices.front().sizes[0], 1, [&](Index n) {
+        if (!unrollsLast)
+          return emit(n);
+        for (int64_t i = 0; i < *last; ++i)
+          emit({n, b.constant(i)});
+      }));
     });
   }
 
@@ -174,7 +174,7 @@ LogicalResult lowerRowReduction(const Target &target, linalg::LinalgOp op) {
           return SmallVector<Value, 1>{b.inlineScalarBody(*op.getBlock(), inputs)};
         });
     if (!b.isAtMost(length + 1, b.constant(kShortestVectorLoop)))
-      loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
+      mark::kVectorize.set(loop);
     output.store(b, loop.getResult(0), at);
   };
   b.nest(ranges, reduceRow, parallel);
@@ -186,7 +186,7 @@ void lowerInOrder(linalg::LinalgOp op) {
   IRRewriter rewriter(op);
   std::optional<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
   if (loops && !loops->empty() && linalg::isParallelIterator(op.getIteratorTypesArray().back()))
-    loops->back()->setAttr(loop::kVectorizeAttr, rewriter.getUnitAttr());
+    mark::kVectorize.set(loops->back());
 }
 
 struct LowerElementwise : impl::LowerElementwisePassBase<LowerElementwise> {

@@ -187,9 +187,9 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
         b.forLoop(variable, skip[axis], output.sizes[axis], 1, body);
         return;
       }
-      b.forLoop(variable, b.constant(0), output.sizes[axis], 1, [&](Index at) {
-         b.ifLess(skip[axis], at + 1, [&] { body(at); });
-       })->setAttr(loop::kUnrollAttr, b.getUnitAttr());
+      mark::kUnroll.set(b.forLoop(variable, b.constant(0), output.sizes[axis], 1, [&](Index at) {
+        b.ifLess(skip[axis], at + 1, [&] { body(at); });
+      }));
     };
     overPixels(0, [&](Index row) {
       overPixels(1, [&](Index column) {
@@ -200,9 +200,9 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
             sum = arith::AddFOp::create(b, sum, lateBias.load(b, n));
           output.store(b, applyEpilogue(b, tile, sum, extras, at), at);
         });
-        loop->setAttr(loop::kVectorizeAttr, b.getUnitAttr());
+        mark::kVectorize.set(loop);
         if (unrolls || (unit.lanes > 1 && vectors <= kMostUnrolledVectors))
-          loop->setAttr(loop::kUnrollAttr, b.getUnitAttr());
+          mark::kUnroll.set(loop);
       });
     });
   }

@@ -317,9 +317,9 @@ private:
             .slice(2, place.column.begin + place.column.skip, columns + halo)
             .materialize(b);
       };
-      cloneOnto(b, conv, strip(input, kKernelSize - 1), strip(output, 0),
-                llvm::map_to_vector(extras, [&](const View &extra) { return strip(extra, 0); }))
-          ->setAttr(loop::kColdAttr, b.getUnitAttr());
+      mark::kCold.set(cloneOnto(
+          b, conv, strip(input, kKernelSize - 1), strip(output, 0),
+          llvm::map_to_vector(extras, [&](const View &extra) { return strip(extra, 0); })));
     });
   }
 

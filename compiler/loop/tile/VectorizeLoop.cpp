@@ -376,7 +376,7 @@ struct VectorizeLoop : impl::VectorizeLoopPassBase<VectorizeLoop> {
   void runOnOperation() override {
     int64_t width = enableVectorize ? Target::of(getOperation()).vector.lanes : 1;
     getOperation().walk([&](scf::ForOp loop) {
-      if (loop->removeAttr(loop::kVectorizeAttr) && width > 1)
+      if (mark::kVectorize.takeFrom(loop) && width > 1)
         vectorize(loop, width);
     });
     eraseDeadCode(getOperation());

@@ -103,7 +103,7 @@ bool dropTileBias(Operation *op) {
 
 bool skipFirstChannel(Operation *op) {
   auto loop = dyn_cast<scf::ForOp>(op);
-  if (!loop || !op->hasAttr(loop::kVectorizeAttr))
+  if (!loop || !mark::kVectorize.isOn(op))
     return false;
   OpBuilder builder(op);
   loop.setLowerBound(arith::ConstantIndexOp::create(builder, op->getLoc(), 1));
