@@ -2,6 +2,7 @@ include "ir/Pass.td"
 
 def FoldPreprocessingPass : GraphPass<"fold-preprocessing"> {
   let summary = "Let the model take its image as the camera or sensor gives it";
+  let follows = ["tag-layers"];
   let description = [{
     The input gets the given type and layout, and the model sees `(x - mean) / std`. This is an
     operation ahead of the first layer, not a change to its weights, so padding still reads as zero.
@@ -24,6 +25,7 @@ def FoldConstantsPass : GraphPass<"fold-constants"> {
 
 def RaiseReductionsPass : GraphPass<"raise-reductions"> {
   let summary = "Write sums and maxima along axes as global pools";
+  let follows = ["fold-constants"];
   let description = [{
     A pool has kernels and an integer form. This applies to two axes of an image, and to any axes
     between a dequantize and a quantize.
@@ -41,6 +43,7 @@ def SimplifyGraphPass : GraphPass<"simplify-graph"> {
 
 def FoldIntoWeightsPass : GraphPass<"fold-into-weights"> {
   let summary = "Fold per-channel scales and shifts, and zero padding, into convolutions and matmuls";
+  let follows = ["fold-constants", "simplify-graph"];
   let description = [{
     `conv(pad(x), w, b) * s + t` becomes `conv(x, w * s, b * s + t)` with larger `pads`. Quantised
     weights take a shift but no scale, and so do weights that several layers share. For integers,

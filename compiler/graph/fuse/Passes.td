@@ -6,6 +6,7 @@ def TagLayersPass : GraphPass<"tag-layers"> {
 
 def FuseElementwisePass : GraphPass<"fuse-elementwise"> {
   let summary = "Merge elementwise operations where no element is then computed twice";
+  let follows = ["expand-qdq"];
   let description = [{
     A producer that can join an epilogue is left for `fuse-epilogues`.
   }];
@@ -13,6 +14,7 @@ def FuseElementwisePass : GraphPass<"fuse-elementwise"> {
 
 def FuseEpiloguesPass : GraphPass<"fuse-epilogues"> {
   let summary = "Move elementwise operations into the convolution, matmul or pool that they follow";
+  let follows = ["convert-layout", "fuse-elementwise"];
   let description = [{
     Their other operands become `extras`. The producer moves down if one of those comes later.
   }];
@@ -20,6 +22,8 @@ def FuseEpiloguesPass : GraphPass<"fuse-epilogues"> {
 
 def ExposeLayersPass : GraphPass<"expose-layers"> {
   let summary = "Append the result of each tagged layer to the outputs";
+  let needs = ["tag-layers"];
+  let follows = ["fuse-epilogues"];
   let description = [{
     An output has the name and the layout of the source node whose output it equals.
   }];

@@ -2,6 +2,7 @@ include "ir/Pass.td"
 
 def ConvertLayoutPass : GraphPass<"convert-layout"> {
   let summary = "Make convolutions and pools channels-last, with as few copies as possible";
+  let follows = ["expand-qdq", "offload-mma", "call-firmware-kernels"];
   let description = [{
     One walk gives each value an order in memory. A transposition only changes that order, and
     other operations adopt the order of their operands. A copy is made, once, where an operation
@@ -13,6 +14,7 @@ def ConvertLayoutPass : GraphPass<"convert-layout"> {
 
 def RouteChannelsPass : GraphPass<"route-channels"> {
   let summary = "Replace channel shuffles, and slices of concatenations, by permuted weights";
+  let follows = ["convert-layout", "fuse-epilogues"];
   let description = [{
     Each channel that a dense convolution reads is traced to the layer that computed it. The
     channels are then copied at most once, in runs, and the weights take their order. A depthwise
@@ -22,6 +24,7 @@ def RouteChannelsPass : GraphPass<"route-channels"> {
 
 def NestConcatsPass : GraphPass<"nest-concats"> {
   let summary = "Let a concatenation extend an earlier one that has the same first parts";
+  let follows = ["route-channels"];
   let description = [{
     `concat(a, b, c)` after `ab = concat(a, b)` becomes `concat(ab, c)`. A part can be computed in
     place in one concatenation only, so a growing list of features is then never copied.

@@ -2,6 +2,7 @@ include "ir/Pass.td"
 
 def PropagateQdqPass : GraphPass<"propagate-qdq"> {
   let summary = "Move data as integers, and remove round trips through float";
+  let follows = ["simplify-graph"];
   let description = [{
     A dequantize sinks below, and a quantize rises above, reshapes, transpositions, slices,
     concatenations, pads, gathers and maximum pools. A per-channel axis moves with the data. A
@@ -11,6 +12,7 @@ def PropagateQdqPass : GraphPass<"propagate-qdq"> {
 
 def DropBoundaryQdqPass : GraphPass<"drop-boundary-qdq"> {
   let summary = "Make the model's inputs and outputs the integers that it quantises them to";
+  let follows = ["propagate-qdq"];
   let description = [{
     Their scales and zero points go to the signature. One that must stay float is an error.
   }];
@@ -18,6 +20,7 @@ def DropBoundaryQdqPass : GraphPass<"drop-boundary-qdq"> {
 
 def ChooseSignsPass : GraphPass<"choose-signs"> {
   let summary = "Give 8-bit activations the sign that the target multiplies fastest";
+  let follows = ["propagate-qdq", "drop-boundary-qdq"];
   let description = [{
     The zero point moves by 128, so no real value changes. Integers that anything but a dequantize
     can see, such as inputs and outputs, keep their sign.
@@ -27,6 +30,7 @@ def ChooseSignsPass : GraphPass<"choose-signs"> {
 
 def MatchQdqPass : GraphPass<"match-qdq"> {
   let summary = "Wrap each float computation between dequantizes and a quantize in a composite";
+  let follows = ["propagate-qdq", "choose-signs"];
   let description = [{
     A pattern holds any elementwise operations, and convolutions, matmuls and sum pools that read
     dequantizes. A convolution or matmul of dequantizes matches even with no quantize after it.
@@ -35,6 +39,7 @@ def MatchQdqPass : GraphPass<"match-qdq"> {
 
 def LowerQdqPass : GraphPass<"lower-qdq"> {
   let summary = "Write each composite as integer layers, or inline it and record why";
+  let needs = ["match-qdq"];
   let description = [{
     Weights lose their zero points and the bias becomes an integer. What remains is one elementwise
     operation, with all scales combined, that ends in `nn.round_saturate`. ReLU and Clip become its
@@ -44,6 +49,7 @@ def LowerQdqPass : GraphPass<"lower-qdq"> {
 
 def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
   let summary = "Record why each float layer of a quantised model is not integer";
+  let follows = ["lower-qdq"];
   let options = [
     Option<"requireInteger", "require-integer", "bool", "false", "Report each one as an error">
   ];
@@ -51,6 +57,7 @@ def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
 
 def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
   let summary = "Let a matmul of floats read 8-bit weights as they are";
+  let follows = ["lower-qdq"];
   let description = [{
     `matmul(x, (w - z) * s)` becomes `matmul(x, w - z) * s`, so the weights take a quarter of the
     memory and of the time to fetch. The scale is per tensor or per column. Where `w - z` does not
@@ -60,10 +67,12 @@ def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
 
 def ExpandQdqPass : GraphPass<"expand-qdq"> {
   let summary = "Inline composites and write quantize and dequantize as elementwise arithmetic";
+  let follows = ["lower-qdq", "keep-weights-quantized"];
 }
 
 def SimplifyRoundingPass : GraphPass<"simplify-rounding"> {
   let summary = "Shorten the arithmetic between the roundings in a fused body";
+  let follows = ["fuse-epilogues"];
   let description = [{
     A function from one byte to one byte that costs more than a change of scale becomes `nn.lookup`.
     A rounded value that only returns to f32 stays in 32 bits and skips its zero point.
@@ -72,6 +81,7 @@ def SimplifyRoundingPass : GraphPass<"simplify-rounding"> {
 
 def LowerToFixedPointPass : GraphPass<"lower-to-fixed-point"> {
   let summary = "Replace the float arithmetic between integers and a rounding with integer arithmetic";
+  let follows = ["simplify-rounding"];
   let description = [{
     `round(a * x + b * y + c)` becomes `(A * x + B * y + C) >> s`, in 32 bits where that is within
     a quarter of a unit and otherwise in 64. An accumulator first drops the bits that cannot matter.

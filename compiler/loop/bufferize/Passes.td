@@ -2,6 +2,7 @@ include "ir/Pass.td"
 
 def MaterializePaddingPass : LoopPass<"materialize-padding"> {
   let summary = "Give each convolution an input that needs no bounds test and no zero point";
+  let follows = ["convert-layout"];
   let description = [{
     Padding and input dilation become a larger tensor, filled with the zero point, that all the
     convolutions of one input share. The zero point then moves into the bias, and 8-bit input gets
@@ -11,6 +12,8 @@ def MaterializePaddingPass : LoopPass<"materialize-padding"> {
 
 def BufferizePass : LoopPass<"bufferize"> {
   let summary = "Turn tensors into buffers, and results into output arguments";
+  let needs = ["expand-qdq"];
+  let follows = ["materialize-padding"];
   let description = [{
     Upstream's one-shot bufferization, after giving every operation a destination of its own and
     writing a pad as a copy and the fills of its border. A concatenation of many parts first
@@ -21,6 +24,7 @@ def BufferizePass : LoopPass<"bufferize"> {
 
 def ElideCopiesPass : LoopPass<"elide-copies"> {
   let summary = "Make producers write straight into the buffer that their result is copied to";
+  let needs = ["bufferize"];
   let description = [{
     This is what makes concatenation, padding and returning a result free. A copy stays if its
     source is not a whole allocation, if anything else writes where it goes, or if a reader needs
@@ -30,4 +34,6 @@ def ElideCopiesPass : LoopPass<"elide-copies"> {
 
 def FormLayersPass : LoopPass<"form-layers"> {
   let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
+  let needs = ["bufferize"];
+  let follows = ["elide-copies", "fuse-rows"];
 }

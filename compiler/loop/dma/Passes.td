@@ -2,6 +2,8 @@ include "ir/Pass.td"
 
 def TileForFastMemoryPass : LoopPass<"tile-for-fast-memory"> {
   let summary = "Split layers into tiles whose streamed operand fits the fast memory twice";
+  let needs = ["form-layers"];
+  let follows = ["align-library-operands"];
   let description = [{
     A library call is split by output channels, and streams its weights. Any other convolution or
     matmul is split by rows, and streams its input. Tiles are equal, and each is one transfer. A
@@ -11,14 +13,18 @@ def TileForFastMemoryPass : LoopPass<"tile-for-fast-memory"> {
 
 def StageTransfersPass : LoopPass<"stage-transfers"> {
   let summary = "Read each operand marked `loop.stage` through a buffer in fast memory";
+  let needs = ["tile-for-fast-memory"];
 }
 
 def DoubleBufferPass : LoopPass<"double-buffer"> {
   let summary = "Let the iterations of a loop take turns on two copies of their staging buffer";
+  let needs = ["stage-transfers"];
 }
 
 def PipelineTransfersPass : LoopPass<"pipeline-transfers"> {
   let summary = "Start each tile's transfer before the tile ahead of it is computed";
+  let needs = ["double-buffer"];
+  let follows = ["tile-layers"];
   let description = [{
     The prologue starts the first transfer. The body waits, starts the next and computes. The
     epilogue waits and computes the last tile.
@@ -27,6 +33,8 @@ def PipelineTransfersPass : LoopPass<"pipeline-transfers"> {
 
 def PlanFastMemoryPass : LoopPass<"plan-fast-memory"> {
   let summary = "Give offsets in fast memory to staging buffers, and to the activations that fit";
+  let needs = ["flatten-tensor"];
+  let follows = ["pipeline-transfers"];
   let description = [{
     Activations that library calls use are taken in the order of the work that reads them. One
     that does not fit stays in the arena, and its layers record that. The memory starts with a

@@ -2,12 +2,16 @@ include "ir/Pass.td"
 
 def LowerToReferencePass : LoopPass<"lower-to-reference"> {
   let summary = "Replace operations with the plain loops that define them";
+  let needs = ["bufferize"];
+  let follows = ["lower-elementwise", "tile-dispatch"];
   let options = [Option<"keepKernels", "keep-kernels", "bool", "false",
                         "Leave what the target has a kernel for">];
 }
 
 def FlattenTensorPass : LoopPass<"flatten-tensor"> {
   let summary = "Make every buffer one-dimensional, and every access a linear index";
+  let needs = ["lower-tensor-layouts", "lower-to-reference"];
+  let follows = ["lower-tvm-builtin"];
   let description = [{
     Sizes, strides and offsets of subviews and reshapes are folded into each load and store. An
     operation that takes a whole buffer, such as a tile or a copy, gets a `loop.view` with the shape.
@@ -26,6 +30,7 @@ def Bf16ComputeLegalizePass : LoopPass<"bf16-compute-legalize"> {
 
 def Bf16StorageLegalizePass : LoopPass<"bf16-storage-legalize"> {
   let summary = "Hold bfloat16 values as 16-bit integers with the same bits";
+  let needs = ["flatten-tensor", "bf16-compute-legalize"];
   let description = [{
     Buffers, constants and arguments change type, and conversions become `loop.decode_float` and
     `loop.encode_float`, which vectorise. Run `bf16-compute-legalize` first: any arithmetic that is
@@ -40,6 +45,7 @@ def Fp16ComputeLegalizePass : LoopPass<"fp16-compute-legalize"> {
 
 def Fp16StorageLegalizePass : LoopPass<"fp16-storage-legalize"> {
   let summary = "Hold float16 values as 16-bit integers with the same bits";
+  let needs = ["flatten-tensor", "fp16-compute-legalize"];
   let description = [{ As `bf16-storage-legalize`, for IEEE half precision. }];
 }
 
@@ -55,6 +61,7 @@ def Fp8ComputeLegalizePass : LoopPass<"fp8-compute-legalize"> {
 
 def Fp8StorageLegalizePass : LoopPass<"fp8-storage-legalize"> {
   let summary = "Hold floats of one byte as 8-bit integers with the same bits";
+  let needs = ["flatten-tensor", "fp8-compute-legalize"];
   let description = [{
     As `bf16-storage-legalize`, for the formats of `fp8-compute-legalize`. A conversion does not
     saturate: what overflows becomes infinity, or NaN in a format without one. E2M1FN has neither,
@@ -73,6 +80,7 @@ def LowerIntrinPass : LoopPass<"lower-intrin"> {
 
 def LowerTensorLayoutsPass : LoopPass<"lower-tensor-layouts"> {
   let summary = "Give an allocation with a layout dense storage, and apply the layout to its uses";
+  let needs = ["bufferize"];
   let description = [{
     A layout is strides and an offset, or any affine map, such as a blocked one. The storage reaches
     to the last element that the layout can name. The shape must be static, and a layout that is not
@@ -82,6 +90,8 @@ def LowerTensorLayoutsPass : LoopPass<"lower-tensor-layouts"> {
 
 def NarrowDataTypePass : LoopPass<"narrow-data-type"> {
   let summary = "Narrow loop counters, and the indices computed from them, where bounds prove it safe";
+  let needs = ["flatten-tensor"];
+  let follows = ["stmt-simplify"];
   let description = [{
     A loop is narrowed only if its bounds and every step of the index arithmetic that uses its
     counter fit. MLIR's subscripts are always `index`, so a cast marked `loop.narrow` leads to them,
@@ -93,6 +103,7 @@ def NarrowDataTypePass : LoopPass<"narrow-data-type"> {
 
 def ForceNarrowIndexToInt32Pass : LoopPass<"force-narrow-index-to-int32"> {
   let summary = "Narrow every loop counter to 32 bits, with no proof";
+  let needs = ["flatten-tensor"];
   let description = [{
     For a user who knows that every index fits; if one does not, the result is undefined. Buffers of
     wider integers are an error, except for a variable of one element, which keeps its type. So is a
@@ -102,6 +113,8 @@ def ForceNarrowIndexToInt32Pass : LoopPass<"force-narrow-index-to-int32"> {
 
 def PointerValueTypeRewritePass : LoopPass<"pointer-value-type-rewrite"> {
   let summary = "Make a buffer that is only used in whole vectors an array of vectors";
+  let needs = ["flatten-tensor"];
+  let follows = ["vectorize-loop"];
   let description = [{
     It applies to a buffer on the stack whose every access is a full, aligned vector of its own
     element type. The C then assigns vectors, with no load or store function and no cast.

@@ -2,6 +2,7 @@ include "ir/Pass.td"
 
 def CommonSubexprElimPass : LoopPass<"common-subexpr-elim"> {
   let summary = "Compute equal values once";
+  let follows = ["outline-scopes", "stmt-simplify"];
   let description = [{
     Upstream's `cse`, with two additions. The operation that stays takes on the sources of those
     that go. Two buffers at one offset of the arena keep a declaration each.
@@ -10,6 +11,7 @@ def CommonSubexprElimPass : LoopPass<"common-subexpr-elim"> {
 
 def ConvertSsaPass : LoopPass<"convert-ssa"> {
   let summary = "Give each assignment to a scalar variable a value of its own";
+  let follows = ["outline-scopes"];
   let description = [{
     Values in MLIR are defined once, so a variable is a `memref.alloca` of one element. Each load of
     it becomes the value that was stored last. A variable that is assigned inside a loop or a branch
@@ -19,6 +21,7 @@ def ConvertSsaPass : LoopPass<"convert-ssa"> {
 
 def StmtSimplifyPass : LoopPass<"stmt-simplify"> {
   let summary = "Simplify integer arithmetic and control flow, given the range of each value";
+  let follows = ["convert-ssa", "unroll-loop", "renormalize-split-pattern"];
   let description = [{
     Ranges come from loop bounds, the model's symbolic dimensions and the arithmetic itself. A value
     with one possible result becomes a constant, a division, remainder, minimum or maximum that
@@ -29,6 +32,7 @@ def StmtSimplifyPass : LoopPass<"stmt-simplify"> {
 
 def RemoveNoOpPass : LoopPass<"remove-no-op"> {
   let summary = "Remove what has no effect";
+  let follows = ["stmt-simplify"];
   let description = [{
     That is unused values, loops and branches that are empty or never run, assertions that are
     always true, buffers that are never read, a store of what was just loaded from the same place,
@@ -46,6 +50,7 @@ def RenormalizeSplitPatternPass : LoopPass<"renormalize-split-pattern"> {
 
 def HoistIfPass : LoopPass<"hoist-if"> {
   let summary = "Move a branch out of the loops that do not change its condition";
+  let follows = ["stmt-simplify"];
   let description = [{
     The loop goes inside the branch. If it has work to do on both sides, each side gets a copy, and
     `max-duplicated-ops` limits what is copied. A condition that reads memory stays.
@@ -56,6 +61,7 @@ def HoistIfPass : LoopPass<"hoist-if"> {
 
 def SkipAssertPass : LoopPass<"skip-assert"> {
   let summary = "Remove every `loop.assert`";
+  let follows = ["make-packed-api"];
   let description = [{
     What only the assertions used goes with them. The packed function then trusts its arguments.
   }];

@@ -2,6 +2,10 @@ include "ir/Pass.td"
 
 def StorageRewritePass : LoopPass<"storage-rewrite"> {
   let summary = "Place every allocation in one arena, sized for the largest dimensions";
+  let needs = [
+    "lower-thread-allreduce", "bf16-storage-legalize", "fp16-storage-legalize", "fp8-storage-legalize"
+  ];
+  let follows = ["plan-fast-memory"];
   let description = [{
     The arena becomes the entry function's last argument, and each allocation, even one inside a
     loop, a view of it at a constant offset. The largest buffer is placed first, at the lowest offset
@@ -13,6 +17,7 @@ def StorageRewritePass : LoopPass<"storage-rewrite"> {
 
 def VerifyStoragePass : LoopPass<"verify-storage"> {
   let summary = "Check the arena's plan by replaying it";
+  let needs = ["storage-rewrite"];
   let description = [{
     Shares no logic with the planner. It evaluates sizes at concrete dimensions where the planner
     bounds them, and tracks who last used each byte where the planner compares lifetimes.
@@ -21,4 +26,6 @@ def VerifyStoragePass : LoopPass<"verify-storage"> {
 
 def OutlineScopesPass : LoopPass<"outline-scopes"> {
   let summary = "Turn scopes into functions, and merge equal ones";
+  let needs = ["storage-rewrite"];
+  let follows = ["verify-storage"];
 }

@@ -2,6 +2,8 @@ include "ir/Pass.td"
 
 def FuseRowsPass : LoopPass<"fuse-rows"> {
   let summary = "Run a softmax, a norm or a whole attention a block of rows at a time";
+  let needs = ["bufferize"];
+  let follows = ["elide-copies"];
   let description = [{
     Starts from a reduction along the last dimension, and takes in each neighbouring layer that
     treats the same rows one by one, however the model spells it: elementwise operations, copies,
@@ -12,6 +14,8 @@ def FuseRowsPass : LoopPass<"fuse-rows"> {
 
 def FuseBandsPass : LoopPass<"fuse-bands"> {
   let summary = "Run a chain of depthwise and pointwise convolutions a few rows at a time";
+  let needs = ["form-layers"];
+  let follows = ["materialize-padding"];
   let description = [{
     A result too large for L2 that only the next layer reads shrinks to a window of rows, which
     slides down the image. The chain becomes one layer. Shapes must be static.
@@ -20,6 +24,8 @@ def FuseBandsPass : LoopPass<"fuse-bands"> {
 
 def TileWinogradPass : LoopPass<"tile-winograd"> {
   let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
+  let needs = ["form-layers"];
+  let follows = ["materialize-padding", "fuse-bands"];
   let description = [{
     The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
     at a time so that they stay in L2.
@@ -34,6 +40,10 @@ def TileWinogradPass : LoopPass<"tile-winograd"> {
 
 def TileLayersPass : LoopPass<"tile-layers"> {
   let summary = "Turn convolutions, matmuls and pools into loops over register tiles";
+  let needs = ["form-layers"];
+  let follows = [
+    "materialize-padding", "elide-copies", "fuse-bands", "double-buffer", "tile-winograd"
+  ];
   let description = [{
     Chooses the tile and the loop order from the cost model, and packs constant weights in the
     order that the tile reads them. Layers that have the same weights share one packed copy.
@@ -42,6 +52,8 @@ def TileLayersPass : LoopPass<"tile-layers"> {
 
 def SplitLongSumsPass : LoopPass<"split-long-sums"> {
   let summary = "Add up a long f32 reduction in blocks, so that its error does not grow with it";
+  let needs = ["bufferize"];
+  let follows = ["share-reductions"];
   let description = [{
     A sum of more than 1,024 terms becomes a loop over blocks of 256. Each block is the same
     operation on a part of the operands, and the blocks are added in f64. Where the length varies,
@@ -51,10 +63,14 @@ def SplitLongSumsPass : LoopPass<"split-long-sums"> {
 
 def LowerElementwisePass : LoopPass<"lower-elementwise"> {
   let summary = "Turn linalg operations and copies into as few loops as their strides allow";
+  let needs = ["bufferize"];
+  let follows = ["split-long-sums"];
 }
 
 def TileDispatchPass : LoopPass<"tile-dispatch"> {
   let summary = "Give each tile a function: a microkernel, then the epilogue as loops";
+  let needs = ["bufferize"];
+  let follows = ["tile-layers"];
   let description = [{
     The target's table of microkernels is searched by the tile's kind, element types and strides.
     The function takes pointers, so tiles of one shape and epilogue share it. A tile that no
@@ -65,6 +81,8 @@ def TileDispatchPass : LoopPass<"tile-dispatch"> {
 
 def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
   let summary = "Rewrite the loops marked `loop.vectorize` on the target's vectors";
+  let needs = ["flatten-tensor"];
+  let follows = ["lower-intrin"];
   let description = [{
     Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
     touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
