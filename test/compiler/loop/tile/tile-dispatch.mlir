@@ -76,3 +76,29 @@ func.func @main(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: memref
   }
   return
 }
+
+// -----
+
+// The kernel's arrays hold 32 accumulators, and this tile has 33.
+// CHECK: runs as plain loops: its tile is larger than the kernel holds
+// CHECK-LABEL: func @too_large
+// CHECK-NOT: microkernel
+func.func @too_large(%x: memref<1x11x1x1x8xf32>, %w: memref<1x1x8x3x1xf32>, %y: memref<1x11x3xf32>) {
+  loop.tile matmul ins(%x : memref<1x11x1x1x8xf32>) weights(%w : memref<1x1x8x3x1xf32>)
+    outs(%y : memref<1x11x3xf32>)
+  return
+}
+
+// -----
+
+// The 8-bit kernel loads vectors of eight weights, and would read past these five.
+// CHECK: runs as plain loops: its weights do not fill whole vectors
+// CHECK-LABEL: func @unpadded
+// CHECK-NOT: microkernel
+module attributes {ferrule.target = "c_static -mcpu=c7x"} {
+  func.func @unpadded(%x: memref<1x2x1x1x8xi8>, %w: memref<1x1x8x5x1xi8>, %y: memref<1x2x5xi32>) {
+    loop.tile matmul ins(%x : memref<1x2x1x1x8xi8>) weights(%w : memref<1x1x8x5x1xi8>)
+      outs(%y : memref<1x2x5xi32>)
+    return
+  }
+}
