@@ -54,6 +54,9 @@ Each pass has one name in `ferrule-opt`, `--dump-ir`, `--disable-pass` and `FERR
 a factory for those with a Python name. `ferrule.pipeline_steps(target)` gives their order. Some
 are skipped when the IR holds nothing that they apply to, such as a bfloat16 value.
 
+A pass *needs* those that must have run before it, where the IR gives them work. It *follows*
+those that it can do without, but that should come first.
+
 Each example is the first case of the pass's test, with the output that the pass gives today.
 """
 
@@ -64,6 +67,8 @@ class Definition:
     summary: str
     description: str
     options: list[dict[str, Any]]
+    needs: list[str]
+    follows: list[str]
 
 
 def _definitions(file: Path) -> list[Definition]:
@@ -79,6 +84,8 @@ def _definitions(file: Path) -> list[Definition]:
             record["summary"],
             textwrap.dedent(record["description"]).strip(),
             [records[option["def"]] for option in record["options"]],
+            record["needs"],
+            record["follows"],
         )
         for record in sorted(passes, key=lambda r: int(r["!locs"][0].rpartition(":")[2]))
     ]
@@ -186,7 +193,12 @@ def _section(definition: Definition, factory: str | None, pipelines: _Pipelines)
     yield f"## {definition.name}"
     yield f"{definition.summary}.\n{definition.description}".strip()
     python = f"\n- Python: `ferrule.transform.{factory}`" if factory else ""
-    yield f"- Runs: {pipelines.sentence(definition.name)}{python}"
+    order = "".join(
+        f"\n- {label}: {', '.join(f'`{name}`' for name in names)}"
+        for label, names in (("Needs", definition.needs), ("Follows", definition.follows))
+        if names
+    )
+    yield f"- Runs: {pipelines.sentence(definition.name)}{order}{python}"
     if definition.options:
         rows = (
             f"| `{o['argument']}` | {o['defaultValue'].strip(chr(34))} | {o['description']} |"

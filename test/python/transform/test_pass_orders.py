@@ -6,42 +6,43 @@ import numpy as np
 import pytest
 
 from ferrule import ir, transform
+from ferrule.transform.names import step_name
 from loop_programs import COLUMNS, ROWS, Program
+from pass_definitions import definitions
 from running import compile_for, run_artifact, target
 
 CPU = "x86-64-v3"
 QUICK_SEEDS, SLOW_SEEDS = range(8), range(8, 200)
 
-# Each pass, with those that must have run before it.
-NEEDS = {
-    "AnnotateEntryFunc": (),
-    "BF16ComputeLegalize": (),
-    "BF16StorageLegalize": ("FlattenTensor", "BF16ComputeLegalize"),
-    "CommonSubexprElim": (),
-    "ConvertSSA": (),
-    "DecorateDeviceScope": ("LowerThreadAllreduce", "StorageRewrite"),
-    "FP8ComputeLegalize": (),
-    "FP8StorageLegalize": ("FlattenTensor", "FP8ComputeLegalize"),
-    "FlattenTensor": ("LowerTensorLayouts",),
-    "ForceNarrowIndexToInt32": ("FlattenTensor",),
-    "HoistIf": (),
-    "LowerIntrin": (),
-    "LowerTVMBuiltin": (),
-    "LowerTensorLayouts": (),
-    "LowerThreadAllreduce": (),
-    "NarrowDataType": ("FlattenTensor",),
-    "PointerValueTypeRewrite": ("FlattenTensor",),
-    "RemoveNoOp": (),
-    "RenormalizeSplitPattern": (),
-    "SkipAssert": (),
-    "SplitHostDevice": ("StorageRewrite",),
-    "StmtSimplify": (),
-    "StorageRewrite": ("LowerThreadAllreduce", "BF16StorageLegalize", "FP8StorageLegalize"),
-    "TileDispatch": (),
-    "UnrollLoop": (),
-    "VectorizeLoop": ("FlattenTensor",),
-    "VerifyMemory": (),
-}
+PASSES = (
+    "AnnotateEntryFunc",
+    "BF16ComputeLegalize",
+    "BF16StorageLegalize",
+    "CommonSubexprElim",
+    "ConvertSSA",
+    "DecorateDeviceScope",
+    "FP8ComputeLegalize",
+    "FP8StorageLegalize",
+    "FlattenTensor",
+    "ForceNarrowIndexToInt32",
+    "HoistIf",
+    "LowerIntrin",
+    "LowerTVMBuiltin",
+    "LowerTensorLayouts",
+    "LowerThreadAllreduce",
+    "NarrowDataType",
+    "PointerValueTypeRewrite",
+    "RemoveNoOp",
+    "RenormalizeSplitPattern",
+    "SkipAssert",
+    "SplitHostDevice",
+    "StmtSimplify",
+    "StorageRewrite",
+    "TileDispatch",
+    "UnrollLoop",
+    "VectorizeLoop",
+    "VerifyMemory",
+)
 ARGUMENTS = {
     "FP8ComputeLegalize": ["float16", "float32"],
     "NarrowDataType": [16, 32],
@@ -51,9 +52,15 @@ ARGUMENTS = {
 
 def legal_order(rng):
     """Passes may repeat, and need not all run."""
+    names = {step_name(name): name for name in PASSES}
+    # The programs give no work to any other pass that these need.
+    needs = {
+        name: {names[need] for need in definitions()[step].needs if need in names}
+        for step, name in names.items()
+    }
     order = []
     for _ in range(rng.randint(15, 50)):
-        order.append(rng.choice([name for name in NEEDS if set(NEEDS[name]) <= set(order)]))
+        order.append(rng.choice([name for name in PASSES if needs[name] <= set(order)]))
     return order
 
 

@@ -65,20 +65,6 @@ func.func @no_kernel(%x: memref<1x2x1x1x8xf64>, %w: memref<1x1x8x4x1xf64>, %y: m
 
 // -----
 
-// CHECK-LABEL: func @main
-// CHECK: microkernel = "fr_tile_matmul_f32"
-func.func @main(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: memref<1x2x4xf32> {ferrule.output}) {
-  loop.tile matmul ins(%x : memref<1x2x1x1x8xf32>) weights(%w : memref<1x1x8x4x1xf32>)
-    outs(%y : memref<1x2x4xf32>) epilogue {
-  ^bb0(%sum: f32):
-    %0 = math.absf %sum : f32
-    nn.yield %0 : f32
-  }
-  return
-}
-
-// -----
-
 // The kernel's arrays hold 32 accumulators, and this tile has 33.
 // CHECK: runs as plain loops: its tile is larger than the kernel holds
 // CHECK-LABEL: func @too_large
@@ -101,4 +87,18 @@ module attributes {ferrule.target = "c_static -mcpu=c7x"} {
       outs(%y : memref<1x2x5xi32>)
     return
   }
+}
+
+// -----
+
+// CHECK-LABEL: func @main
+// CHECK: microkernel = "fr_tile_matmul_f32"
+func.func @main(%x: memref<1x2x1x1x8xf32>, %w: memref<1x1x8x4x1xf32>, %y: memref<1x2x4xf32> {ferrule.output}) {
+  loop.tile matmul ins(%x : memref<1x2x1x1x8xf32>) weights(%w : memref<1x1x8x4x1xf32>)
+    outs(%y : memref<1x2x4xf32>) epilogue {
+  ^bb0(%sum: f32):
+    %0 = math.absf %sum : f32
+    nn.yield %0 : f32
+  }
+  return
 }
