@@ -91,6 +91,10 @@ def test_a_stored_folder_explains_itself(stored, name, node, tmp_path, capsys):
     story = capsys.readouterr().out
     assert node in story
     assert "lib0.c" in story
+    assert story.count("\n") <= 12
+    assert all(f"  {verb}: " in story for verb in ("Fused", "Tiled", "Placed"))
+    assert main(["why", str(stored / name), node, "--all"]) == 0
+    assert "  import created " in capsys.readouterr().out
     assert main(["report", str(stored / name), "-o", str(tmp_path / "report.html")]) == 0
     assert node in (tmp_path / "report.html").read_text()
 

@@ -11,7 +11,7 @@ from .table import printable
 _EXAMPLES = """\
   ferrule why out layer1.0.conv1
   ferrule why out resnet.py:96
-  ferrule why out layer:3
+  ferrule why out layer:3 --all
   ferrule why out lib0.c:812
 """
 
@@ -21,8 +21,8 @@ def add_parser(subparsers: Any) -> None:
         subparsers,
         "why",
         "tell the history of a node, a source line, a layer or a line of C",
-        "Tell what each pass did to a part of a compiled model, where its code and buffers are, "
-        "and which fusions were declined.",
+        "Tell in a few lines how a part of a compiled model was folded, fused, relaid, tiled and "
+        "placed, what was declined, and where its code is.",
         _EXAMPLES,
         handler=_why,
     )
@@ -37,7 +37,7 @@ def add_parser(subparsers: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="tell the newest step first (default: for a layer or a line of C)",
     )
-    parser.add_argument("--all", action="store_true", help="tell every change of each step")
+    parser.add_argument("--all", action="store_true", help="tell every change that each pass made")
 
 
 def _why(arguments: argparse.Namespace) -> int:

@@ -48,7 +48,7 @@ class Finding:
     subject: Subject
     """The smallest model found that shows the fault."""
     artifact: Artifact
-    """Its ordinary compile."""
+    """`subject`, compiled with every pass and kernel."""
 
 
 def bisect(
@@ -73,24 +73,24 @@ def bisect(
         return None
     _keep_one_sample(whole, artifact, verdict.sample)
 
-    if part := _reduce(whole, progress):
+    if part := _smallest_wrong_slice(whole, progress):
         compiled = part.compile()
-        culprit = _search(part, compiled, progress)
+        culprit = _find_culprit(part, compiled, progress)
         progress("Confirming it on the whole model")
-        if _explains(culprit, whole):
+        if _is_confirmed(culprit, whole):
             return Finding(verdict.detail, culprit, part, compiled)
-    return Finding(verdict.detail, _search(whole, artifact, progress), whole, artifact)
+    return Finding(verdict.detail, _find_culprit(whole, artifact, progress), whole, artifact)
 
 
 def _keep_one_sample(subject: Subject, artifact: Artifact, index: int) -> None:
-    """Leaves only the input that showed the fault, if it does so alone."""
+    """Drops every sample but number `index`, unless the fault shows only with the others."""
     samples = subject.samples
     subject.samples = samples[index : index + 1]
     if len(samples) > 1 and subject.judge(artifact).passed:
         subject.samples = samples
 
 
-def _reduce(whole: Subject, progress: Progress) -> Subject | None:
+def _smallest_wrong_slice(whole: Subject, progress: Progress) -> Subject | None:
     if whole.source.is_mlir or any(whole.options.get(key) for key in _INTERFACE_OPTIONS):
         return None
     label = whole.source.label
@@ -111,16 +111,16 @@ def _reduce(whole: Subject, progress: Progress) -> Subject | None:
             part = Subject(source, options, samples, whole.is_drawn, whole.is_thorough)
             if part.is_wrong():
                 wrong[first, last] = part
-        except (Error, KeyError) as error:  # A shape that the slice computes, say, is now an input.
+        except (Error, KeyError) as error:  # For example, a shape has become an input.
             log.debug("nodes %d to %d do not stand alone: %s", begin, end, error)
         return (first, last) in wrong
 
     return wrong.get(shrink(len(slicer.cuts) - 1, fails))
 
 
-def _search(subject: Subject, artifact: Artifact, progress: Progress) -> Culprit:
+def _find_culprit(subject: Subject, artifact: Artifact, progress: Progress) -> Culprit:
     steps = [step.name for step in History(artifact).steps]
-    # Until these have run, the IR takes other inputs than the compiled model does.
+    # Start at the last of `_INTERFACE_STEPS`: the samples do not fit the inputs of earlier IR.
     steps = steps[max(i for i, name in enumerate(steps) if name in _INTERFACE_STEPS) :]
 
     @functools.cache
@@ -143,10 +143,11 @@ def _is_wrong_without(subject: Subject, option: str, name: str) -> bool:
     return subject.is_wrong(**{option: [*disabled, name]})
 
 
-def _explains(culprit: Culprit, whole: Subject) -> bool:
+def _is_confirmed(culprit: Culprit, whole: Subject) -> bool:
     if culprit.kind == "kernel":
         return not _is_wrong_without(whole, "disable_kernels", culprit.name)
-    # Optimised code answers far sooner than plain loops, where the compile can do without the step.
+    # Try disabling the pass first, since optimised code runs far faster than the reference
+    # lowering's plain loops. A pass that cannot be disabled raises an error.
     with contextlib.suppress(CompileError, InternalError):
         if culprit.kind == "pass" and not _is_wrong_without(whole, "disable_passes", culprit.name):
             return True

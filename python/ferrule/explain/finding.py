@@ -81,7 +81,7 @@ def check_destination(folder: Path) -> None:
 
 
 def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
-    """Returns the command that shows the fault, when run in `folder`."""
+    """Returns the `ferrule check` command that shows the fault when it is run in `folder`."""
     subject, culprit = finding.subject, finding.culprit
     model = "model.mlir" if subject.source.is_mlir else "model.onnx"
     command = ["ferrule", "check", model, "--input", "inputs.npz"]

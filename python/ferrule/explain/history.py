@@ -13,7 +13,7 @@ from ..folder.schema import COUNT
 HISTORY = "history.json"
 SOURCE_MAP = "source_map.json"
 MUTATION_KINDS = ("fused", "transformed", "unfused", "created", "erased", "modified", "moved")
-"""The most telling first."""
+"""In the order that they are shown: those that change the model's structure come first."""
 SOURCE = {"name": str, "op": str, "module": str, "file": str, "line": COUNT}
 _FORMAT = 1
 _OP = (int, str, int, str)
@@ -53,7 +53,7 @@ class Op:
 
 @dataclass(frozen=True)
 class Mutation:
-    """It leaves out the scalar operations and loops that took part, so a side may be empty."""
+    """One change to the IR. Scalar operations are not recorded, so either side may be empty."""
 
     kind: str
     before: Sequence[Op]
@@ -74,7 +74,7 @@ class Step:
     decisions: Sequence[tuple[Sources, str]]
     declines: Sequence[tuple[Sources, str]]
     removed: frozenset[int]
-    """The sources that no operation stands for any more."""
+    """The sources whose last operation this step erased."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def read_json(artifact: Artifact, name: str) -> Any:
 
 
 def _validate(file: Path, data: Any, layer_count: int) -> None:
-    """The tables come first, since the rest is made of indices into them."""
+    """Checks `sources`, `locations` and `ops` first, since the other keys hold indices of them."""
     schema.require(file, data, {"sources": [SOURCE], "locations": [[int]], "ops": [_OP]})
     source, location, op = (range(len(data[key])) for key in ("sources", "locations", "ops"))
     schema.require(file, data, {"layers": [location]})

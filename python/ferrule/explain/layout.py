@@ -11,7 +11,7 @@ _WIDTH, _HEIGHT = 220, 40
 _GAP_X, _GAP_Y = 28, 20
 
 
-class _Path:
+class _EdgeView:
     points: Sequence[tuple[float, float]] = ()
 
     def setpath(self, points: Sequence[tuple[float, float]]) -> None:
@@ -25,7 +25,7 @@ def lay_out(count: int, edges: Sequence[tuple[int, int]]) -> dict[str, Any]:
         vertex.view = SimpleNamespace(w=_WIDTH, h=_HEIGHT, xy=(0, 0))
     links = [Edge(vertices[a], vertices[b]) for a, b in edges]
     for link in links:
-        link.view = _Path()
+        link.view = _EdgeView()
 
     # Parts that are not connected go one below another.
     top = 0.0

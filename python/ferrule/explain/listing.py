@@ -22,7 +22,7 @@ class Listing:
         self.lines = text.removesuffix("\n").split("\n")
         self._layers = [layer["function"] for layer in artifact.manifest["layers"]]
         self.sources: dict[int, Sources] = {}
-        """By line, from 1. A line that computes nothing has no entry."""
+        """The sources of each line, counting from 1. A line that computes nothing has no entry."""
         source_map = read_json(artifact, SOURCE_MAP)
         file = artifact.path / SOURCE_MAP
         schema.require(file, source_map, {"sources": [SOURCE]})
@@ -57,9 +57,9 @@ class Listing:
         return next((name for name, lines in self.functions.items() if line in lines), None)
 
     def layers_running(self, function: str) -> list[int]:
-        """The layers that are `function`, or that call it, directly or not."""
+        """The layers whose C function is `function`, or calls `function` at any depth."""
         reached = {function}
-        # A function is defined before its callers.
+        # One pass finds every caller, since the C defines a function before its callers.
         for name, lines in self.functions.items():
             body = " ".join(self.lines[lines.start : lines.stop - 1])
             if not reached.isdisjoint(re.findall(r"\w+", body)):

@@ -6,6 +6,7 @@ import json
 import re
 import statistics
 from collections import defaultdict
+from dataclasses import asdict
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from .history import History
 from .layout import lay_out
 from .listing import Listing
 from .sentences import describe
+from .story import Storyteller
 
 _MEASURING_SECONDS = 0.5
 _FEWEST_RUNS, _MOST_RUNS = 9, 1000
@@ -27,11 +29,16 @@ _CONTEXT_LINES = 3
 def render(artifact: Artifact, measure: bool = True) -> str:
     history = History(artifact)
     listing = Listing(artifact, history)
+    storyteller = Storyteller(artifact, history, listing)
     count = len(history.layers)
     edges = [(a, b) for a, b in history.data["edges"] if a < b < count]
     data = history.data | {
         "manifest": artifact.manifest,
         "sentences": [[describe(history, m) for m in step.mutations] for step in history.steps],
+        "stories": [
+            [asdict(event) for event in storyteller.tell(sources, [index])]
+            for index, sources in enumerate(history.layers)
+        ],
         "graph": lay_out(count, edges),
         "seconds": _layer_seconds(artifact) if measure else None,
         "python": _python_lines(history),

@@ -1,4 +1,4 @@
-"""Puts mutations into plain words."""
+"""Puts each change to the IR into a sentence, for `why --all`, `report` and `bisect`."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ def _name_ops(ops: Sequence[Op]) -> str:
 
 
 def describe(history: History, mutation: Mutation) -> str:
-    """The predicate of a sentence whose subject is the step."""
+    """What a step did, to follow its name: `fused nn.conv and linalg.generic into nn.conv`."""
     before, after = _name_ops(mutation.before), _name_ops(mutation.after)
     if not before:
         return f"created {after}"
@@ -51,17 +51,15 @@ def describe(history: History, mutation: Mutation) -> str:
 
 
 def mutations_of(step: Step, sources: set[int]) -> list[Mutation]:
-    """Those that touch `sources`, the most telling first."""
+    """The mutations of `step` that touch `sources`, in the order of `MUTATION_KINDS`."""
     found = (mutation for mutation in step.mutations if not sources.isdisjoint(mutation.sources))
     return sorted(found, key=lambda mutation: MUTATION_KINDS.index(mutation.kind))
 
 
-def tell(history: History, step: Step, sources: set[int], most: int | None) -> list[str]:
+def tell(history: History, step: Step, sources: set[int], most: int | None = None) -> list[str]:
     """What `step` did to `sources`, with at most `most` sentences about its mutations."""
     counts = Counter(describe(history, mutation) for mutation in mutations_of(step, sources))
-    said = [text if n == 1 else f"{text} ({n} times)" for text, n in counts.items()]
-    if most is not None and len(said) > most:
-        said[most:] = [f"made {plural(sum(list(counts.values())[most:]), 'more change')}"]
+    said = [text if n == 1 else f"{text} ({n} times)" for text, n in counts.items()][:most]
     inner = sum(count for own, count in step.inner if not sources.isdisjoint(own))
     if inner and not said:
         said.append(f"made {plural(inner, 'change')} to its loops and arithmetic")

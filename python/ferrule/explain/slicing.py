@@ -21,36 +21,39 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
 class Slicer:
     """`cuts` are the positions in `nodes` where a slice may start or end.
 
-    What computes a constant, and what dequantises, is not in `nodes`: it goes into each slice that
-    needs it. A quantised model is cut only at its integers, so that its layers fuse as they did.
+    Nodes that compute constants or dequantise are not in `nodes`: each slice gets a copy of those
+    that it needs. A quantised model is cut only at integer tensors, so that a slice's layers fuse
+    as they do in the whole model.
     """
 
     def __init__(self, model: onnx.ModelProto, samples: Samples, label: str) -> None:
         self._model = model
         self._outputs = {value.name for value in model.graph.output}
         inputs = frameworks.input_names(model)
-        self._origin = dict.fromkeys(inputs, -1)
-        self._carried: dict[str, onnx.NodeProto] = {}
+        self._producer = dict.fromkeys(inputs, -1)
+        self._copied: dict[str, onnx.NodeProto] = {}
         self._dequantised: dict[str, str] = {}
         self.nodes: list[onnx.NodeProto] = []
         for node in model.graph.node:
             dequantises = node.op_type == "DequantizeLinear"
             if dequantises:
                 self._dequantised.setdefault(node.input[0], node.output[0])
-            if self._live_inputs(node) and not (
+            if self._varying_inputs(node) and not (
                 dequantises and node.output[0] not in self._outputs
             ):
-                self._origin |= dict.fromkeys(filter(None, node.output), len(self.nodes))
+                self._producer |= dict.fromkeys(filter(None, node.output), len(self.nodes))
                 self.nodes.append(node)
             else:
-                self._carried |= dict.fromkeys(node.output, node)
+                self._copied |= dict.fromkeys(node.output, node)
         self._last_use = {
-            name: index for index, node in enumerate(self.nodes) for name in self._live_inputs(node)
+            name: index
+            for index, node in enumerate(self.nodes)
+            for name in self._varying_inputs(node)
         }
 
         probe = onnx.ModelProto()
         probe.CopyFrom(model)
-        names = [name for name, origin in self._origin.items() if origin >= 0]
+        names = [name for name, producer in self._producer.items() if producer >= 0]
         del probe.graph.output[:]
         probe.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
         _, run = frameworks.any_onnx_reference(probe, label)
@@ -62,30 +65,32 @@ class Slicer:
         if qdq.is_quantised(model):
             for name in names:
                 if self._values[0][name].dtype.kind == "f":
-                    blocked.update(range(self._origin[name] + 1, self._last_use.get(name, -1) + 1))
+                    blocked.update(
+                        range(self._producer[name] + 1, self._last_use.get(name, -1) + 1)
+                    )
         self.cuts = [cut for cut in range(len(self.nodes) + 1) if cut not in blocked]
 
-    def _live_inputs(self, node: onnx.NodeProto) -> list[str]:
-        """What it reads that depends on the model's inputs, looking through dequantises."""
+    def _varying_inputs(self, node: onnx.NodeProto) -> list[str]:
+        """The tensors that `node` reads, directly or through a dequantise, but for constants."""
         names = []
         for name in _reads(node):
-            carried = self._carried.get(name)
-            names += [n for n in (carried.input if carried else [name]) if n in self._origin]
+            copied = self._copied.get(name)
+            names += [n for n in (copied.input if copied else [name]) if n in self._producer]
         return names
 
     def slice(self, begin: int, end: int) -> tuple[onnx.ModelProto, Samples]:
         nodes = self.nodes[begin:end]
-        read = dict.fromkeys(name for node in nodes for name in self._live_inputs(node))
-        inputs = [name for name in read if self._origin[name] < begin]
+        read = dict.fromkeys(name for node in nodes for name in self._varying_inputs(node))
+        inputs = [name for name in read if self._producer[name] < begin]
         results = [
             name
             for node in nodes
             for name in node.output
             if name in self._outputs or self._last_use.get(name, -1) >= end
         ]
-        # As floats, a quantised result can be measured against the rounding that it has anyway.
+        # A quantised result is returned dequantised, so that the judge allows for its rounding.
         outputs = [
-            floats if (floats := self._dequantised.get(name, "")) in self._carried else name
+            floats if (floats := self._dequantised.get(name, "")) in self._copied else name
             for name in results
         ]
 
@@ -93,7 +98,7 @@ class Slicer:
         kept = []
         for node in reversed(self._model.graph.node):
             written = [name for name in node.output if name and name in needed]
-            if any(name in self._carried or self._origin[name] >= begin for name in written):
+            if any(name in self._copied or self._producer[name] >= begin for name in written):
                 kept.append(node)
                 needed.update(_reads(node))
         graph = helper.make_graph(
@@ -118,7 +123,7 @@ class Slicer:
 
 
 def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
-    """Given that it is false at `low` and true at `high`, a place where it turns true."""
+    """An index where `holds` turns true, given that it is false at `low` and true at `high`."""
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (low, middle) if holds(middle) else (middle, high)
@@ -126,10 +131,12 @@ def first_true(low: int, high: int, holds: Callable[[int], bool]) -> int:
 
 
 def shrink(count: int, fails: Callable[[int, int], bool]) -> tuple[int, int]:
-    """A short range that still fails, given that `0, count` does.
+    """A short range `begin, end` for which `fails` is true, given that `fails(0, count)` is.
 
-    Only first halves are tried on the way down, so the work is one geometric series. A fault that
-    needs nodes on both sides of a middle shows on the way back up, and is closed in on from there.
+    Halves the range until one element is left. Only the first half is tested: if it passes, the
+    second is assumed to fail, which keeps the total work proportional to `count`. The assumption
+    is wrong for a fault that needs both halves. So the ranges are then tested from the smallest
+    up, and both ends of the first that fails are moved inwards by binary search.
     """
     path = [(0, count, True)]
     while path[-1][1] - path[-1][0] > 1:

@@ -21,14 +21,14 @@ from .slicing import Samples
 
 
 class _CrashError(Exception):
-    """Not an `Error`, which the judge would take for a build that cannot be had."""
+    """The compiled code crashed. Not an `Error`, which the judge catches as a failed build."""
 
 
 def _run(artifact: Artifact, samples: Samples) -> list[Step]:
     return list(run_samples(artifact, samples))
 
 
-def _run_apart(artifact: Artifact, samples: Samples) -> list[Step]:
+def _run_in_child(artifact: Artifact, samples: Samples) -> list[Step]:
     """Wrong code may crash, so it runs in a process of its own."""
     try:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
@@ -49,7 +49,7 @@ class Subject:
     is_drawn: bool = False
     """Whether the samples are made up, and so may lie outside the model's domain."""
     is_thorough: bool = True
-    """As for `Judge`. It saves a compile for each trial to turn it off once an output is wrong."""
+    """Passed to `Judge`. Turned off once an output is wrong, to save a compile in each trial."""
 
     def __post_init__(self) -> None:
         self.oracle = find_oracle(self.source, self.options)
@@ -64,7 +64,7 @@ class Subject:
         self.samples, self.is_drawn = self._judge.samples, True
 
     def examine(self, artifact: Artifact, **extra: Any) -> Finding:
-        """The worst that `ferrule check` finds. `artifact` was compiled with `extra`."""
+        """The worst finding of `ferrule check` for `artifact`, which was compiled with `extra`."""
         self._judge.samples, self._judge.is_drawn = self.samples, self.is_drawn
         self._judge.is_thorough = self.is_thorough
         with scratch_folder() as folder:
@@ -72,7 +72,7 @@ class Subject:
                 self.compile, **extra, output_dir=folder / "out", expose_layers=True
             )
             try:
-                report = self._judge.judge(artifact, expose, _run_apart)
+                report = self._judge.judge(artifact, expose, _run_in_child)
             except _CrashError as crash:
                 self.is_thorough = False
                 return Finding(Outcome.FAIL, str(crash))
@@ -80,7 +80,7 @@ class Subject:
         return report.worst
 
     def judge(self, artifact: Artifact, **extra: Any) -> Verdict:
-        """Passes unless it is shown to be wrong."""
+        """As `examine`, but an inconclusive result counts as a pass."""
         finding = self.examine(artifact, **extra)
         return Verdict(finding.outcome != Outcome.FAIL, finding.detail)
 

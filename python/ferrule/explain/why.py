@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import PurePath
 
 from ..errors import Error
@@ -13,18 +14,21 @@ from ..units import format_bytes, format_count, plural
 from .history import Buffer, History, Sources
 from .listing import FILE, Listing
 from .sentences import join, tell
+from .story import Storyteller
 
-_SENTENCES_PER_STEP = 2
+_MOST_LISTED = 4
+_MOST_LAYERS = 3
 _POSITION = re.compile(r"(.+):(\d{1,9})", re.ASCII)
 
 
 @dataclass(frozen=True)
 class _Subject:
     introduction: list[str]
+    """Headings, each followed by the indented items of its list."""
     sources: Sources
     layers: list[int] = field(default_factory=list)
-    is_output: bool = False
-    """Whether it is something that the compiler made, so that its story runs backwards."""
+    is_generated: bool = False
+    """True for a layer or a line of C, whose history is told newest first."""
 
 
 class Explainer:
@@ -34,22 +38,39 @@ class Explainer:
         self.listing = Listing(artifact, self.history)
         self._layers = artifact.manifest["layers"]
 
+    @cached_property
+    def _storyteller(self) -> Storyteller:
+        return Storyteller(self.artifact, self.history, self.listing)
+
     def explain(self, what: str, backwards: bool | None = None, full: bool = False) -> list[str]:
-        """The lines of the answer. They hold the model's names as they are."""
+        """The lines of the answer: a short story, or with `full` every change of every step.
+
+        Names from the model are not escaped, so they may hold control characters.
+        """
         subject = self._find(what)
+        introduction = subject.introduction if full else _shortened(subject.introduction)
         if not subject.sources:
-            return subject.introduction
-        backwards = subject.is_output if backwards is None else backwards
-        sources = set(subject.sources)
-        most = None if full else _SENTENCES_PER_STEP
+            return introduction
+        backwards = subject.is_generated if backwards is None else backwards
+        order, heading = (-1, "newest") if backwards else (1, "oldest")
+        if not full:
+            story = self._storyteller.tell(subject.sources, subject.layers)
+            lines = [f"History, {heading} first (--all tells every change):"]
+            lines += [f"  {event}" for event in story[::order]]
+            return [*introduction, *lines, *self._short_outcome(subject)]
         lines = [
-            *subject.introduction,
-            "",
-            f"History, {'newest' if backwards else 'oldest'} first:",
+            f"  {step.name} {said}."
+            for step in self.history.steps[::order]
+            for said in tell(self.history, step, set(subject.sources))
         ]
-        for step in self.history.steps[:: -1 if backwards else 1]:
-            lines += [f"  {step.name} {said}." for said in tell(self.history, step, sources, most)]
-        return [*lines, "", *self._outcome(subject)]
+        return [
+            *introduction,
+            "",
+            f"History, {heading} first:",
+            *lines,
+            "",
+            *self._outcome(subject),
+        ]
 
     def _find(self, what: str) -> _Subject:
         sources = list(enumerate(self.history.sources))
@@ -64,7 +85,7 @@ class Explainer:
             ):
                 own = self.history.layers[index]
                 heading = f"Layer {index}, '{layer['name']}', stands for:"
-                return _Subject([heading, *self._list(own)], own, [index], is_output=True)
+                return _Subject([heading, *self._list(own)], own, [index], is_generated=True)
         if position := _POSITION.fullmatch(what):
             file, line = PurePath(position[1]), int(position[2])
             if file.name == FILE:
@@ -113,33 +134,49 @@ class Explainer:
         if not sources:
             return _Subject([*said, "The line itself computes nothing of the model."], ())
         said += ["It stands for:", *self._list(sources)]
-        return _Subject(said, sources, layers, is_output=True)
+        return _Subject(said, sources, layers, is_generated=True)
+
+    def _short_outcome(self, subject: _Subject) -> Iterator[str]:
+        if len(subject.layers) > _MOST_LAYERS:
+            count, numbers = len(subject.layers), join(_spans(subject.layers, 1))
+            yield f"It runs in {count} layers: {numbers}. Ask about one as layer:NUMBER."
+        else:
+            yield from map(self._where_it_runs, subject.layers)
+        if lines := self.listing.lines_of(set(subject.sources)):
+            yield _where_its_c_is(lines, _MOST_LISTED)
+        elif len(subject.sources) == 1 and self.history.removed_by(*subject.sources) == "import":
+            yield self._why_no_c(*subject.sources)
+        else:
+            yield "It has no C of its own."
 
     def _outcome(self, subject: _Subject) -> Iterator[str]:
         for index in subject.layers:
             yield from self._describe_layer(index)
         if lines := self.listing.lines_of(set(subject.sources)):
-            yield f"Its C is {plural(len(lines), 'line')} of {FILE}: {join(_spans(lines), 12)}."
+            yield _where_its_c_is(lines, 12)
         printed = {source for own in self.listing.sources.values() for source in own}
-        for source in subject.sources:
-            if source not in printed:
-                yield f"{self.history.sources[source].label} has no C: {self._fate(source)}."
+        yield from (self._why_no_c(source) for source in subject.sources if source not in printed)
 
-    def _fate(self, source: int) -> str:
+    def _why_no_c(self, source: int) -> str:
+        reason = "what is left of it is constant data or the address of a buffer"
         if step := self.history.removed_by(source):
-            return f"it was removed by {step}"
-        return "what is left of it is constant data or the address of a buffer"
+            reason = f"it was removed by {step}"
+        return f"{self.history.sources[source].label} has no C: {reason}."
 
-    def _describe_layer(self, index: int) -> Iterator[str]:
+    def _where_it_runs(self, index: int) -> str:
         layer = self._layers[index]
-        work = f", {format_count(layer['macs'])}MAC" if layer["macs"] else ""
+        count = format_count(layer["macs"])
+        work = f", {count}{' ' * count.isdigit()}MAC" if layer["macs"] else ""
         place = ", on the MMA" if layer["offloaded"] else ""
         lines = self.listing.functions.get(layer["function"])
-        yield (
+        return (
             f"It runs in layer {index}, '{layer['name']}' ({layer['dtype']} {layer['kernel']}{work}"
             f"{place}), as {layer['function']}" + (f" at {FILE}:{lines.start}." if lines else ".")
         )
-        for reason in layer["declined"]:
+
+    def _describe_layer(self, index: int) -> Iterator[str]:
+        yield self._where_it_runs(index)
+        for reason in self._layers[index]["declined"]:
             yield f"  Declined: {reason}."
         yield from self._describe_buffers(index, "arena", self.history.buffers)
         yield from self._describe_buffers(index, "L2", self.history.l2_buffers)
@@ -159,8 +196,26 @@ class Explainer:
                 yield f"  It writes {where}, live until layer {buffer.last}."
 
 
-def _spans(numbers: list[int]) -> list[str]:
-    """Runs of lines, bridging the braces between them."""
-    starts = [0, *(i for i in range(1, len(numbers)) if numbers[i] - numbers[i - 1] > 3)]
+def _shortened(introduction: list[str]) -> list[str]:
+    """Keeps the first few items of each list."""
+    kept = []
+    for is_item, group in itertools.groupby(introduction, lambda line: line.startswith("  ")):
+        lines = list(group)
+        if is_item and len(lines) > _MOST_LISTED + 1:
+            lines[_MOST_LISTED:] = [f"  and {len(lines) - _MOST_LISTED} more"]
+        kept += lines
+    return kept
+
+
+def _where_its_c_is(lines: list[int], most_spans: int) -> str:
+    # A span reaches across the closing braces between two statements.
+    spans = join(_spans(lines, longest_step=3), most_spans)
+    return f"Its C is {plural(len(lines), 'line')} of {FILE}: {spans}."
+
+
+def _spans(numbers: list[int], longest_step: int) -> list[str]:
+    """Ascending numbers as ranges, such as `3-7`."""
+    steps = enumerate(itertools.pairwise(numbers), 1)
+    starts = [0, *(i for i, (before, after) in steps if after - before > longest_step)]
     runs = (numbers[a:b] for a, b in itertools.pairwise([*starts, len(numbers)]))
     return [f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs]

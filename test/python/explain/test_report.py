@@ -59,6 +59,21 @@ def test_hostile_names_are_text(page):
     assert page.evaluate("window.pwned") is None
 
 
+def test_a_layer_has_a_short_story_and_a_toggle_for_the_rest(page):
+    view = show(page, "Graph")
+    view.locator("tr", has_text="__proto__").first.click()
+    verbs = view.locator(".history b")
+    assert {"Relaid", "Tiled", "Placed", "Declined"} <= set(verbs.all_text_contents())
+    short = verbs.count()
+    assert short <= 10
+    view.get_by_label("every change").check()
+    assert {"import", "bufferize", "outline-scopes"} <= set(verbs.all_text_contents())
+    view.locator("tr", has_text="onerror").first.click()
+    assert "bufferize" in verbs.all_text_contents()
+    view.get_by_label("every change").uncheck()
+    assert "Quantised" in verbs.all_text_contents()
+
+
 def test_a_click_in_one_pane_lights_the_others(page):
     view = show(page, "Code")
     view.locator(".source .line", has_text="__proto__").click()

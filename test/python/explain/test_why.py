@@ -16,13 +16,13 @@ def why(artifact, what, **options):
 
 
 def test_a_node_forwards(compiled):
-    answer = why(compiled, "stem.relu")
+    answer = why(compiled, "stem.relu", full=True)
     assert answer.startswith("Relu 'stem.relu' (/models/net.py:11)")
     fusion = "fuse-epilogues fused nn.conv (Conv 'stem') and linalg.generic (Relu 'stem.relu')"
     assert answer.index("import created") < answer.index(fusion) < answer.index("tile-layers")
     assert "It runs in layer" in answer
     assert re.search(r"at arena offset \d+", answer)
-    assert why(compiled, "net.py:11") == answer
+    assert why(compiled, "net.py:11", full=True) == answer
 
 
 def test_a_layer_and_its_call_backwards(compiled):
@@ -30,7 +30,7 @@ def test_a_layer_and_its_call_backwards(compiled):
     lines = (compiled.path / "lib0.c").read_text().splitlines()
     call = next(n for n, line in enumerate(lines, 1) if line.startswith(f"  {layer['function']}("))
     for what in ("layer:body", f"lib0.c:{call}"):
-        answer = why(compiled, what)
+        answer = why(compiled, what, full=True)
         named = re.findall(r"^  \w+ '(.*)' \(", answer.partition("History")[0], re.MULTILINE)
         assert named == [name for name in layer["sources"] if ".py:" not in name]
         assert answer.index("tile-layers") < answer.index("import created")
@@ -73,7 +73,7 @@ def assert_everything_is_linked(artifact):
                 assert any(file.endswith(".py") for file in files), f"{number}: {line}"
         if len(layers) > 1:
             shared += 1
-            answer = explainer.explain(f"lib0.c:{lines[-2]}")
+            answer = explainer.explain(f"lib0.c:{lines[-2]}", full=True)
             assert sum(line.startswith("  layer ") for line in answer) == len(layers)
     for layer, sources in zip(artifact.manifest["layers"], history.layers, strict=True):
         call = re.compile(rf" +(FR_LAYER\(.*, )?{layer['function']}\(")
@@ -105,7 +105,7 @@ def test_the_c7x_logs_and_tells_its_l2_and_dma(streamed_model, monkeypatch, capf
     explainer = Explainer(artifact)
     ends = [buffer.offset + buffer.bytes for buffer in explainer.history.l2_buffers]
     assert max(ends) == artifact.manifest["memory"]["l2_bytes"]
-    assert re.search(r"It uses .* at L2 offset \d+ as scratch", why(artifact, "wide"))
+    assert re.search(r"It uses .* at L2 offset \d+ as scratch", why(artifact, "wide", full=True))
     assert_everything_is_linked(artifact)
 
 

@@ -135,7 +135,8 @@ def test_why_and_report_refuse_or_cope_with_any_damaged_field(folder, name):
         for value in (None, -2, 10**9, "text", ABSENT):
             with edited(folder / name, path, value):
                 try:
-                    Explainer(artifact).explain("layer:0", full=True)
+                    for full in (False, True):
+                        Explainer(artifact).explain("layer:0", full=full)
                     render(artifact, measure=False)
                 except ferrule.LoadError as error:
                     refusals.append((path, value))

@@ -85,20 +85,45 @@ function select(sources, origin = null) {
 
 // ---- Graph
 
-function layerDetails(layer) {
+let showsEveryChange = false;
+
+function shortStory(layer) {
+  return data.stories[layer.index].map(({ verb, text, steps }) =>
+    html("p", { class: verb === "Declined" ? "warning" : "" }, html("b", {}, verb), ` ${text} `,
+      note(steps.filter((step) => step !== verb).join(", "))));
+}
+
+function everyChange(layer) {
   const own = new Set(layer.own);
   const mine = (sources) => sources.some((source) => own.has(source));
+  const notes = (verb, list) =>
+    list.filter(([at]) => mine(data.locations[at])).map(([, text]) => `${verb}: ${text}`);
+  return data.steps.flatMap((step, index) => {
+    const said = data.sentences[index].filter((_, at) =>
+      mine(sourcesOfOps(step.mutations[at].slice(1, 3).flat())));
+    if (!said.length && step.inner.some(([at]) => mine(data.locations[at])))
+      said.push("changed its loops and arithmetic");
+    return [...new Set([...said, ...notes("decided", step.decisions), ...notes("declined", step.declines)])]
+      .map((text) => html("p", {}, html("b", {}, step.name), ` ${text}`));
+  });
+}
+
+function layerHistory(layer) {
+  const lines = html("div", { class: "history" });
+  const tell = () => lines.replaceChildren(...(showsEveryChange ? everyChange : shortStory)(layer));
+  const toggle = html("input", { type: "checkbox", onchange: () => {
+    showsEveryChange = toggle.checked;
+    tell();
+  } });
+  toggle.checked = showsEveryChange;
+  tell();
+  return [html("label", { class: "note" }, toggle, " every change"), lines];
+}
+
+function layerDetails(layer) {
   const section = (title, items) => (items.length ? [html("h3", {}, title), ...items] : []);
   const placeOf = (buffer) => html("p", {}, `${bytes(buffer.bytes)} at offset ${buffer.offset}`,
     note(` layers ${buffer.first} to ${buffer.last}`));
-  const story = data.steps.flatMap((step, index) => {
-    const said = step.mutations.flatMap(([kind, from, to], at) =>
-      index > 0 && ["fused", "transformed", "unfused"].includes(kind) &&
-        mine(sourcesOfOps([...from, ...to])) ? [data.sentences[index][at]] : []);
-    const decided = step.decisions.filter(([at]) => mine(data.locations[at]));
-    return [...new Set([...said.slice(0, 1), ...decided.map(([, text]) => `decided: ${text}`)])]
-      .map((text) => html("p", {}, html("b", {}, step.name), ` ${text}`));
-  });
   const facts = [`layer ${layer.index}`, `${layer.dtype} ${layer.kernel}`,
     layer.macs && macs(layer.macs), data.seconds && time(layer.seconds),
     layer.offloaded && "on the MMA"];
@@ -107,14 +132,13 @@ function layerDetails(layer) {
     html("p", {}, facts.filter(Boolean).join(" · ")),
     html("button", { class: "link", onclick: () => show("Code") },
       `${layer.function}, lib0.c:${data.functions[layer.function]}`),
-    ...section("Declined", layer.declined.map((text) => html("p", { class: "warning" }, text))),
+    ...section("History", layerHistory(layer)),
     ...section("Sources", layer.own.map((index) => {
       const { file, line } = data.sources[index];
       return html("p", {}, label(index), note(file ? ` ${baseName(file)}:${line}` : ""));
     })),
     ...section("Arena", layer.buffers.map(placeOf)),
     ...section("L2", layer.l2.map(placeOf)),
-    ...section("History", story),
   ];
 }
 
