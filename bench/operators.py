@@ -193,6 +193,7 @@ def write_page(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
     for case in by_name.values():
         by_operator[_operator_of(case, by_name)].append(results[case.name])
     supported = subprocess.check_output([_IMPORTER, "--list-operators"], text=True).split()
+    complete = []
     lines = [
         "| Operator | Pass | Cases | With a fixed input | The others |",
         "|---|---|---|---|---|",
@@ -204,15 +205,13 @@ def write_page(cases: Sequence[TestCase], results: dict[str, Result]) -> None:
             for verdict, detail in by_operator[name]
             if verdict not in (PASSED, FIXED)
         }
-        cells = [
-            f"`{name}`",
-            passed,
-            total,
-            fixed if fixed != "0" else "",
-            "; ".join(sorted(others)),
-        ]
-        lines.append(f"| {' | '.join(cells)} |")
-    replace_section(page, "supported", "\n".join(lines))
+        if others:
+            lines.append(
+                f"| `{name}` | {passed} | {total} | {fixed} | {'; '.join(sorted(others))} |"
+            )
+        else:
+            complete.append(f"`{name}` ({total}{f'; {fixed} fixed' * (fixed != '0')})")
+    replace_section(page, "supported", "\n".join([f"{', '.join(complete)}.", "", *lines]))
 
     refused = [
         f"`{name}` ({sum(v == REFUSED for v, _ in outcomes)} of {len(outcomes)})"

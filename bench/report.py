@@ -150,6 +150,7 @@ def _latency(cases: Sequence[Case], peak: float | None) -> list[str]:
 
 
 def _footprint(cases: Sequence[Case]) -> list[str]:
+    """Ferrule's figures, and in brackets the least that any peer has."""
     columns: list[tuple[str, str, Callable[[float], str]]] = [
         ("Peak memory", "peak_bytes", _size),
         ("Code", "code_bytes", _size),
@@ -157,17 +158,17 @@ def _footprint(cases: Sequence[Case]) -> list[str]:
         ("Compile CPU time", "compile_cpu_seconds", lambda s: f"{s:.1f} s"),
         ("Compile memory", "compile_peak_bytes", _size),
     ]
-    rows = [
-        [case["model"], RUNTIMES[name].title]
-        + [
-            show(figures[key]) if key in (figures := case["runtimes"][name]) else "-"
-            for _, key, show in columns
-        ]
-        for case in cases
-        for name in _medians(case)
-    ]
-    header = ["Model", "Runtime", *(title for title, _, _ in columns)]
-    return [f"### Footprint: {cases[0]['precision']}", table(header, rows)]
+
+    def cell(case: Case, key: str, show: Callable[[float], str]) -> str:
+        runtimes = case["runtimes"]
+        figures = {name: runtimes[name][key] for name in _medians(case) if key in runtimes[name]}
+        ours = show(figures.pop("ferrule")) if "ferrule" in figures else "-"
+        return f"{ours} ({show(min(figures.values()))})" if figures else ours
+
+    rows = [[case["model"], *(cell(case, key, show) for _, key, show in columns)] for case in cases]
+    header = ["Model", *(title for title, _, _ in columns)]
+    title = f"### Footprint in {cases[0]['precision']}: Ferrule (and the least of any peer)"
+    return [title, table(header, rows)]
 
 
 def _avx2(shares: dict[str, Any]) -> list[str]:

@@ -20,7 +20,8 @@ ROOT = Path(__file__).resolve().parents[1]
 _BUILD = ROOT / "build"
 _OPT = _BUILD / "bin" / "ferrule-opt"
 _NOTICE = "<!-- Written by tools/pass_reference.py. Edit the pass's Passes.td or test instead. -->"
-_LONGEST_EXAMPLE = 60
+_MOST_EXAMPLE_WORDS = 170
+"""Of the IR before and after. A pass that has a Python name always gets an example."""
 
 _STAGES = {
     "graph/fold": "Folding passes",
@@ -48,16 +49,39 @@ _OPTIONS = {
 }
 _OUTSIDE_THE_LIST = {"verify-sources": "As a check, after every step"}
 
+IDLE_ON_IMPORTED_MODELS = {
+    "only check the IR": ("verify-sources", "verify-storage", "verify-memory"),
+    "rewrite arithmetic on narrow floats, which the importer has already put in f32": (
+        "bf16-compute-legalize",
+        "fp16-compute-legalize",
+        "fp8-compute-legalize",
+    ),
+    "lower allocations with a layout, and calls through TVM FFI": (
+        "lower-tensor-layouts",
+        "lower-tvm-builtin",
+    ),
+    "needs a stack buffer that is only used in whole vectors": ("pointer-value-type-rewrite",),
+}
+"""Each reason, with its passes. test/compiler/test_pass_reference.py measures the claim."""
+
+_IDLE_INTRODUCTION = """\
+These run in every compile, as checks or for [loop IR](loop-ir.md) that you wrote. The list is
+measured, not proved: `history.json` recorded no change by them for any of onnx's passing node cases
+on `generic`, or for 28 whole models (float and quantised networks, and random graphs) on six
+x86-64, Arm and C7x targets. A test repeats that on a few models.
+"""
+
 _INTRODUCTION = """\
 Each pass has one name in `ferrule-opt`, `--dump-ir`, `--disable-pass` and `FERRULE_LOG`.
 [`ferrule.transform`](python-passes.md) runs any of them as `BuiltinPass(name, **options)`, and has
-a factory for those with a Python name. `ferrule.pipeline_steps(target)` gives their order. Some
-are skipped when the IR holds nothing that they apply to, such as a bfloat16 value.
+a factory for those with a Python name. `ferrule.pipeline_steps(target)` gives their order, and
+[Architecture](architecture.md) defines the terms.
 
 A pass *needs* those that must have run before it, where the IR gives them work. It *follows*
 those that it can do without, but that should come first.
 
-Each example is the first case of the pass's test, with the output that the pass gives today.
+An example is the first case of the pass's test, with the output that the pass gives today. A long
+one is only linked.
 """
 
 
@@ -133,6 +157,8 @@ class _Pipelines:
                 runs = [step for step in steps if step.partition(".")[0] == name]
                 text += ", after " + " and again after ".join(f"`{earlier[s]}`" for s in runs)
                 break
+        if any(name in names for names in IDLE_ON_IMPORTED_MODELS.values()):
+            text += ". It never changes an imported model"
         return text + (". The reference lowering runs it too." if name in self.reference else ".")
 
 
@@ -158,7 +184,7 @@ def _unwrapped(module: str) -> str:
     return (module.replace(body[0], textwrap.dedent(body[1])) if body else module).strip()
 
 
-def _example(name: str) -> Iterator[str]:
+def _example(name: str, is_required: bool) -> Iterator[str]:
     tests = {file: file.read_text() for file in sorted(ROOT.glob("test/compiler/**/*.mlir"))}
     links = {file: f"[`{file.name}`](../../{file.relative_to(ROOT)})" for file in tests}
     own = next((file for file in tests if file.stem == name), None)
@@ -174,16 +200,14 @@ def _example(name: str) -> Iterator[str]:
     result = _opt(case, flags)
     errors = "\n".join(re.findall(r"^<stdin>:[\d:]+ ((?:error|note): .*)", result.stderr, re.M))
     output = _unwrapped(result.stdout) if result.returncode == 0 else errors
-    if case.count("\n") > _LONGEST_EXAMPLE:
-        yield f"Tested in {links[own]}."
+    if len(f"{case} {output}".split()) > _MOST_EXAMPLE_WORDS and not is_required:
+        yield f"Examples are in {links[own]}."
         return
     yield f"From {links[own]}:"
     yield f"```mlir\n{case}\n```"
     command = f"`ferrule-opt {shlex.join(flags)}`"
     if output == _unwrapped(_opt(case, []).stdout):
         yield f"{command} accepts it, and changes nothing."
-    elif output.count("\n") > _LONGEST_EXAMPLE:
-        yield f"The test gives the main lines of what {command} makes of it."
     else:
         yield f"{command} gives:"
         yield f"```{'mlir' if result.returncode == 0 else ''}\n{output}\n```"
@@ -205,7 +229,7 @@ def _section(definition: Definition, factory: str | None, pipelines: _Pipelines)
             for o in definition.options
         )
         yield "\n".join(["| Option | Default | Meaning |", "|---|---|---|", *rows])
-    yield from _example(definition.name)
+    yield from _example(definition.name, is_required=factory is not None)
 
 
 def pages() -> dict[Path, str]:
@@ -218,16 +242,21 @@ def pages() -> dict[Path, str]:
         title = _STAGES.get(stage, f"{stage.capitalize()} passes")
         file_name = f"{Path(stage).name}.md"
         page = [f"# {title}", _NOTICE, f"Those of `compiler/{stage}`. [All passes](../passes.md)."]
-        rows = ["| Pass | Python | Runs | Job |", "|---|---|---|---|"]
+        rows = ["| Pass | Job |", "|---|---|"]
         for definition in _definitions(found[stage]):
             name = definition.name
             page += _section(definition, factories.get(name), pipelines)
-            python = f"`{factories[name]}`" if name in factories else ""
+            python = f" (`{factories[name]}`)" if name in factories else ""
             link = f"[`{name}`](passes/{file_name}#{name})"
-            rows.append(f"| {link} | {python} | {pipelines.where(name)} | {definition.summary} |")
+            rows.append(f"| {link}{python} | {definition.summary} |")
         index += [f"## {title}", "\n".join(rows)]
         written[ROOT / "docs" / "passes" / file_name] = page
-    written[ROOT / "docs" / "passes.md"] = index
+    idle = (
+        f"- {', '.join(f'`{name}`' for name in names)} {reason}."
+        for reason, names in IDLE_ON_IMPORTED_MODELS.items()
+    )
+    index += ["## Passes that never change an imported model", _IDLE_INTRODUCTION.strip()]
+    written[ROOT / "docs" / "passes.md"] = [*index, "\n".join(idle)]
     return {file: "\n\n".join(parts) + "\n" for file, parts in written.items()}
 
 
