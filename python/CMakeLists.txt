@@ -6,7 +6,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS
-  bindings/Compiler.cpp bindings/Ir.cpp bindings/Module.cpp bindings/Session.cpp)
+  bindings/Compiler.cpp bindings/Driver.cpp bindings/Ir.cpp bindings/Module.cpp bindings/Session.cpp)
 target_link_libraries(_native PRIVATE FerruleEditing ferrule::runtime ferrule::threads)
 set_property(SOURCE bindings/Module.cpp
   APPEND PROPERTY COMPILE_DEFINITIONS FERRULE_VERSION="${PROJECT_VERSION}")
@@ -27,5 +27,5 @@ elseif(NOT SKBUILD)
 endif()
 
 install(TARGETS _native LIBRARY DESTINATION ferrule COMPONENT python)
-install(TARGETS ferrule-opt RUNTIME DESTINATION ferrule/bin COMPONENT python)
+install(TARGETS ferrule-compile ferrule-opt RUNTIME DESTINATION ferrule/bin COMPONENT python)
 include(InstallDevice.cmake)

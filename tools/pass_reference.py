@@ -39,8 +39,8 @@ _STAGES = {
     "loop/abi": "Calling convention passes",
     "analysis": "Checks",
 }
-_CPUS = ("generic", "x86-64-v3", "x86-64-v4", "cortex-a53", "cortex-a76", "cortex-m7")
 _DSPS = ("c7x", "c7x -mmalib=1")
+_CPUS = tuple(target.cpu for target in _native.Target.all() if target.cpu not in _DSPS)
 _ATTRIBUTES = ("-packed-api=1", "-skip-runtime-checks=1")
 _OPTIONS = {
     "input preprocessing": ("input_type", "u8"),

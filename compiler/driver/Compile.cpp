@@ -2,6 +2,7 @@
 
 #include "analysis/Sources.h"
 #include "driver/CrashGuard.h"
+#include "driver/Options.h"
 #include "driver/Reproducer.h"
 #include "emit/AddressSpace.h"
 #include "import/onnx/Import.h"
@@ -14,6 +15,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
+
+#include <sys/utsname.h>
 
 using namespace mlir;
 
@@ -82,7 +85,7 @@ private:
     // Hand-written IR can hold operations that no pass was ever meant to lower, and a pass may rely
     // on one that was disabled.
     Outcome unexpected =
-        isMlir() || pipeline.isAltered() ? Outcome::UserError : Outcome::CompilerBug;
+        request.isMlir() || pipeline.isAltered() ? Outcome::UserError : Outcome::CompilerBug;
     if (PipelineResult lowered = runPipeline(*module, *target, pipeline);
         lowered != PipelineResult::Success)
       return lowered == PipelineResult::UserError ? Outcome::UserError : unexpected;
@@ -102,14 +105,21 @@ private:
     llvm::Expected<std::string> history = inspector.finish(*program);
     if (!history)
       return fail(Outcome::UserError, history.takeError());
-    if (llvm::Error error = writeOutputFolder(
-            {*program, *interface, *target, request.folder, *history}, request.destination))
+    CompiledModel model{*program,       *interface, *target,
+                        request.folder, *history,   architectureOf(*target),
+                        request.dspMode};
+    if (llvm::Error error = writeOutputFolder(model, request.destination).moveInto(result.manifest))
       return fail(Outcome::WriteError, std::move(error));
     return Outcome::Success;
   }
 
-  [[nodiscard]] bool isMlir() const {
-    return request.isText || StringRef(request.path).ends_with_insensitive(".mlir");
+  /// Portable C, and the emulation of a DSP, are built for this machine.
+  [[nodiscard]] std::string architectureOf(const Target &target) const {
+    if (request.dspMode == kBoardMode)
+      return target.cpu;
+    utsname host{};
+    uname(&host);
+    return target.toolchain.architecture.empty() ? host.machine : target.toolchain.architecture;
   }
 
   /// The file is let go on return: the module owns a copy of the weights.
@@ -119,9 +129,9 @@ private:
     options.state = request.pipeline.state;
     Target target = llvm::cantFail(Target::parse(request.target));
     options.allowsUnbounded = target.hasOperatingSystem();
-    if (isMlir() && (!options.outputs.empty() || !options.state.empty()))
+    if (request.isMlir() && (!options.outputs.empty() || !options.state.empty()))
       return reject("--outputs and --state do not apply to an MLIR module");
-    if (isMlir() && !request.shapes.empty())
+    if (request.isMlir() && !request.shapes.empty())
       return reject("--shape does not apply to an MLIR module, whose types give the shapes");
     if (request.isText)
       return parse(request.bytes, request.label);
@@ -131,7 +141,7 @@ private:
     auto file = llvm::MemoryBuffer::getFile(request.path);
     if (!file)
       return reject(file.getError().message());
-    if (isMlir())
+    if (request.isMlir())
       return parse((*file)->getBuffer(), mlirFileName());
     StringRef folder = llvm::sys::path::parent_path(request.path);
     options.folder = folder.empty() ? "." : folder;
@@ -182,7 +192,7 @@ private:
 
   [[nodiscard]] std::string placeOf(Location loc) const {
     if (auto position = dyn_cast<FileLineColLoc>(loc);
-        position && isMlir() && position.getFilename() == mlirFileName())
+        position && request.isMlir() && position.getFilename() == mlirFileName())
       return request.label + ":" + std::to_string(position.getLine()) + ":" +
              std::to_string(position.getColumn());
     SmallVector<Source> sources = sourcesOf(loc);
@@ -224,6 +234,20 @@ std::optional<std::string> crashIn(std::unique_ptr<Compilation> compilation, std
 }
 
 } // namespace
+
+std::string CompileResult::message() const {
+  std::string text = llvm::join(errors, "\n");
+  if (outcome == Outcome::CompilerBug)
+    text += "\nThis is a bug in Ferrule, not in the model. Please report it, with the model if you "
+            "can.";
+  return text;
+}
+
+std::string describeStep(StringRef step) {
+  if (step == "import")
+    return "Importing the model";
+  return step == "emit" ? "Writing C" : "Optimising: " + step.str();
+}
 
 CompileResult compile(const CompileRequest &request) {
   CompileResult result;

@@ -24,6 +24,12 @@ struct CompileRequest {
   InspectionOptions inspection;
   /// Whether `bytes` are MLIR's text, and not ONNX.
   bool isText = false;
+  /// What `chooseDspMode` gives.
+  std::string dspMode;
+
+  [[nodiscard]] bool isMlir() const {
+    return isText || llvm::StringRef(path).ends_with_insensitive(".mlir");
+  }
 };
 
 struct CompileResult {
@@ -31,7 +37,15 @@ struct CompileResult {
   Outcome outcome = Outcome::Success;
   /// Each reads `model.onnx: Conv 'conv1' (model.py:41): what is wrong`.
   std::vector<std::string> errors, warnings;
+  /// On success, the text of manifest.json.
+  std::string manifest;
+
+  /// All that the user should be told of a failure.
+  [[nodiscard]] std::string message() const;
 };
+
+/// What a compile is doing in a step that `onStep` hears of.
+std::string describeStep(llvm::StringRef step);
 
 /// Keeps no state, so compiles may run on several threads at once.
 CompileResult compile(const CompileRequest &request);

@@ -1,5 +1,7 @@
 target_include_directories(FerruleEmit PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(FerruleEmit PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
+find_package(nlohmann_json 3.10 REQUIRED GLOBAL)
+target_link_libraries(FerruleEmit PUBLIC nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE embedded CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/*.h
   ${PROJECT_SOURCE_DIR}/kernels/*.h ${PROJECT_SOURCE_DIR}/compiler/*.in)

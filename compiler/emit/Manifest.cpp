@@ -8,6 +8,8 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
+#include <nlohmann/json.hpp>
+
 using namespace llvm;
 
 namespace ferrule {
@@ -16,14 +18,14 @@ namespace {
 constexpr int kFormat = 1;
 
 /// A name in a model is any bytes, and JSON is UTF-8.
-json::Value text(StringRef bytes) {
+std::string text(StringRef bytes) {
   return json::isUTF8(bytes) ? bytes.str() : json::fixUTF8(bytes);
 }
 
-json::Array texts(ArrayRef<std::string> strings) { return json::Array(map_range(strings, text)); }
+Json texts(ArrayRef<std::string> strings) { return to_vector(map_range(strings, text)); }
 
 /// The nodes' names, then the distinct positions in the user's files.
-json::Array sourceList(mlir::Location loc) {
+Json sourceList(mlir::Location loc) {
   std::vector<std::string> names, positions;
   for (const Source &source : sourcesOf(loc)) {
     if (!source.name.empty())
@@ -36,47 +38,46 @@ json::Array sourceList(mlir::Location loc) {
   return texts(names);
 }
 
-json::Array operatorList(mlir::Location loc) {
-  json::Array operators;
+Json operatorList(mlir::Location loc) {
+  Json operators = Json::array();
   for (const Source &source : sourcesOf(loc))
     if (!source.op.empty())
       operators.push_back(text(source.op));
   return operators;
 }
 
-void printTensor(json::OStream &out, const Interface &interface, const InterfaceTensor &tensor) {
-  json::Array shape, least, greatest;
+void describeTensor(Json &out, const Interface &interface, const InterfaceTensor &tensor) {
+  Json shape = Json::array(), least = shape, greatest = shape;
   for (auto [extent, bounds] : zip(tensor.info.shape.getResults(), tensor.bounds)) {
     bool isFixed = isa<mlir::AffineConstantExpr>(extent);
-    shape.push_back(isFixed ? json::Value(bounds.max) : text(interface.toText(extent)));
+    shape.push_back(isFixed ? Json(bounds.max) : Json(text(interface.toText(extent))));
     least.push_back(bounds.min);
     greatest.push_back(bounds.max);
   }
   bool varies = shape != greatest;
-  out.attribute("name", text(tensor.info.name));
-  out.attribute("dtype", tensor.type->longName);
-  out.attribute("shape", std::move(shape));
+  out["name"] = text(tensor.info.name);
+  out["dtype"] = text(tensor.type->longName);
+  out["shape"] = std::move(shape);
   if (varies) {
-    out.attribute("min_shape", std::move(least));
-    out.attribute("max_shape", std::move(greatest));
+    out["min_shape"] = std::move(least);
+    out["max_shape"] = std::move(greatest);
   }
   if (!tensor.info.state.empty()) {
-    out.attribute("output", text(tensor.info.state));
-    out.attribute("offset", tensor.offset);
+    out["output"] = text(tensor.info.state);
+    out["offset"] = tensor.offset;
   }
   if (const std::optional<Quantization> &quantization = tensor.info.quantization) {
-    out.attribute("scale", quantization->scale);
-    out.attribute("zero_point", quantization->zeroPoint);
+    out["scale"] = quantization->scale;
+    out["zero_point"] = quantization->zeroPoint;
   }
 }
 
-/// Prints `items` as an array of objects, whose attributes come from `fill`.
-template <typename Items, typename Fill>
-void printObjects(json::OStream &out, StringRef key, const Items &items, Fill fill) {
-  out.attributeArray(key, [&] {
-    for (const auto &item : items)
-      out.object([&] { fill(item); });
-  });
+/// An array with an object for each of `items`, whose attributes come from `fill`.
+template <typename Items, typename Fill> Json objects(const Items &items, Fill fill) {
+  Json array = Json::array();
+  for (const auto &item : items)
+    fill(array.emplace_back(), item);
+  return array;
 }
 
 /// The buffers that are live in the layer where their sizes have the greatest sum.
@@ -99,79 +100,101 @@ std::vector<ArenaBuffer> peakBuffers(const Program &program) {
   return peak;
 }
 
-void printMemory(json::OStream &out, const Program &program) {
-  out.attribute("arena_bytes", program.arenaBytes);
-  out.attribute("weights_bytes", alignTo(program.weightsBytes, FERRULE_ALIGNMENT));
-  out.attribute("l2_bytes", program.fastMemoryBytes);
-  printObjects(out, "peak", peakBuffers(program), [&](const ArenaBuffer &buffer) {
+void describeMemory(Json &out, const Program &program) {
+  out["arena_bytes"] = program.arenaBytes;
+  out["weights_bytes"] = alignTo(program.weightsBytes, FERRULE_ALIGNMENT);
+  out["l2_bytes"] = program.fastMemoryBytes;
+  out["peak"] = objects(peakBuffers(program), [&](Json &out, const ArenaBuffer &buffer) {
     bool inLayer = 0 <= buffer.firstLayer && buffer.firstLayer < std::ssize(program.layers);
-    out.attribute("layer", text(inLayer ? program.layers[buffer.firstLayer].name : ""));
-    out.attribute("scratch", buffer.firstLayer == buffer.lastLayer);
-    out.attribute("offset", buffer.offset);
-    out.attribute("bytes", buffer.bytes);
-    out.attribute("sources", sourceList(buffer.loc));
+    out["layer"] = text(inLayer ? program.layers[buffer.firstLayer].name : "");
+    out["scratch"] = buffer.firstLayer == buffer.lastLayer;
+    out["offset"] = buffer.offset;
+    out["bytes"] = buffer.bytes;
+    out["sources"] = sourceList(buffer.loc);
   });
 }
 
-void printLayer(json::OStream &out, const Layer &layer) {
-  out.attribute("name", text(layer.name));
-  out.attribute("function", layer.function);
-  out.attribute("kernel", layer.kernel);
-  out.attribute("dtype", layer.dtype);
-  out.attribute("macs", layer.macs);
-  out.attribute("offloaded", layer.offloaded);
+void describeLayer(Json &out, const Layer &layer) {
+  out["name"] = text(layer.name);
+  out["function"] = layer.function;
+  out["kernel"] = layer.kernel;
+  out["dtype"] = layer.dtype;
+  out["macs"] = layer.macs;
+  out["offloaded"] = layer.offloaded;
   if (layer.offloaded) {
-    out.attribute("error_units", std::ceil(layer.errorUnits * 100) / 100);
-    out.attribute("unconfirmed", texts(layer.unconfirmed));
+    out["error_units"] = std::ceil(layer.errorUnits * 100) / 100;
+    out["unconfirmed"] = texts(layer.unconfirmed);
   }
-  out.attribute("declined", texts(layer.declined));
-  out.attribute("sources", sourceList(layer.loc));
-  out.attribute("operators", operatorList(layer.loc));
+  out["declined"] = texts(layer.declined);
+  out["sources"] = sourceList(layer.loc);
+  out["operators"] = operatorList(layer.loc);
 }
+
+std::string manifestText(const Json &manifest) { return manifest.dump(/*indent=*/2) + "\n"; }
 
 } // namespace
 
-void printManifest(raw_ostream &stream, const CompiledModel &model, ArrayRef<std::string> files) {
-  json::OStream out(stream, /*IndentSize=*/2);
+std::string manifestOf(const CompiledModel &model, ArrayRef<std::string> files) {
   const Interface &interface = model.interface;
-  auto tensor = [&](const InterfaceTensor &item) { printTensor(out, interface, item); };
-  out.object([&] {
-    out.attribute("format", kFormat);
-    out.attribute("generator", "ferrule");
-    out.attribute("version", FERRULE_VERSION);
-    out.attribute("name", model.options.prefix);
-    out.attribute("target", model.target.text);
-    out.attribute("c_flags", texts(cFlags(model.target)));
-    out.attribute("cpu_features", texts(model.target.toolchain.requiredFeatures));
-    out.attribute("profile_layers", model.target.profileLayers);
-    if (!model.program.packaging.imports.empty())
-      out.attribute("imports", texts(model.program.packaging.imports));
-    out.attribute("files", texts(files));
-    printObjects(out, "dims", interface.dims, [&](const InterfaceDim &item) {
-      out.attribute("name", text(item.dim.name));
-      out.attribute("min", item.dim.min);
-      out.attribute("max", item.dim.max);
-      if (item.dim.isUnbounded)
-        out.attribute("unbounded", true);
-    });
-    printObjects(out, "data_sizes", interface.dataSizes, [&](const DataSize &item) {
-      out.attribute("name", text(item.name));
-      out.attribute("min", item.min);
-      out.attribute("max", item.max);
-    });
-    printObjects(out, "inputs", interface.inputs, tensor);
-    printObjects(out, "outputs", interface.outputs, tensor);
-    printObjects(out, "states", interface.states, tensor);
-    out.attributeObject("memory", [&] {
-      if (!interface.states.empty())
-        out.attribute("state_bytes", interface.stateBytes);
-      printMemory(out, model.program);
-    });
-    printObjects(out, "layers", model.program.layers,
-                 [&](const Layer &layer) { printLayer(out, layer); });
+  auto tensor = [&](Json &out, const InterfaceTensor &item) {
+    describeTensor(out, interface, item);
+  };
+  Json out;
+  out["format"] = kFormat;
+  out["generator"] = "ferrule";
+  out["version"] = FERRULE_VERSION;
+  out["name"] = model.options.prefix;
+  out["target"] = model.target.text;
+  out["architecture"] = model.architecture;
+  if (!model.dspMode.empty())
+    out["dsp_mode"] = model.dspMode;
+  out["c_flags"] = texts(cFlags(model.target));
+  out["cpu_features"] = texts(model.target.toolchain.requiredFeatures);
+  out["profile_layers"] = model.target.profileLayers;
+  if (!model.program.packaging.imports.empty())
+    out["imports"] = texts(model.program.packaging.imports);
+  out["files"] = texts(files);
+  out["dims"] = objects(interface.dims, [](Json &out, const InterfaceDim &item) {
+    out["name"] = text(item.dim.name);
+    out["min"] = item.dim.min;
+    out["max"] = item.dim.max;
+    if (item.dim.isUnbounded)
+      out["unbounded"] = true;
   });
-  stream << "\n";
+  out["data_sizes"] = objects(interface.dataSizes, [](Json &out, const DataSize &item) {
+    out["name"] = text(item.name);
+    out["min"] = item.min;
+    out["max"] = item.max;
+  });
+  out["inputs"] = objects(interface.inputs, tensor);
+  out["outputs"] = objects(interface.outputs, tensor);
+  out["states"] = objects(interface.states, tensor);
+  if (!interface.states.empty())
+    out["memory"]["state_bytes"] = interface.stateBytes;
+  describeMemory(out["memory"], model.program);
+  out["layers"] = objects(model.program.layers, describeLayer);
+  return manifestText(out);
 }
+
+Expected<std::string> recordLibrary(StringRef folder, StringRef manifest,
+                                    const std::optional<LibraryFacts> &facts) {
+  Json out = parseManifest(manifest);
+  out["files"].push_back(kLibraryFile.str());
+  if (facts) {
+    out["c_compiler"] = text(facts->cCompiler);
+    out["architecture"] = text(facts->architecture);
+    Json &memory = out["memory"];
+    memory["code_bytes"] = facts->codeBytes;
+    memory["flash_bytes"] = facts->codeBytes + memory["weights_bytes"].get<int64_t>();
+    memory["stack_bytes"] = facts->stackBytes ? Json(*facts->stackBytes) : Json(nullptr);
+  }
+  std::string result = manifestText(out);
+  if (Error error = writeFile(folder, kManifestFile, result))
+    return std::move(error);
+  return result;
+}
+
+Json parseManifest(StringRef text) { return Json::parse(text.begin(), text.end()); }
 
 void printSourceMap(raw_ostream &stream, const Program &program, int64_t firstLine) {
   llvm::SetVector<mlir::Location> known;

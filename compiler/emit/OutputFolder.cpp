@@ -81,7 +81,13 @@ std::vector<std::string> cFlags(const Target &target) {
   return flags;
 }
 
-Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
+Error writeFile(StringRef folder, StringRef name, StringRef text) {
+  Writer writer(folder);
+  writer.write(name, text);
+  return writer.result();
+}
+
+Expected<std::string> writeOutputFolder(const CompiledModel &model, StringRef folder) {
   const Program &program = model.program;
   Writer writer(folder);
   WeightsFile weights(program);
@@ -112,9 +118,13 @@ Error writeOutputFolder(const CompiledModel &model, StringRef folder) {
   for (const std::string &name : includeClosure(headers))
     writer.write(name, *embeddedFile(name));
 
-  writer.write("manifest.json",
-               [&](raw_ostream &stream) { printManifest(stream, model, writer.written()); });
-  return writer.result();
+  std::vector<std::string> files = writer.written();
+  files.emplace_back(kManifestFile);
+  std::string manifest = manifestOf(model, files);
+  writer.write(kManifestFile, manifest);
+  if (Error error = writer.result())
+    return std::move(error);
+  return manifest;
 }
 
 } // namespace ferrule

@@ -27,12 +27,18 @@ struct CompiledModel {
   const FolderOptions &options;
   /// The text of history.json.
   llvm::StringRef history;
+  /// The machine that lib0.out is meant for, and the value of --dsp-mode where that applies.
+  std::string architecture, dspMode;
 };
 
 /// The options that GCC and Clang should compile lib0.c with.
 std::vector<std::string> cFlags(const Target &target);
 
-/// Writes into `folder`, which exists. The bytes depend on `model` alone.
-llvm::Error writeOutputFolder(const CompiledModel &model, llvm::StringRef folder);
+/// Writes into `folder`, which exists. The bytes depend on `model` alone. Returns the text of
+/// manifest.json.
+llvm::Expected<std::string> writeOutputFolder(const CompiledModel &model, llvm::StringRef folder);
+
+/// Replaces one file of `folder`.
+llvm::Error writeFile(llvm::StringRef folder, llvm::StringRef name, llvm::StringRef text);
 
 } // namespace ferrule

@@ -1,6 +1,6 @@
 #include "Compiler.h"
 
-#include "Errors.h"
+#include "Conversions.h"
 #include "ForkDelay.h"
 
 #include "driver/Compile.h"
@@ -9,7 +9,6 @@
 #include "emit/WeightsFile.h"
 
 #include "llvm/ADT/ScopeExit.h"
-#include "llvm/ADT/StringExtras.h"
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
@@ -21,22 +20,11 @@ namespace nb = nanobind;
 namespace ferrule {
 namespace {
 
-llvm::StringRef view(const nb::bytes &bytes) { return {bytes.c_str(), bytes.size()}; }
-
-Target parseTarget(const std::string &text) {
-  llvm::Expected<Target> target = Target::parse(text);
-  if (!target)
-    raiseError("CompileError", llvm::toString(target.takeError()));
-  return *target;
-}
-
 [[noreturn]] void raiseFailure(const CompileResult &result) {
-  std::string message = llvm::join(result.errors, "\n");
   if (result.outcome == CompileResult::Outcome::CompilerBug)
-    raiseError("InternalError", message + "\nThis is a bug in Ferrule, not in the model. Please "
-                                          "report it, with the model if you can.");
+    raiseError("InternalError", result.message());
   raiseError(result.outcome == CompileResult::Outcome::WriteError ? "FolderError" : "CompileError",
-             message);
+             result.message());
 }
 
 /// Calls `function(step, ir)`. Whatever it keeps of the IR is stale afterwards.
@@ -65,23 +53,26 @@ void addHooks(PipelineOptions &pipeline, const nb::dict &hooks, std::exception_p
     pipeline.onStepDone = std::bind_front(lend, nb::handle(hooks["done"]));
 }
 
-/// Paths and the label are bytes, since a file's name need not be UTF-8. Returns the warnings.
-nb::list compileModel(const nb::bytes &path, const nb::bytes &model, const nb::bytes &label,
-                      const Target &target, const std::vector<std::string> &shapes,
-                      const PipelineOptions &pipeline, const FolderOptions &folder,
-                      const nb::bytes &destination, const nb::callable &onStep,
-                      const InspectionOptions &inspection, bool isText, const nb::dict &hooks) {
+/// Paths and the label are bytes, since a file's name need not be UTF-8. Returns the text of the
+/// manifest, and the warnings.
+nb::tuple compileModel(const nb::bytes &path, const nb::bytes &model, const nb::bytes &label,
+                       const Target &target, const std::vector<std::string> &shapes,
+                       const PipelineOptions &pipeline, const FolderOptions &folder,
+                       const nb::bytes &destination, const nb::callable &onStep,
+                       const InspectionOptions &inspection, bool isText, const nb::dict &hooks,
+                       const std::string &dspMode) {
   CompileRequest request{
       view(path).str(), view(model), view(label).str(),       target.text, shapes,
       pipeline,         folder,      view(destination).str(), inspection};
   request.isText = isText;
+  request.dspMode = dspMode;
   std::exception_ptr raised;
   addHooks(request.pipeline, hooks, raised);
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
   request.pipeline.onStep = [&](llvm::StringRef step) {
     const UnguardedScope unguarded;
     const ForkDelay::Python python;
-    onStep(step.str());
+    onStep(describeStep(step));
   };
   CompileResult result;
   {
@@ -94,10 +85,7 @@ nb::list compileModel(const nb::bytes &path, const nb::bytes &model, const nb::b
     std::rethrow_exception(raised);
   if (result.outcome != CompileResult::Outcome::Success)
     raiseFailure(result);
-  nb::list warnings;
-  for (const std::string &warning : result.warnings)
-    warnings.append(toText(warning));
-  return warnings;
+  return nb::make_tuple(result.manifest, toTexts(result.warnings));
 }
 
 nb::bytes weightsSource(const std::string &prefix, const nb::bytes &weights) {
@@ -113,10 +101,14 @@ void bindCompiler(nb::module_ &module) {
   ForkDelay::install();
   nb::class_<Target>(module, "Target")
       .def("__init__",
-           [](Target *self, const std::string &text) { new (self) Target(parseTarget(text)); })
+           [](Target *self, const std::string &text) {
+             new (self) Target(orRaise("CompileError", Target::parse(text)));
+           })
+      .def_static("all", Target::all)
       .def_ro("text", &Target::text)
       .def_ro("cpu", &Target::cpu)
       .def_prop_ro("architecture", [](const Target &self) { return self.toolchain.architecture; })
+      .def_prop_ro("lanes", [](const Target &self) { return self.vector.lanes; })
       .def_prop_ro("cross_compiler",
                    [](const Target &self) { return self.toolchain.crossCompiler; })
       .def_prop_ro("bare_metal", [](const Target &self) { return self.toolchain.bareMetal; })

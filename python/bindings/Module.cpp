@@ -1,4 +1,5 @@
 #include "Compiler.h"
+#include "Driver.h"
 #include "Ir.h"
 #include "Session.h"
 
@@ -7,6 +8,7 @@ NB_MODULE(_native, module) {
   nanobind::set_leak_warnings(false);
   module.attr("__version__") = FERRULE_VERSION;
   ferrule::bindCompiler(module);
+  ferrule::bindDriver(module);
   ferrule::bindIr(module);
   ferrule::bindSession(module);
 }

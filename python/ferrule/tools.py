@@ -16,6 +16,10 @@ def _become(name: str) -> None:
         sys.exit(f"{name}: error: cannot run {program}: {error.strerror}")
 
 
+def ferrule_compile() -> None:
+    _become("ferrule-compile")
+
+
 def ferrule_opt() -> None:
     _become("ferrule-opt")
 

@@ -1,30 +1,19 @@
 """Byte counts and large numbers, as people write them."""
 
-import re
-
-_BYTE_SUFFIXES = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
+from . import _native
 
 
 def parse_bytes(text: str) -> int:
-    """Reads `4096`, `512K`, `512KiB` or `1.5MB`. Every suffix is a power of 1024."""
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmg])i?)?b?", text.strip().lower())
-    if not match:
-        raise ValueError(f"'{text}' is not a size such as 65536, 512K or 2M")
-    return int(float(match[1]) * _BYTE_SUFFIXES[match[2] or ""])
+    """Reads `4096`, `512K`, `512KiB` or `1.5MB`, in powers of 1024, or raises ValueError."""
+    return _native.parse_size(text.encode(errors="backslashreplace").decode())
 
 
 def format_bytes(count: int) -> str:
-    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
+    return _native.format_bytes(count)
 
 
 def format_count(count: float) -> str:
-    for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if count >= size:
-            return f"{count / size:.2f} {unit}"
-    return f"{count:.0f}"
+    return _native.format_count(count)
 
 
 def format_seconds(seconds: float) -> str:

@@ -26,6 +26,10 @@ def install_and_check(source, folder):
     for model in ("digits.onnx", "digits_int8.onnx"):
         run(folder / "bin/ferrule", "check", ROOT / "examples/digits" / model, cwd=folder)
     assert "--pass-pipeline" in run(folder / "bin/ferrule-opt", "--help")
+    example = ROOT / "examples/cmake"
+    run("cmake", "-S", example, "-B", folder / "example", f"-DCMAKE_PREFIX_PATH={folder}")
+    run("cmake", "--build", folder / "example")
+    assert "read it as 7" in run(folder / "example/two_readers")
     assert "--socket" in run(folder / "bin/ferrule-service", "--help")
     run(
         folder / "bin/ferrule",
@@ -38,7 +42,7 @@ def install_and_check(source, folder):
 
     (package,) = folder.glob("lib/*/site-packages/ferrule")
     (extension,) = package.glob("_native*.so")
-    for binary in (extension, package / "bin/ferrule-opt"):
+    for binary in (extension, package / "bin/ferrule-opt", package / "bin/ferrule-compile"):
         assert not re.search("LLVM|MLIR|not found", run("ldd", binary))
 
 

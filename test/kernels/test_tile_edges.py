@@ -6,18 +6,11 @@ Operands are small integers, so float results are exact and any difference is a 
 import numpy as np
 import pytest
 
+from ferrule import _native
 from graphs import Graph
 from running import ALL_CPUS, X86_CPUS, assert_matches, compile_for, onnx_runtime, run_artifact
 
-LANES = {
-    "generic": 1,
-    "x86-64-v3": 8,
-    "x86-64-v4": 16,
-    "x86-64-v4-vnni": 16,
-    "cortex-a53": 4,
-    "cortex-a76": 4,
-    "cortex-m7": 1,
-}
+LANES = {target.cpu: target.lanes for target in _native.Target.all()}
 
 
 def channel_edges(cpu):

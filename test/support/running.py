@@ -16,6 +16,7 @@ import pytest
 
 import ferrule
 from ferrule import _native
+from ferrule.c7x.dload import choose_mode
 from ferrule.c_build.linking import link_program
 from ferrule.c_build.toolchain import find_toolchain
 from ferrule.check import frameworks
@@ -25,9 +26,15 @@ from ferrule.driver.source import open_source
 from ferrule.folder.interface import Interface
 from ferrule.runtime.standalone import StandaloneMachine, open_machine
 
-X86_CPUS = ("x86-64-v3", "x86-64-v4", "x86-64-v4-vnni")
-ARM_CPUS = ("cortex-a53", "cortex-a76", "cortex-m7")
-ALL_CPUS = ("generic", *X86_CPUS, *ARM_CPUS)
+
+def _cpus(*architectures):
+    return tuple(t.cpu for t in _native.Target.all() if t.architecture in architectures)
+
+
+X86_CPUS = _cpus("x86_64")
+ARM_CPUS = _cpus("aarch64", "arm")
+ALL_CPUS = tuple(t.cpu for t in _native.Target.all() if not choose_mode(None, t.cpu))
+"""All but the DSP, whose quantised layers round in their own way."""
 
 SANITIZER_FLAGS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 

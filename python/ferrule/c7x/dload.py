@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
-from ..errors import CompileError, ToolchainError
+from .. import _native
+from ..errors import ToolchainError
 from ..host.environment import log
 from ..host.processes import run_program
 
-HOST, DLOAD = DSP_MODES = ("c7x_host", "c7x_dload")
+HOST, DLOAD = DSP_MODES = _native.DSP_MODES
 ARCHITECTURE = "c7x"
 VARIABLE = "TI_CGT_C7000_PATH"
 SCRIPT = "build_dload.sh"
@@ -18,13 +19,8 @@ _SHOWN_LINES = 20
 
 def choose_mode(dsp_mode: str | None, cpu: str) -> str | None:
     """The mode for a C7x target, and None for any other."""
-    if dsp_mode is not None and dsp_mode not in DSP_MODES:
-        raise CompileError(f"unknown DSP mode {dsp_mode!r}; the choices are {HOST}, {DLOAD}")
-    if cpu == ARCHITECTURE:
-        return dsp_mode or HOST
-    if dsp_mode is not None:
-        raise CompileError(f"the DSP mode {dsp_mode} needs -mcpu=c7x, not -mcpu={cpu}")
-    return None
+    wanted = None if dsp_mode is None else str(dsp_mode).encode(errors="backslashreplace").decode()
+    return _native.choose_dsp_mode(wanted, cpu) or None
 
 
 def find_compiler() -> Path | None:

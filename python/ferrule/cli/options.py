@@ -5,26 +5,16 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from ..c7x.dload import DSP_MODES
-from ..driver.compiler import DEFAULT_TARGET, INPUT_LAYOUTS, INPUT_TYPES
+from .. import _native
+from ..units import parse_bytes
 
-_MODEL_OPTIONS = (
-    "target",
-    "dsp_mode",
-    "shapes",
-    "outputs",
-    "state",
-    "reference_after",
-    "disable_passes",
-    "disable_kernels",
-    "passes",
-    "require_integer",
-    "integer_io",
-    "input_type",
-    "input_layout",
-    "mean",
-    "std",
-)
+_ARITIES: dict[_native.Arity, dict[str, Any]] = {
+    _native.Arity.SWITCH: {"action": "store_true"},
+    _native.Arity.ONE: {},
+    _native.Arity.OPTIONAL: {"nargs": "?", "const": True},
+    _native.Arity.REPEATED: {"action": "append"},
+    _native.Arity.MANY: {"action": "extend", "nargs": "+"},
+}
 
 
 class _Formatter(argparse.HelpFormatter):
@@ -63,11 +53,24 @@ def positive(convert: Callable[[str], float]) -> Callable[[str], float]:
     return number
 
 
-def _number_list(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"'{text}' is not a list of numbers") from None
+def _reading(parse: Callable[[str], object]) -> Callable[[str], object]:
+    """argparse would replace the text of a ValueError with its own."""
+
+    def read(text: str) -> object:
+        try:
+            return parse(text.encode(errors="backslashreplace").decode())
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return read
+
+
+_READERS: dict[str, Callable[[str], object]] = {
+    "SIZE": _reading(parse_bytes),
+    "V[,V...]": _reading(_native.parse_numbers),
+    "FILE.py": os.path.abspath,
+}
+"""How to read a value, by its placeholder in the help."""
 
 
 def add_input_option(parser: argparse.ArgumentParser, summary: str) -> None:
@@ -92,103 +95,62 @@ def add_threads_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_compile_options(parser: argparse.ArgumentParser) -> None:
+    """All that compiler/driver/CommandOptions.cpp lists. `compile_options` collects them."""
+    for group in _native.compile_options():
+        _add_group(parser, group)
+
+
 def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) -> None:
     """The options that decide what code a model becomes. `model_options` collects them."""
-    code = parser.add_argument_group("code generation", note)
-    code.add_argument(
-        "--target",
-        metavar="T",
-        help=f"default: '{DEFAULT_TARGET}'. -mcpu= is native, generic, x86-64-v3, x86-64-v4, "
-        "cortex-a53, cortex-a76, cortex-m7 or c7x (with -mmalib=1 for its matrix unit); add "
-        "-profile-layers=1 to time each layer, or -skip-runtime-checks=1 to trust the caller's "
-        "arguments",
-    )
-    code.add_argument(
-        "--dsp-mode",
-        choices=DSP_MODES,
-        help="for -mcpu=c7x: build for this machine, with an emulated firmware (the default), or "
-        "for a board, with the compiler in TI_CGT_C7000_PATH",
-    )
-    code.add_argument(
-        "--shape",
-        dest="shapes",
-        metavar="NAME=SHAPE",
-        action="append",
-        help="an input's shape, as x=1x3x224x224, or its bounds, as x=1..4x3x32..64x64; "
-        "repeat it for each input",
-    )
-    code.add_argument(
-        "--outputs",
-        metavar="NAME",
-        nargs="+",
-        action="extend",
-        help="return these tensors instead of the model's outputs, and drop all that follows them",
-    )
-    code.add_argument(
-        "--state",
-        metavar="IN=OUT",
-        action="append",
-        help="keep the input IN from run to run in a state block, and update it in place to the "
-        "tensor OUT; repeat it for each state",
-    )
-    code.add_argument(
-        "--reference-after",
-        metavar="STEP",
-        help="stop optimising after STEP (the first is 'import') and finish with plain loops, to "
-        "find the step that changes a result",
-    )
-    code.add_argument(
-        "--disable-pass",
-        dest="disable_passes",
-        metavar="STEP[,STEP...]",
-        action="append",
-        help="leave these steps out; the name of a pass stands for all its runs",
-    )
-    code.add_argument(
-        "--disable-kernel",
-        dest="disable_kernels",
-        metavar="NAME[,NAME...]",
-        action="append",
-        help="use plain loops instead of these microkernels, such as fr_tile_matmul_f32",
-    )
-    code.add_argument(
-        "--passes",
-        metavar="FILE.py",
-        type=os.path.abspath,
-        action="append",
-        help="run this Python file, and add the passes of its list `passes` to the pipeline",
-    )
+    for group in _native.compile_options():
+        if group.shapes_code:
+            _add_group(parser, group, note)
 
-    quantised = parser.add_argument_group("quantised models", note)
-    quantised.add_argument(
-        "--require-integer", action="store_true", help="fail if any layer computes in float"
-    )
-    quantised.add_argument(
-        "--integer-io",
-        action="store_true",
-        help="take and return integers; lib0.h gives their scales and zero points",
-    )
 
-    inputs = parser.add_argument_group(
-        "input preprocessing",
-        "fold (x - mean) / std, and a change of type and layout, into the code",
-    )
-    inputs.add_argument("--input-type", choices=INPUT_TYPES, help="the type that callers pass")
-    inputs.add_argument("--input-layout", choices=INPUT_LAYOUTS, help="the layout that they pass")
-    for name, example in (("mean", "123.675,116.28,103.53"), ("std", "58.395,57.12,57.375")):
-        inputs.add_argument(
-            f"--{name}",
-            metavar="V[,V...]",
-            type=_number_list,
-            nargs="+",
-            help=f"one value, or one for each channel, in the input's own units, as {example}",
+def _keyword(option: _native.CommandOption) -> str:
+    return option.keyword or option.name.replace("-", "_")
+
+
+def _add_group(
+    parser: argparse.ArgumentParser, group: _native.OptionGroup, note: str | None = None
+) -> None:
+    section = parser.add_argument_group(group.title, group.note or note) if group.title else parser
+    detail = None
+    for option in group.options:
+        place = section
+        if option.name in ("quiet", "verbose"):
+            place = detail = detail or section.add_mutually_exclusive_group()
+        settings = {
+            "metavar": option.placeholder,
+            "choices": option.choices,
+            "type": _READERS.get(option.placeholder),
+            "required": option.name == "output",
+        }
+        place.add_argument(
+            *([f"-{option.letter}"] if option.letter else []),
+            f"--{option.name}",
+            dest=_keyword(option),
+            help=option.help,
+            **_ARITIES[option.arity],
+            **{key: value for key, value in settings.items() if value},
         )
+
+
+def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those of `add_compile_options` that were given, by their keywords."""
+    return _given(arguments, _native.compile_options())
 
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those of `add_model_options` that were given, as keyword arguments of `ferrule.compile`."""
-    values = {key: getattr(arguments, key) for key in _MODEL_OPTIONS}
-    options = {key: value for key, value in values.items() if value not in (None, False)}
+    return _given(arguments, [group for group in _native.compile_options() if group.shapes_code])
+
+
+def _given(arguments: argparse.Namespace, groups: list[_native.OptionGroup]) -> dict[str, Any]:
+    keys = (_keyword(option) for group in groups for option in group.options)
+    values = ((key, getattr(arguments, key)) for key in keys)
+    options = {key: value for key, value in values if value is not None and value is not False}
     for key in options.keys() & {"mean", "std"}:
         options[key] = [value for values in options[key] for value in values]
     return options

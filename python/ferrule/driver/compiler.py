@@ -1,16 +1,17 @@
 """`ferrule.compile`: from a model to its output folder."""
 
-import math
+import contextlib
+import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .. import _native
 from ..c7x import dload
 from ..c_build.library import build_library
-from ..c_build.toolchain import Toolchain, find_toolchain, target_architecture
+from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import CompileError, FolderError, ToolchainError
-from ..folder.artifact import LIBRARY, Artifact, Manifest, write_manifest
+from ..folder.artifact import Artifact, Manifest
 from ..host.environment import discard, folder_until_exit, log
 from ..transform.pipeline import Hooks, Passes, join
 from . import budget
@@ -19,11 +20,7 @@ from .shapes import Shapes, shape_arguments
 from .source import Source, open_source
 from .staging import staged
 
-DEFAULT_TARGET = "c_static -mcpu=native"
-INPUT_TYPES = {"uint8": "u8", "int8": "i8", "uint16": "u16", "int16": "i16", "float32": "f32"}
-INPUT_LAYOUTS = ("nchw", "nhwc")
-
-_STEP_DESCRIPTIONS = {"import": "Importing the model", "emit": "Writing C"}
+DEFAULT_TARGET = _native.DEFAULT_TARGET
 
 
 def compile(
@@ -100,7 +97,12 @@ def compile(
         if progress:
             progress(description)
 
-    pipeline = _preprocessing(input_type, input_layout, mean, std)
+    pipeline = _native.preprocessing(
+        None if input_type is None else _text("input_type", input_type),
+        None if input_layout is None else _text("input_layout", input_layout),
+        _numbers("mean", mean),
+        _numbers("std", std),
+    )
     pipeline.outputs = text_list("outputs", outputs)
     pipeline.state = state_arguments(state)
     pipeline.require_integer = bool(require_integer)
@@ -115,8 +117,8 @@ def compile(
     parsed = _native.Target(_text("target", target))
     dsp_mode = dload.choose_mode(dsp_mode, parsed.cpu)
     is_for_board = dsp_mode == dload.DLOAD
-    if is_for_board and max_flash is not None:
-        raise CompileError(f"--max-flash does not apply to {dsp_mode}, which is loaded into DDR")
+    if max_flash is not None:
+        _native.check_has_flash(dsp_mode or "")
     ti_compiler = dload.find_compiler() if is_for_board else None
     toolchain = None if is_for_board else find_toolchain(parsed)
     if toolchain is None and max_flash is not None:
@@ -132,24 +134,27 @@ def compile(
     try:
         with staged(destination) as staging:
             manifest = _emit(
-                source, parsed, shape_texts, pipeline, folder, inspection, hooks, staging, announce
+                source,
+                parsed,
+                dsp_mode,
+                shape_texts,
+                pipeline,
+                folder,
+                inspection,
+                hooks,
+                staging,
+                announce,
             )
             budget.check_arena(manifest, max_arena, source.label)
             budget.check_flash(manifest, max_flash, source.label)
-            manifest["architecture"] = target_architecture(parsed)
-            if dsp_mode:
-                manifest["dsp_mode"] = dsp_mode
-            if is_for_board:
-                manifest["architecture"] = dload.ARCHITECTURE
             if ti_compiler:
                 announce("Compiling the C with cl7x")
                 dload.build_module(staging, ti_compiler)
-                manifest["files"].append(LIBRARY)
+                manifest = _record_library(staging, manifest, None)
             if toolchain:
                 announce(f"Compiling the C with {toolchain.version}")
-                _build(staging, manifest, toolchain)
+                manifest = _record_library(staging, manifest, _build(staging, manifest, toolchain))
                 budget.check_flash(manifest, max_flash, source.label)
-            write_manifest(staging, manifest)
     except BaseException:
         if output_dir is None:
             discard(destination)
@@ -181,43 +186,19 @@ def state_arguments(state: object) -> list[str]:
     return text_list("state", state)
 
 
-def _preprocessing(
-    input_type: str | None,
-    input_layout: str | None,
-    mean: float | Sequence[float] | None,
-    std: float | Sequence[float] | None,
-) -> _native.PipelineOptions:
-    for option, value, choices in (
-        ("input type", input_type, INPUT_TYPES),
-        ("input layout", input_layout, INPUT_LAYOUTS),
-    ):
-        if value is not None and value not in choices:
-            raise CompileError(f"unknown {option} {value!r}; the choices are {', '.join(choices)}")
-    options = _native.PipelineOptions()
-    options.input_type = INPUT_TYPES.get(input_type or "", "")
-    options.input_layout = input_layout or ""
-    options.mean = _numbers("mean", mean)
-    options.std = _numbers("std", std)
-    if 0 in options.std:
-        raise CompileError("std must not be 0")
-    return options
-
-
 def _numbers(option: str, values: float | Sequence[float] | None) -> list[float]:
     if values is None:
         return []
     try:
-        numbers = [float(v) for v in ([values] if isinstance(values, int | float) else values)]
+        return [float(v) for v in ([values] if isinstance(values, int | float) else values)]
     except (TypeError, ValueError):
-        numbers = [math.nan]
-    if not all(map(math.isfinite, numbers)):
-        raise CompileError(f"{option} must be finite numbers, not {values!r}")
-    return numbers
+        raise CompileError(f"{option} must be finite numbers, not {values!r}") from None
 
 
 def _emit(
     source: Source,
     target: _native.Target,
+    dsp_mode: str | None,
     shapes: list[str],
     pipeline: _native.PipelineOptions,
     folder: _native.FolderOptions,
@@ -233,8 +214,8 @@ def _emit(
             f"{source.label}: cannot be serialised ({error}); save a model above 2 GB with "
             "external data, and compile the file"
         ) from None
-    try:
-        warnings = _native.compile(
+    with _writing():
+        text, warnings = _native.compile(
             bytes(source.path) if source.path else b"",
             source.text or onnx,
             os.fsencode(source.label),
@@ -243,26 +224,35 @@ def _emit(
             pipeline,
             folder,
             bytes(staging),
-            lambda step: announce(_STEP_DESCRIPTIONS.get(step, f"Optimising: {step}")),
+            announce,
             inspection,
             source.text is not None,
             hooks,
+            dsp_mode or "",
         )
-    except FolderError as error:
-        # `staged` reports it against the folder that the user named.
-        raise OSError(str(error)) from None
     for warning in warnings:
         log.warning("%s", warning)
-    return Artifact.load(staging).manifest
+    return dict(json.loads(text))
 
 
-def _build(staging: Path, manifest: Manifest, toolchain: Toolchain) -> None:
+def _build(staging: Path, manifest: Manifest, toolchain: Toolchain) -> _native.LibraryFacts:
     footprint = build_library(staging, manifest, toolchain)
-    manifest["files"].append(LIBRARY)
-    manifest["c_compiler"] = toolchain.version
-    # Portable C takes its architecture from whichever compiler CC names.
-    manifest["architecture"] = toolchain.architecture
-    memory = manifest["memory"]
-    memory["code_bytes"] = footprint.code_bytes
-    memory["flash_bytes"] = footprint.code_bytes + memory["weights_bytes"]
-    memory["stack_bytes"] = footprint.stack_bytes
+    return _native.LibraryFacts(
+        toolchain.version, toolchain.architecture, footprint.code_bytes, footprint.stack_bytes
+    )
+
+
+def _record_library(
+    staging: Path, manifest: Manifest, facts: _native.LibraryFacts | None
+) -> Manifest:
+    with _writing():
+        return dict(json.loads(_native.record_library(bytes(staging), json.dumps(manifest), facts)))
+
+
+@contextlib.contextmanager
+def _writing() -> Iterator[None]:
+    """Hands a failure to write to `staged`, which reports it against the user's folder."""
+    try:
+        yield
+    except FolderError as error:
+        raise OSError(str(error)) from None

@@ -1,6 +1,5 @@
 """An output folder and its manifest."""
 
-import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,8 +47,3 @@ class Artifact:
 
     def __fspath__(self) -> str:
         return str(self.path)
-
-
-def write_manifest(folder: Path, manifest: Manifest) -> None:
-    text = json.dumps(manifest, indent=2, ensure_ascii=False)
-    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import _native
 from ..errors import FolderError
 
 log = logging.getLogger("ferrule")
@@ -17,19 +18,13 @@ _owners: dict[Path, int] = {}
 """The process that made each temporary folder."""
 
 
-def _is_set(*names: str) -> bool:
-    return any(os.environ.get(name, "").lower() not in ("", "0", "false", "off") for name in names)
-
-
 def keep_temp() -> bool:
-    return _is_set("FERRULE_KEEP_TEMP", "DSP_KEEP_TEMP")
+    return _native.keeps_temporaries()
 
 
 def configure_logging() -> None:
     """Sends the `ferrule` logger to standard error if the environment asks for it."""
-    categories = log_categories()
-    logs_driver = not categories or not {"all", "driver"}.isdisjoint(categories)
-    if _is_set("FERRULE_LOG", "TVM_LOG_DEBUG") and logs_driver and not log.handlers:
+    if _native.logs_driver() and not log.handlers:
         handler = logging.StreamHandler()
         handler.setFormatter(logging.Formatter("ferrule: [%(relativeCreated)6d ms] %(message)s"))
         log.addHandler(handler)
@@ -38,21 +33,22 @@ def configure_logging() -> None:
 
 def log_categories() -> list[str]:
     """Those that the environment lists. `TVM.pass.some_pass` is read as `some-pass`."""
-    value = os.environ.get("FERRULE_LOG") or os.environ.get("TVM_LOG_DEBUG", "")
-    names = (part.strip().lower().replace("_", "-") for part in value.split(","))
-    switches = ("", "0", "false", "off", "1", "true", "on")
-    return [n.removeprefix("tvm.").removeprefix("pass.") for n in names if n not in switches]
+    return _native.log_categories()
 
 
 def make_folder(prefix: str = "ferrule-", parent: Path | None = None) -> Path:
     """A new temporary folder, for this process to `discard`."""
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=parent))
+    return adopt(Path(tempfile.mkdtemp(prefix=prefix, dir=parent)))
+
+
+def adopt(folder: Path) -> Path:
+    """Makes `folder` one for this process to `discard`."""
     _owners[folder] = os.getpid()
     return folder
 
 
 def discard(folder: Path) -> None:
-    """Removes a folder from `make_folder`, unless the user asked to keep them.
+    """Removes a folder from `make_folder` or `adopt`, unless the user asked to keep them.
 
     In a forked child it does nothing, since the parent may still need the folder.
     """

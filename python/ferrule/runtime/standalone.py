@@ -15,7 +15,7 @@ from ..c7x.dload import DLOAD
 from ..c_build.linking import PROGRAMS, link_with_model, model_sources
 from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
-from ..folder.artifact import WEIGHTS, Artifact
+from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration, check_header
 from ..folder.interface import TensorInfo
 from ..host.environment import discard, folder_until_exit, log, scratch_folder
@@ -60,7 +60,7 @@ class StandaloneMachine(Machine):
                 f"running a model for {target.cpu} needs {target.cross_compiler}, "
                 "which was not found"
             )
-        emulator = self._emulator(toolchain, target.cpu)
+        emulator = self._emulator(toolchain, target)
         self._launcher = list(emulator if launcher is None else launcher)
         if self._launcher and not shutil.which(self._launcher[0]):
             raise ToolchainError(
@@ -92,14 +92,15 @@ class StandaloneMachine(Machine):
                 self.artifact, "lib0.c", declaration.read_text(), {"memory.arena_bytes"}
             )
 
-    def _emulator(self, toolchain: Toolchain, cpu: str) -> Sequence[str]:
+    def _emulator(self, toolchain: Toolchain, target: _native.Target) -> Sequence[str]:
         """What to start the program with."""
         if runs_in_process(self.artifact):
             return ()
         if toolchain.is_bare_metal:
             return ("qemu-system-arm", *_CORTEX_M_BOARD.split())
-        emulated = cpu if cpu.startswith("cortex-") else "max"
-        return (f"qemu-{toolchain.architecture}", "-cpu", emulated)
+        # QEMU knows a core by the name that the C compiler does. An instruction set has no core.
+        cores = (flag.partition("=")[2] for flag in target.c_flags if flag.startswith("-mcpu="))
+        return (f"qemu-{toolchain.architecture}", "-cpu", next(cores, "max"))
 
     def run(self, inputs: Sequence[object]) -> list[Array]:
         return self.stream([inputs])[0]
@@ -142,8 +143,8 @@ class StandaloneMachine(Machine):
 
 
 def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
-    """A machine for any target: in this process if it can be, and emulated if not."""
-    if runs_in_process(artifact):
+    """A machine for any target: in this process if it can be, and else as a separate program."""
+    if runs_in_process(artifact) and LIBRARY in artifact.manifest["files"]:
         return VirtualMachine(artifact.path, threads)
     if artifact.manifest.get("dsp_mode") == DLOAD:
         return BoardMachine(artifact.path)

@@ -99,6 +99,11 @@ class VirtualMachine(Machine):
                 f"(architecture {self.artifact.manifest.get('architecture')!r}), "
                 f"which this {platform.machine()} machine cannot load"
             )
+        if LIBRARY not in self.artifact.manifest["files"]:
+            raise LoadError(
+                f"{self.artifact.path}: has no {LIBRARY}, which ferrule-compile does not build; "
+                "compile the model with `ferrule compile`, or run this folder with `ferrule run`"
+            )
         session = _load(self.artifact.path / LIBRARY, threads)
         _check_weights(session, self.artifact.path / WEIGHTS)
         check_declaration(self.artifact, LIBRARY, session.declaration())

@@ -4,6 +4,7 @@ A graph's seed decides its module, and so its opset and target.
 """
 
 import argparse
+import math
 import multiprocessing
 import os
 import shlex
@@ -21,19 +22,23 @@ import onnx
 import pytest
 
 import ferrule
+from ferrule import _native
 from ferrule.check import frameworks
 from ferrule.check.tolerances import MODEL_TOLERANCE, compare_float
 from ferrule.runtime.standalone import StandaloneMachine, open_machine
 from random_graphs import OPSETS, RUNS, RandomGraph, joined, shapes_of
-from running import require_cpu, target
+from running import ARM_CPUS, require_cpu, target
 
 GRAPHS_PER_MODULE = 20
 MMA = "c7x -mmalib=1"
-CPUS = ("x86-64-v3", MMA, "generic", "c7x", "native", "generic", "cortex-a53", MMA, "x86-64-v3")
-CPUS += ("generic", "native", "cortex-m7", "cortex-a76")
-"""Modules take these in turn, and as their number is prime, each meets every opset."""
+_OFTEN = ("x86-64-v3", MMA, "generic", "native")
+CPUS = (*_OFTEN, "c7x", *_OFTEN, *ARM_CPUS)
+"""Modules take these in turn. Their number shares no factor with 2 or with that of the opsets, so
+each meets every opset, with bounds and without."""
+while math.gcd(len(CPUS), 2 * len(OPSETS)) > 1:
+    CPUS += ("generic",)
 
-_NEEDS_BOUNDS = ("c7x", "cortex-m7")
+_NEEDS_BOUNDS = ("c7x", *(known.cpu for known in _native.Target.all() if known.bare_metal))
 _MOST_C7X_TENSORS = 64
 """The firmware's limit on outputs, which is below that on inputs."""
 _SECONDS_TO_RUN = 120

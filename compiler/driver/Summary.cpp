@@ -1,0 +1,249 @@
+#include "driver/Summary.h"
+
+#include "driver/Options.h"
+#include "driver/Terminal.h"
+#include "emit/Manifest.h"
+
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/Format.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <nlohmann/json.hpp>
+
+using llvm::formatv;
+
+namespace ferrule {
+namespace {
+
+constexpr size_t kShownPatterns = 5;
+constexpr size_t kShownReasons = 8;
+constexpr size_t kShownNames = 3;
+
+using Lines = std::vector<std::string>;
+
+/// Keeps its keys in the order of their first use.
+template <typename Value>
+using ByText = llvm::MapVector<std::string, Value, llvm::StringMap<unsigned>>;
+
+/// Equal counts keep their order.
+auto mostCommonFirst(const ByText<int64_t> &counts) {
+  std::multimap<int64_t, std::string, std::greater<>> sorted;
+  for (const auto &[text, count] : counts)
+    sorted.emplace(count, text);
+  return sorted;
+}
+
+std::string plural(size_t count, llvm::StringRef noun) {
+  return formatv("{0} {1}{2}", count, noun, count == 1 ? "" : "s");
+}
+
+std::string plainText(const Json &value) {
+  return value.is_string() ? value.get<std::string>() : value.dump();
+}
+
+/// A layer's operators, with its quantise and dequantise nodes named once, at the end.
+std::string patternOf(const Json &layer) {
+  Lines all = layer.at("operators"), operators = all;
+  llvm::erase(operators, "QuantizeLinear");
+  llvm::erase(operators, "DequantizeLinear");
+  if (!operators.empty() && operators.size() < all.size())
+    operators.emplace_back("Q/DQ");
+  ByText<int64_t> counts;
+  for (const std::string &name : operators.empty() ? all : operators)
+    ++counts[name];
+  Lines terms;
+  for (const auto &[name, count] : counts)
+    terms.push_back(count == 1 ? name : std::to_string(count) + " " + name);
+  return llvm::join(terms, " + ");
+}
+
+class Summary {
+public:
+  Summary(const Json &manifest, bool isVerbose)
+      : manifest(manifest), memory(manifest.at("memory")), layers(manifest.at("layers")),
+        isVerbose(isVerbose) {
+    for (const Json &dim : manifest.at("dims"))
+      if (dim.value("unbounded", false))
+        unbounded.push_back(dim.at("name"));
+    llvm::sort(unbounded);
+  }
+
+  std::string text(llvm::StringRef whyNoLibrary) {
+    add("target", {plainText(manifest.at("target"))});
+    add("inputs", tensors("inputs"));
+    add("outputs", tensors("outputs"));
+    add("state", tensors("states"));
+    addMemory();
+    add("layers", {work()});
+    add("fused", fused());
+    add("declined", declined());
+    if (manifest.contains("dsp_mode"))
+      add("c7x", dsp());
+    if (!hasLibrary() && manifest.value("dsp_mode", "") != kBoardMode)
+      add("note", {formatv("no {0}, code size or stack: {1}", kLibraryFile, whyNoLibrary)});
+    std::string table = formatTable(rows, {}, /*indent=*/2);
+    return isVerbose ? table + "\n\n" + layerTable() : table;
+  }
+
+private:
+  void add(std::string heading, const Lines &lines) {
+    for (const std::string &line : lines)
+      rows.push_back({std::exchange(heading, ""), line});
+  }
+
+  [[nodiscard]] bool hasLibrary() const {
+    return llvm::is_contained(manifest.at("files").get<Lines>(), kLibraryFile);
+  }
+
+  [[nodiscard]] std::string bytes(const char *key) const { return formatBytes(memory.at(key)); }
+
+  [[nodiscard]] size_t shown(size_t count, size_t most) const {
+    return isVerbose ? count : std::min(count, most);
+  }
+
+  /// As --shape takes it, unless some dimension has no bound.
+  [[nodiscard]] std::string shapeOf(const Json &tensor) const {
+    const Json &shape = tensor.at("shape");
+    bool showsBounds = unbounded.empty() && tensor.contains("min_shape");
+    Lines extents;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      const Json &least = (showsBounds ? tensor.at("min_shape") : shape).at(axis);
+      const Json &greatest = (showsBounds ? tensor.at("max_shape") : shape).at(axis);
+      extents.push_back(plainText(least) + (least == greatest ? "" : ".." + plainText(greatest)));
+    }
+    return extents.empty() ? "scalar" : llvm::join(extents, "x");
+  }
+
+  [[nodiscard]] Lines tensors(const char *role) const {
+    Lines lines;
+    for (const Json &tensor : manifest.at(role)) {
+      llvm::raw_string_ostream line(lines.emplace_back());
+      line << plainText(tensor.at("name")) << ": " << plainText(tensor.at("dtype")) << " "
+           << shapeOf(tensor);
+      if (double scale = tensor.value("scale", 0.0); scale != 0)
+        line << llvm::format(", scale %.6g, zero point ", scale) << tensor.value("zero_point", 0LL);
+    }
+    return lines;
+  }
+
+  void addMemory() {
+    std::string weights = bytes("weights_bytes") + " of weights, ", arena = bytes("arena_bytes");
+    if (!unbounded.empty())
+      arena +=
+          " or more: " + llvm::join(unbounded, ", ") + " can be any size; --shape sets a bound";
+    bool isMeasured = memory.contains("code_bytes");
+    add("flash",
+        {isMeasured ? bytes("flash_bytes") + ": " + weights + bytes("code_bytes") + " of code"
+                    : weights + "and the code"});
+    add("arena", {arena});
+    if (isMeasured)
+      add("stack", {memory.at("stack_bytes").is_null()
+                        ? "unknown: " + plainText(manifest.at("c_compiler")) + " does not report it"
+                        : bytes("stack_bytes") + " at worst, besides the C library's"});
+  }
+
+  [[nodiscard]] std::string work() const {
+    if (layers.empty())
+      return "0";
+    ByText<int64_t> types;
+    double macs = 0;
+    for (const Json &layer : layers) {
+      ++types[layer.at("dtype")];
+      macs += layer.at("macs").get<double>();
+    }
+    Lines kinds;
+    for (const auto &[count, type] : mostCommonFirst(types))
+      kinds.push_back(formatv("{0} {1}", count, type));
+    std::string amount = formatCount(macs);
+    return formatv("{0} ({1}), {2}{3}MACs", layers.size(), llvm::join(kinds, ", "), amount,
+                   llvm::isAlpha(amount.back()) ? "" : " ");
+  }
+
+  [[nodiscard]] Lines fused() const {
+    ByText<int64_t> patterns;
+    for (const Json &layer : layers)
+      if (layer.at("operators").size() > 1)
+        ++patterns[patternOf(layer)];
+    Lines lines;
+    for (const auto &[count, pattern] : mostCommonFirst(patterns))
+      lines.push_back(formatv("{0} x {1}", count, pattern));
+    return lines.empty() ? Lines{"nothing"} : shortened(lines, kShownPatterns, "other pattern");
+  }
+
+  [[nodiscard]] Lines declined() const {
+    ByText<Lines> layersOf;
+    for (const Json &layer : layers)
+      for (const Json &reason : layer.at("declined"))
+        layersOf[reason].push_back("'" + plainText(layer.at("name")) + "'");
+    Lines lines;
+    for (auto &[reason, names] : layersOf) {
+      if (size_t hidden = names.size() - shown(names.size(), kShownNames)) {
+        names.resize(kShownNames);
+        names.push_back(formatv("and {0} more", hidden));
+      }
+      lines.push_back(llvm::join(names, ", ") + ": " + reason);
+    }
+    return shortened(lines, kShownReasons, "other reason");
+  }
+
+  [[nodiscard]] Lines shortened(Lines lines, size_t most, llvm::StringRef noun) const {
+    if (size_t hidden = lines.size() - shown(lines.size(), most)) {
+      lines.resize(most);
+      lines.push_back("and " + plural(hidden, noun) + " (--verbose lists them)");
+    }
+    return lines;
+  }
+
+  [[nodiscard]] Lines dsp() const {
+    size_t offloaded = 0, unconfirmed = 0;
+    double offloadedMacs = 0, macs = 0;
+    for (const Json &layer : layers) {
+      macs += layer.at("macs").get<double>();
+      if (layer.at("offloaded").get<bool>()) {
+        ++offloaded;
+        offloadedMacs += layer.at("macs").get<double>();
+        unconfirmed += !layer.at("unconfirmed").empty();
+      }
+    }
+    Lines lines{formatv("{0} and {1:P1} of the MACs on the MMA, {2} of L2",
+                        plural(offloaded, "layer"), offloadedMacs / std::max(macs, 1.0),
+                        bytes("l2_bytes"))};
+    if (unconfirmed > 0)
+      lines.push_back(formatv(
+          "unconfirmed points of TI's interface in {0}: the manifest lists them", unconfirmed));
+    bool isForBoard = plainText(manifest.at("dsp_mode")) == kBoardMode;
+    if (hasLibrary() && !isForBoard)
+      lines.emplace_back(
+          "lib0.out is an emulation: its code size, stack and times are this machine's");
+    if (!hasLibrary() && isForBoard)
+      lines.emplace_back(
+          "no lib0.out: set TI_CGT_C7000_PATH, and run 'sh build_dload.sh' in the folder");
+    return lines;
+  }
+
+  [[nodiscard]] std::string layerTable() const {
+    std::vector<TableRow> table{{"#", "layer", "kernel", "dtype", "MACs", "operators"}};
+    for (const Json &layer : layers) {
+      double macs = layer.at("macs");
+      table.push_back({std::to_string(table.size() - 1), plainText(layer.at("name")),
+                       plainText(layer.at("kernel")), plainText(layer.at("dtype")),
+                       macs > 0 ? formatCount(macs) : "-", patternOf(layer)});
+    }
+    return formatTable(table, {0, 4}, /*indent=*/2);
+  }
+
+  const Json &manifest, &memory, &layers;
+  bool isVerbose;
+  Lines unbounded;
+  std::vector<TableRow> rows;
+};
+
+} // namespace
+
+std::string summarise(llvm::StringRef manifest, bool isVerbose, llvm::StringRef whyNoLibrary) {
+  return Summary(parseManifest(manifest), isVerbose).text(whyNoLibrary);
+}
+
+} // namespace ferrule
