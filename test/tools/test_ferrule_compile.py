@@ -24,7 +24,9 @@ MMA = ("--target", target("c7x -mmalib=1"))
 
 ADD = """
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %y = arith.addf %x, %x : tensor<4xf32>
+  %empty = tensor.empty() : tensor<4xf32>
+  %y = linalg.add ins(%x, %x : tensor<4xf32>, tensor<4xf32>) outs(%empty : tensor<4xf32>)
+    -> tensor<4xf32>
   return %y : tensor<4xf32>
 }
 """

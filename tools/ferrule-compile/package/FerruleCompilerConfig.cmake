@@ -62,6 +62,10 @@ function(ferrule_add_model name)
     COMMAND "${compiler}" "${model}" ${options} ${arg_OPTIONS}
             --output "${folder}" --depfile "${work}/model.d"
     COMMAND "${CMAKE_COMMAND}" "-DFOLDER=${folder}" "-DWORK=${work}" -P "${script}"
+    # CMake's Makefiles add each depfile to those before it, in this cache. A data file that the
+    # model has stopped using would then, once deleted, make every build compile the model.
+    COMMAND "${CMAKE_COMMAND}" -E rm -f
+            "${CMAKE_CURRENT_BINARY_DIR}/CMakeFiles/${name}.dir/compiler_depend.internal"
     DEPENDS "${model}" "${compiler}" "${script}"
     DEPFILE "${work}/model.d"
     COMMENT "Compiling the model ${name}"
