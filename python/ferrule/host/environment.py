@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .. import _native
 from ..errors import FolderError
+from .forks import delaying_forks
 
 log = logging.getLogger("ferrule")
 
@@ -38,7 +39,9 @@ def log_categories() -> list[str]:
 
 def make_folder(prefix: str = "ferrule-", parent: Path | None = None) -> Path:
     """A new temporary folder, for this process to `discard`."""
-    return adopt(Path(tempfile.mkdtemp(prefix=prefix, dir=parent)))
+    # The first call holds a lock while it tries the places for temporary files.
+    with delaying_forks():
+        return adopt(Path(tempfile.mkdtemp(prefix=prefix, dir=parent)))
 
 
 def adopt(folder: Path) -> Path:
