@@ -121,7 +121,7 @@ def _add_group(
         place = section
         if option.name in ("quiet", "verbose"):
             place = detail = detail or section.add_mutually_exclusive_group()
-        settings = {
+        settings: dict[str, Any] = {
             "metavar": option.placeholder,
             "choices": option.choices,
             "type": _READERS.get(option.placeholder),
