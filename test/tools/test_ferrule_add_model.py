@@ -165,3 +165,21 @@ def test_a_wrong_call_says_what_is_expected(prefix, tmp_path, call):
     result = attempt("cmake", "-S", tmp_path, "-B", tmp_path / "b", f"-DCMAKE_PREFIX_PATH={prefix}")
     assert result.returncode != 0
     assert "ferrule_add_model(m): expected" in result.stdout
+
+
+@pytest.mark.slow
+def test_large_weights_are_linked_with_their_script(prefix, source, tmp_path):
+    g = Graph()
+    table = np.zeros((2**17 + 1, 1024), np.float32)
+    table[1, 0] = 5
+    index = g.Cast(g.input("x", (1,)), to=onnx.TensorProto.INT64)
+    onnx.save(g.model(g.Gather(g.constant(table), index)), source / "the model/m.onnx")
+    build = tmp_path / "my build"
+    configure(source, build, prefix, "-GNinja")
+    run("cmake", "--build", build)
+    assert run(build / "program") == "5 of 1024"
+    # The script puts the weights after all other data.
+    sections = re.findall(
+        r"^ *\d+ (\S+) +\w+ +(\w+)", run("objdump", "-h", build / "program"), re.M
+    )
+    assert "weights" in max(sections, key=lambda section: int(section[1], 16))[0]
