@@ -152,6 +152,13 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
   return signature;
 }
 
+std::optional<Signature> Signature::around(BlockArgument argument) {
+  auto function = dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp());
+  if (!function || !isPresent(function))
+    return std::nullopt;
+  return read(function);
+}
+
 bool Signature::isPresent(func::FuncOp function) { return mark::kSignature.isOn(function); }
 
 void Signature::write(func::FuncOp entry) const {

@@ -57,6 +57,8 @@ struct Signature {
   /// Reads the attribute. Without one, as in hand-written IR, it is derived from the function's
   /// type, which must then be static. A failure is reported at the function.
   static mlir::FailureOr<Signature> read(mlir::func::FuncOp entry);
+  /// The signature of the function that takes `argument`, if it has the attribute.
+  static std::optional<Signature> around(mlir::BlockArgument argument);
   static bool isPresent(mlir::func::FuncOp function);
   void write(mlir::func::FuncOp entry) const;
 

@@ -1,4 +1,4 @@
-#include "analysis/Sizes.h"
+#include "analysis/Bounds.h"
 #include "editing/EditableModule.h"
 #include "ir/Constants.h"
 #include "ir/Loop.h"

@@ -1,6 +1,6 @@
 #include "emit/CExpressions.h"
 
-#include "analysis/Sizes.h"
+#include "analysis/Bounds.h"
 #include "ir/Loop.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -64,37 +64,6 @@ private:
   llvm::StringSet<> taken;
 };
 
-/// Interval arithmetic. Null on overflow, or for a divisor that may not be positive.
-std::optional<Interval> boundsOver(AffineExpr expr, ArrayRef<SymbolicDim> dims) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return Interval{constant.getValue(), constant.getValue()};
-  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
-    return Interval{dims[symbol.getPosition()].min, dims[symbol.getPosition()].max};
-  auto binary = cast<AffineBinaryOpExpr>(expr);
-  std::optional<Interval> left = boundsOver(binary.getLHS(), dims);
-  std::optional<Interval> right = boundsOver(binary.getRHS(), dims);
-  AffineExprKind kind = expr.getKind();
-  bool divides = kind != AffineExprKind::Add && kind != AffineExprKind::Mul;
-  if (!left || !right || (divides && right->min <= 0))
-    return std::nullopt;
-  if (kind == AffineExprKind::Mod)
-    return Interval{0, right->max - 1};
-
-  SmallVector<int64_t> corners;
-  for (int64_t a : {left->min, left->max}) {
-    for (int64_t b : {right->min, right->max}) {
-      int64_t &corner = corners.emplace_back();
-      if (divides)
-        corner = kind == AffineExprKind::FloorDiv ? llvm::divideFloorSigned(a, b)
-                                                  : llvm::divideCeilSigned(a, b);
-      else if (kind == AffineExprKind::Add ? llvm::AddOverflow(a, b, corner)
-                                           : llvm::MulOverflow(a, b, corner))
-        return std::nullopt;
-    }
-  }
-  return Interval{*llvm::min_element(corners), *llvm::max_element(corners)};
-}
-
 FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
                                     ArrayRef<SymbolicDim> dims, Location loc) {
   auto error = [&] { return emitError(loc) << "the tensor '" << info.name << "' "; };
@@ -109,7 +78,8 @@ FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
   InterfaceTensor tensor{info, std::move(cName), type};
   int64_t bytes = type->bytes;
   for (AffineExpr extent : info.shape.getResults()) {
-    std::optional<Interval> bounds = boundsOver(extent, dims);
+    std::optional<Interval> bounds =
+        boundsOver(extent, 0, [&](unsigned i) { return Interval{dims[i].min, dims[i].max}; });
     if (!bounds || bounds->max < 0 || llvm::MulOverflow(bytes, bounds->max, bytes))
       return error() << "has a size that cannot be bounded";
     tensor.bounds.push_back({std::max<int64_t>(bounds->min, 0), bounds->max});

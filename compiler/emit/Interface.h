@@ -1,8 +1,8 @@
 // A model's signature as its C callers see it: names, types and bounds.
 #pragma once
 
+#include "analysis/Interval.h"
 #include "analysis/Signature.h"
-#include "analysis/Sizes.h"
 
 namespace ferrule {
 

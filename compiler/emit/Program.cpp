@@ -1,10 +1,9 @@
 #include "emit/Program.h"
 
+#include "analysis/Bounds.h"
 #include "analysis/ControlFlow.h"
-#include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "emit/CPrinter.h"
-#include "ir/ArenaSlots.h"
 #include "ir/LibraryCall.h"
 #include "ir/Loop.h"
 #include "target/Target.h"

@@ -1,5 +1,6 @@
 #include "graph/quantize/IntegerAccumulation.h"
 
+#include "analysis/Bounds.h"
 #include "analysis/Decisions.h"
 #include "analysis/Sizes.h"
 #include "graph/support/ConstantArrays.h"

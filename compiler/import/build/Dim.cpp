@@ -17,18 +17,12 @@ constexpr size_t kMaxKeyLength = 1024;
 /// Up to this many combinations of the symbols' values are tried to get exact bounds.
 constexpr int64_t kMaxEnumerated = 1 << 14;
 
-int64_t checked(std::optional<int64_t> result) {
+template <typename T> T checked(std::optional<T> result) {
   require(result.has_value(), "a size overflows 64 bits");
   return *result;
 }
 int64_t plus(int64_t a, int64_t b) { return checked(llvm::checkedAdd(a, b)); }
 int64_t times(int64_t a, int64_t b) { return checked(llvm::checkedMul(a, b)); }
-
-Interval times(Interval a, Interval b) {
-  auto [min, max] = std::minmax(
-      {times(a.min, b.min), times(a.min, b.max), times(a.max, b.min), times(a.max, b.max)});
-  return {min, max};
-}
 
 void requireSimple(bool isSimple) {
   require(isSimple, "a size is too intricate a function of the symbolic dimensions");
@@ -180,9 +174,8 @@ Dim Dim::floorDiv(int64_t divisor) const {
     if (!product.empty())
       common = std::gcd(common, remainder);
   }
-  Interval range = rest.bounds();
-  range = {llvm::divideFloorSigned(range.min, divisor),
-           llvm::divideFloorSigned(range.max, divisor)};
+  Interval range =
+      checked(combineBounds(AffineExprKind::FloorDiv, rest.bounds(), Interval{divisor, divisor}));
   if (range.min == range.max)
     return whole + range.min;
   if (common > 1)
@@ -287,8 +280,8 @@ Interval Dim::bounds() const {
   for (auto &[product, coefficient] : terms) {
     Interval term{coefficient, coefficient};
     for (const auto &variable : product)
-      term = times(term, variable->bounds);
-    sum = {plus(sum.min, term.min), plus(sum.max, term.max)};
+      term = checked(combineBounds(AffineExprKind::Mul, term, variable->bounds));
+    sum = checked(combineBounds(AffineExprKind::Add, sum, term));
     if (!product.empty())
       (coefficient > 0 ? rises : falls) = true;
   }

@@ -1,7 +1,7 @@
 // The size of one dimension, as a function of the model's bounded symbolic dimensions.
 #pragma once
 
-#include "analysis/Sizes.h"
+#include "analysis/Interval.h"
 
 #include "mlir/IR/AffineExpr.h"
 #include "llvm/Support/FormatVariadic.h"

@@ -1,6 +1,6 @@
+#include "analysis/Bounds.h"
 #include "loop/legalize/Passes.h"
 #include "loop/support/LoopBuilder.h"
-#include "loop/support/Ranges.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"

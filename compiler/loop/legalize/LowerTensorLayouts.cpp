@@ -17,19 +17,6 @@ bool allocatesWithLayout(Operation *op) {
 
 namespace {
 
-/// Bounds on one result of a layout, over all the subscripts of `shape`.
-std::optional<Interval> reach(Operation *allocation, AffineExpr position, ArrayRef<int64_t> shape) {
-  // `boundsOf` knows the range of a loop's counter, so a nest over the shape stands in for it.
-  LoopBuilder b(allocation);
-  auto draft = loop::ScopeOp::create(b, "");
-  b.setInsertionPointToStart(draft.getBody());
-  std::optional<Interval> bounds;
-  b.nest(llvm::map_to_vector(shape, [&](int64_t size) { return LoopRange{"i", b.constant(size)}; }),
-         [&](ArrayRef<Index> at) { bounds = b.bounds(position.replaceDims(at)); });
-  draft.erase();
-  return bounds;
-}
-
 template <typename Access> void applyLayout(Access access, AffineMap layout, Value storage) {
   LoopBuilder b(access);
   Indices at = b.apply(layout, b.indices(getAsOpFoldResult(access.getIndices())));
@@ -44,7 +31,11 @@ template <typename Allocation> LogicalResult lowerLayout(Allocation allocation) 
     return allocation.emitError("a buffer with a layout needs a static shape and static strides");
   SmallVector<int64_t> extents;
   for (AffineExpr position : layout.getResults()) {
-    std::optional<Interval> bounds = reach(allocation, position, type.getShape());
+    std::optional<Interval> bounds =
+        boundsOver(simplifyAffineExpr(position, layout.getNumDims(), 0), layout.getNumDims(),
+                   [&](unsigned axis) {
+                     return Interval{0, std::max<int64_t>(type.getDimSize(axis), 1) - 1};
+                   });
     if (!bounds || bounds->min < 0)
       return allocation.emitError("the layout of this buffer can give a negative position");
     extents.push_back(bounds->max + 1);

@@ -1,6 +1,6 @@
+#include "analysis/Bounds.h"
 #include "loop/legalize/Passes.h"
 #include "loop/support/LoopBuilder.h"
-#include "loop/support/Ranges.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"

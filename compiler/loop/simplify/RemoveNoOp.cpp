@@ -1,8 +1,8 @@
+#include "analysis/Bounds.h"
 #include "analysis/Signature.h"
 #include "loop/simplify/ControlOps.h"
 #include "loop/simplify/Passes.h"
 #include "loop/support/LoopBuilder.h"
-#include "loop/support/Ranges.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Matchers.h"

@@ -1,5 +1,5 @@
+#include "analysis/Bounds.h"
 #include "loop/simplify/Passes.h"
-#include "loop/support/Ranges.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,7 +1,7 @@
+#include "analysis/Bounds.h"
 #include "loop/simplify/ControlOps.h"
 #include "loop/simplify/Passes.h"
 #include "loop/support/LoopBuilder.h"
-#include "loop/support/Ranges.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/IR/Matchers.h"

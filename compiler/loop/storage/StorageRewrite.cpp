@@ -1,6 +1,5 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
-#include "ir/ArenaSlots.h"
 #include "ir/Constants.h"
 #include "ir/OutputMarks.h"
 #include "loop/storage/Passes.h"
@@ -14,6 +13,7 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_STORAGEREWRITEPASS
+#include "analysis/Bounds.h"
 #include "loop/storage/Passes.h.inc"
 
 namespace {

@@ -1,6 +1,5 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
-#include "ir/ArenaSlots.h"
 #include "loop/storage/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"

@@ -1,5 +1,6 @@
 #include "loop/support/LoopBuilder.h"
 
+#include "analysis/Bounds.h"
 #include "ir/Loop.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"

@@ -2,6 +2,7 @@
 // that the builder has seen, until an operation needs one.
 #pragma once
 
+#include "analysis/Bounds.h"
 #include "analysis/Sizes.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"

@@ -1,5 +1,6 @@
 #include "loop/support/Outliner.h"
 
+#include "analysis/Bounds.h"
 #include "analysis/Sources.h"
 #include "loop/support/LoopBuilder.h"
 

@@ -1,5 +1,6 @@
 #include "target/c7x/MmaLayer.h"
 
+#include "analysis/Bounds.h"
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "graph/support/ConstantArrays.h"
