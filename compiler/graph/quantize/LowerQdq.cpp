@@ -1,7 +1,7 @@
 #include "analysis/Sources.h"
 #include "graph/quantize/IntegerAccumulation.h"
 #include "graph/quantize/Passes.h"
-#include "graph/quantize/ScaledSum.h"
+#include "graph/quantize/ScaledSumBuilder.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
 

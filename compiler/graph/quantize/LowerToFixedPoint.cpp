@@ -1,7 +1,7 @@
 #include "analysis/Decisions.h"
 #include "analysis/Sources.h"
-#include "graph/quantize/LinearForm.h"
 #include "graph/quantize/Passes.h"
+#include "graph/quantize/ScaledSum.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
 
@@ -42,10 +42,10 @@ std::optional<double> magnitudeOf(Operation *convert) {
   return round ? std::optional<double>(std::max(-round.getMin(), round.getMax())) : std::nullopt;
 }
 
-std::optional<double> magnitudeOf(const LinearForm::Term &term) {
+std::optional<double> magnitudeOf(const ScaledSum::Term &term) {
   double product = 1;
-  for (Operation *factor : term.factors) {
-    std::optional<double> magnitude = magnitudeOf(factor);
+  for (Value factor : term.factors) {
+    std::optional<double> magnitude = magnitudeOf(factor.getDefiningOp());
     if (!magnitude)
       return std::nullopt;
     product *= *magnitude;
@@ -63,13 +63,31 @@ struct FixedPoint {
   Values addend, dropped, limit;
 };
 
-std::optional<FixedPoint> approximate(const LinearForm &form, const nn::Saturation &bounds,
+/// How an accumulator is narrowed for one channel.
+struct Narrowing {
+  /// Beyond `reach` units the result saturates, so larger accumulators need not be told apart.
+  Narrowing(Operation *convert, double realScale, double reach, Precision precision) {
+    int width = static_cast<int>(convert->getOperand(0).getType().getIntOrFloatBitWidth());
+    double steps = std::min(reach / std::fabs(realScale), std::ldexp(1, width - 1));
+    dropped = std::max(0, static_cast<int>(std::ceil(std::log2(steps))) - precision.keptBits);
+    limit = std::ceil(std::ldexp(steps, -dropped)) + 1;
+    scale = std::ldexp(realScale, dropped);
+    meanLoss = realScale * (std::ldexp(1, dropped) - 1) / 2;
+  }
+
+  int dropped;
+  double limit, scale;
+  /// What the dropped bits are worth on average, in units of the result.
+  double meanLoss;
+};
+
+std::optional<FixedPoint> approximate(const ScaledSum &form, const nn::Saturation &bounds,
                                       int64_t channels, Precision precision) {
-  auto isWide = [](const LinearForm::Term &term) { return !magnitudeOf(term); };
+  auto isWide = [](const ScaledSum::Term &term) { return !magnitudeOf(term); };
   const auto *wide = llvm::find_if(form.terms, isWide);
-  bool hasWide = wide != form.terms.end();
-  if (hasWide && (llvm::count_if(form.terms, isWide) > 1 || wide->factors.size() > 1 ||
-                  isa<arith::UIToFPOp>(wide->factors[0])))
+  Operation *accumulator = wide != form.terms.end() ? wide->factors[0].getDefiningOp() : nullptr;
+  if (accumulator && (llvm::count_if(form.terms, isWide) > 1 || wide->factors.size() > 1 ||
+                      isa<arith::UIToFPOp>(accumulator)))
     return std::nullopt;
 
   FixedPoint fixed{precision.bits};
@@ -88,20 +106,15 @@ std::optional<FixedPoint> approximate(const LinearForm &form, const nn::Saturati
       sum += std::fabs(term.scale[c]) * magnitudeOf(term).value_or(0);
       operands += magnitudeOf(term).value_or(0);
     }
-    if (hasWide) {
-      // Beyond this many steps the result saturates, whatever the other terms are.
-      double &scale = fixed.multipliers[wide - form.terms.begin()].back();
-      int width = static_cast<int>(wide->factors[0]->getOperandTypes()[0].getIntOrFloatBitWidth());
-      double steps = std::min((outputReach + sum) / std::fabs(scale), std::ldexp(1, width - 1));
-      int dropped = std::max(0, static_cast<int>(std::ceil(std::log2(steps))) - precision.keptBits);
-      double lost = scale * (std::ldexp(1, dropped) - 1) / 2;
-      offset += lost;
-      scale = std::ldexp(scale, dropped);
-      fixed.dropped.push_back(dropped);
-      fixed.limit.push_back(std::ceil(std::ldexp(steps, -dropped)) + 1);
-      sum += (fixed.limit.back() + 1) * std::fabs(scale);
-      operands += fixed.limit.back();
-      droppedError = std::max(droppedError, std::fabs(lost));
+    if (accumulator) {
+      Narrowing narrowed(accumulator, wide->scale[c], outputReach + sum, precision);
+      fixed.multipliers[wide - form.terms.begin()].back() = narrowed.scale;
+      fixed.dropped.push_back(narrowed.dropped);
+      fixed.limit.push_back(narrowed.limit);
+      offset += narrowed.meanLoss;
+      sum += (narrowed.limit + 1) * std::fabs(narrowed.scale);
+      operands += narrowed.limit;
+      droppedError = std::max(droppedError, std::fabs(narrowed.meanLoss));
     }
     fixed.addend.push_back(offset + 0.5);
     largestSum = std::max(largestSum, sum);
@@ -149,7 +162,7 @@ public:
 
 private:
   Value lower(nn::RoundSaturateOp round) {
-    if (std::optional<LinearForm> form = LinearForm::of(round.getValue())) {
+    if (std::optional<ScaledSum> form = ScaledSum::ofIntegers(round.getValue())) {
       axis = form->axis();
       int64_t channels = axis ? type.getDimSize(*axis) : 1;
       for (Precision precision : kPrecisions)
@@ -196,15 +209,16 @@ private:
                                 isa<arith::UIToFPOp>(convert));
   }
 
-  Value emit(const LinearForm &form, const FixedPoint &fixed, nn::RoundSaturateOp round) {
+  Value emit(const ScaledSum &form, const FixedPoint &fixed, nn::RoundSaturateOp round) {
     noteDecision(loc, llvm::formatv("rounds in {0}-bit fixed point, with a shift of {1}",
                                     fixed.bits, fixed.shift));
     Type wide = body.getIntegerType(fixed.bits);
     Value sum = constant(wide, fixed.addend);
     for (auto [term, multipliers] : llvm::zip(form.terms, fixed.multipliers)) {
       Value product = constant(wide, multipliers);
-      for (Operation *factor : term.factors)
-        product = arith::MulIOp::create(body, loc, operandOf(factor, fixed), product);
+      for (Value factor : term.factors)
+        product =
+            arith::MulIOp::create(body, loc, operandOf(factor.getDefiningOp(), fixed), product);
       sum = arith::AddIOp::create(body, loc, product, sum);
     }
     sum = arith::ShRSIOp::create(body, loc, sum, constant(wide, fixed.shift));

@@ -1,157 +1,121 @@
 #include "graph/quantize/ScaledSum.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
 namespace ferrule {
 namespace {
 
-/// An offset of at most this many output units is dropped, which cannot move a result by more than
-/// one. What is left of a bias after it is rounded to the accumulator's steps is usually far less.
-constexpr double kNegligibleOffset = 1.0 / 32;
+constexpr size_t kMostFactors = 2;
+/// Bounds the work on a body whose values are each used twice.
+constexpr int kMostVisits = 512;
 
-bool isFiniteConstant(const ScaledSum &sum) {
-  return sum.isConstant() && std::isfinite(sum.offset.largestMagnitude());
+/// Multiplies out. Factors are integers, so a term whose scale is zero is left out.
+std::optional<ScaledSum> expandProduct(const ScaledSum &a, const ScaledSum &b) {
+  ScaledSum product{{}, a.offset * b.offset};
+  auto add = [&](const ScaledSum::Term &term) {
+    if (!term.scale.is(0))
+      product.add(term);
+  };
+  for (const ScaledSum::Term &y : b.terms)
+    add({y.factors, y.scale * a.offset});
+  for (const ScaledSum::Term &x : a.terms) {
+    add({x.factors, x.scale * b.offset});
+    for (const ScaledSum::Term &y : b.terms) {
+      ScaledSum::Term both{x.factors, x.scale * y.scale};
+      both.factors.append(y.factors);
+      if (both.factors.size() > kMostFactors)
+        return std::nullopt;
+      add(both);
+    }
+  }
+  return product;
 }
 
-std::optional<ScaledSum> clamp(ScaledSum sum, const ScaledSum &limit, bool fromBelow) {
-  if (!limit.isConstant() || limit.offset.axis() || std::isnan(limit.offset[0]))
+std::optional<ScaledSum> readConstantInput(BlockArgument argument) {
+  for (const BodyInput &input : bodyInputs(argument.getOwner()->getParentOp()))
+    if (input.argument == argument && isa<TensorType>(input.tensor.getType()))
+      if (std::optional<Coefficient> constant = Coefficient::ofTensor(input.tensor, input.map))
+        return ScaledSum{{}, *constant};
+  return std::nullopt;
+}
+
+std::optional<ScaledSum> readSum(Value real, int &budget) {
+  if (std::optional<double> constant = floatConstant(real))
+    return ScaledSum{{}, *constant};
+  Operation *op = real.getDefiningOp();
+  if (!op)
+    return readConstantInput(cast<BlockArgument>(real));
+  if (isa<arith::SIToFPOp, arith::UIToFPOp>(op))
+    return ScaledSum::of(real);
+  if (--budget < 0 ||
+      !isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, arith::NegFOp>(op))
     return std::nullopt;
-  for (double *bound : {&sum.low, &sum.high})
-    *bound = fromBelow ? std::max(*bound, limit.offset[0]) : std::min(*bound, limit.offset[0]);
-  return sum;
+
+  std::optional<ScaledSum> a = readSum(op->getOperand(0), budget);
+  std::optional<ScaledSum> b =
+      isa<arith::NegFOp>(op) ? ScaledSum{{}, -1} : readSum(op->getOperand(1), budget);
+  if (!a || !b || (a->axis() && b->axis() && a->axis() != b->axis()))
+    return std::nullopt;
+  if (isa<arith::AddFOp>(op))
+    return *a + *b;
+  if (isa<arith::SubFOp>(op))
+    return *a + *b * -1;
+  if (isa<arith::DivFOp>(op))
+    return b->isConstant() ? expandProduct(*a, {{}, b->offset.inverse()}) : std::nullopt;
+  return expandProduct(*a, *b);
 }
 
 } // namespace
 
-Value ScaledSumBuilder::constant(const Coefficient &coefficient) {
-  return coefficient.read(body, outer, loc, rank);
-}
-
-ScaledSum ScaledSumBuilder::dequantize(Value integer, bool isUnsigned, const Coefficient &zeroPoint,
-                                       const Coefficient &scale) {
-  Type real = body.getF32Type();
-  Value x = isUnsigned ? arith::UIToFPOp::create(body, loc, real, integer).getResult()
-                       : arith::SIToFPOp::create(body, loc, real, integer).getResult();
-  if (!zeroPoint.is(0))
-    x = arith::SubFOp::create(body, loc, x, constant(zeroPoint));
-  return {{{x, scale}}, 0};
-}
-
-Value ScaledSumBuilder::compute(const ScaledSum &sum) {
-  Value total;
-  auto accumulate = [&](Value x) {
-    total = total ? arith::AddFOp::create(body, loc, total, x) : x;
-  };
-  for (const auto &[value, factor] : sum.terms)
-    accumulate(factor.is(1) ? value : arith::MulFOp::create(body, loc, value, constant(factor)));
-  if (!total || !sum.offset.is(0))
-    accumulate(constant(sum.offset));
-  if (sum.low != -HUGE_VAL)
-    total = arith::MaximumFOp::create(body, loc, total, constant(sum.low));
-  if (sum.high != HUGE_VAL)
-    total = arith::MinimumFOp::create(body, loc, total, constant(sum.high));
-  return total;
-}
-
-ScaledSum ScaledSumBuilder::unclamped(const ScaledSum &sum) {
-  return sum.isClamped() ? ScaledSum::of(compute(sum)) : sum;
-}
-
-ScaledSum::Term ScaledSumBuilder::asOneTerm(const ScaledSum &sum) {
-  if (sum.terms.size() == 1 && sum.offset.is(0) && !sum.isClamped())
-    return sum.terms.front();
-  return {compute(sum), 1};
-}
-
-ScaledSum ScaledSumBuilder::add(ScaledSum a, ScaledSum b) {
-  a = unclamped(a);
-  b = a.offset.alignsWith(b.offset) ? unclamped(b) : ScaledSum::of(compute(b));
-  for (const ScaledSum::Term &term : b.terms) {
-    auto *same = llvm::find_if(a.terms, [&](const ScaledSum::Term &other) {
-      return other.value == term.value && other.scale.alignsWith(term.scale);
-    });
-    if (same == a.terms.end())
-      a.terms.push_back(term);
-    else
-      same->scale = same->scale + term.scale;
-  }
-  a.offset = a.offset + b.offset;
-  return a;
-}
-
-ScaledSum ScaledSumBuilder::scale(ScaledSum sum, const Coefficient &factor) {
-  bool keepsBounds = !factor.axis() && factor[0] > 0;
-  bool aligns = sum.offset.alignsWith(factor) && llvm::all_of(sum.terms, [&](const auto &term) {
-                  return term.scale.alignsWith(factor);
-                });
-  if (!aligns || (sum.isClamped() && !keepsBounds))
-    sum = ScaledSum::of(compute(sum));
-  for (ScaledSum::Term &term : sum.terms)
-    term.scale = term.scale * factor;
-  sum.offset = sum.offset * factor;
-  if (keepsBounds) {
-    sum.low *= factor[0];
-    sum.high *= factor[0];
-  }
+std::optional<ScaledSum> ScaledSum::ofIntegers(Value real) {
+  int budget = kMostVisits;
+  std::optional<ScaledSum> sum = readSum(real, budget);
+  if (!sum || !sum->offset.isFinite() ||
+      !llvm::all_of(sum->terms, [](const Term &term) { return term.scale.isFinite(); }))
+    return std::nullopt;
   return sum;
 }
 
-ScaledSum ScaledSumBuilder::multiply(const ScaledSum &a, const ScaledSum &b) {
-  if (isFiniteConstant(b))
-    return scale(a, b.offset);
-  if (isFiniteConstant(a))
-    return scale(b, a.offset);
-  ScaledSum::Term x = asOneTerm(a);
-  ScaledSum::Term y = asOneTerm(b);
-  return scale({{{arith::MulFOp::create(body, loc, x.value, y.value), x.scale}}, 0}, y.scale);
+std::optional<int64_t> ScaledSum::axis() const {
+  for (const Term &term : terms)
+    if (term.scale.axis())
+      return term.scale.axis();
+  return offset.axis();
 }
 
-std::optional<ScaledSum> ScaledSumBuilder::apply(Operation *op, const ScaledSum &a,
-                                                 const ScaledSum &b) {
-  if (isa<arith::AddFOp>(op))
-    return add(a, b);
-  if (isa<arith::SubFOp>(op))
-    return add(a, scale(b, -1));
-  if (isa<arith::NegFOp>(op))
-    return scale(a, -1);
-  if (isa<arith::MulFOp>(op))
-    return multiply(a, b);
-  if (isa<arith::DivFOp>(op) && isFiniteConstant(b) &&
-      std::isfinite(b.offset.inverse().largestMagnitude()))
-    return scale(a, b.offset.inverse());
-  if (isa<arith::MaximumFOp, arith::MinimumFOp>(op)) {
-    bool fromBelow = isa<arith::MaximumFOp>(op);
-    return b.isConstant() ? clamp(a, b, fromBelow) : clamp(b, a, fromBelow);
-  }
-  return std::nullopt;
+bool ScaledSum::alignsWith(const Coefficient &factor) const {
+  return offset.alignsWith(factor) &&
+         llvm::all_of(terms, [&](const Term &term) { return term.scale.alignsWith(factor); });
 }
 
-Value ScaledSumBuilder::quantize(const ScaledSum &sum, const QuantizationParameters &parameters) {
-  nn::Saturation saturation = parameters.saturation();
-  ScaledSum real = sum;
-  if (!parameters.axis) {
-    // Rounding is monotonic, so a clamp before it is a clamp to the rounded bounds after it.
-    auto rounded = [&](double bound) {
-      return saturation.apply(static_cast<float>(bound) / parameters.scales.front());
-    };
-    saturation = {saturation.zeroPoint, rounded(sum.low), rounded(sum.high)};
-    real = {sum.terms, sum.offset};
+void ScaledSum::add(const Term &term) {
+  auto *same = llvm::find_if(terms, [&](const Term &other) {
+    return other.factors == term.factors && other.scale.alignsWith(term.scale);
+  });
+  if (same == terms.end())
+    terms.push_back(term);
+  else
+    same->scale = same->scale + term.scale;
+}
+
+ScaledSum ScaledSum::operator+(const ScaledSum &other) const {
+  ScaledSum sum{terms, offset + other.offset};
+  for (const Term &term : other.terms)
+    sum.add(term);
+  return sum;
+}
+
+ScaledSum ScaledSum::operator*(const Coefficient &factor) const {
+  ScaledSum product{terms, offset * factor};
+  for (Term &term : product.terms)
+    term.scale = term.scale * factor;
+  if (isClamped()) {
+    product.low = low * factor[0];
+    product.high = high * factor[0];
   }
-  ScaledSum units =
-      scale(real, Coefficient::ofScales(parameters.axis, parameters.scales).inverse());
-  if (units.offset.largestMagnitude() <= kNegligibleOffset)
-    units.offset = 0;
-  Value x = compute(units);
-  Coefficient zeroPoint = Coefficient::ofZeroPoints(parameters.axis, parameters.zeroPoints);
-  if (zeroPoint.axis()) {
-    x = arith::AddFOp::create(body, loc, math::RoundEvenOp::create(body, loc, x),
-                              constant(zeroPoint));
-    saturation.zeroPoint = 0;
-  }
-  return nn::RoundSaturateOp::create(body, loc, parameters.type, x, saturation);
+  return product;
 }
 
 } // namespace ferrule

@@ -1,57 +1,43 @@
-// Real arithmetic on dequantised values, with every scale combined at compile time.
+// A real value in the body of a quantised layer, as a weighted sum.
 #pragma once
 
 #include "graph/support/Coefficient.h"
-#include "graph/support/QuantizationParameters.h"
 
 #include <cmath>
 
 namespace ferrule {
 
-/// `clamp(sum(term.value * term.scale) + offset, low, high)`, not yet computed.
+/// `clamp(sum(product(term.factors) * term.scale) + offset, low, high)`. `ScaledSumBuilder` turns
+/// one into operations, and `ofIntegers` reads one back from operations.
 struct ScaledSum {
   struct Term {
-    mlir::Value value;
+    llvm::SmallVector<mlir::Value, 2> factors;
     Coefficient scale;
   };
   llvm::SmallVector<Term, 2> terms;
   Coefficient offset;
   double low = -HUGE_VAL, high = HUGE_VAL;
 
-  static ScaledSum of(mlir::Value value) { return {{{value, 1}}, 0}; }
+  static ScaledSum of(mlir::Value value, const Coefficient &scale = 1) {
+    return {{Term{{value}, scale}}, 0};
+  }
+  /// `real` as an unclamped sum whose terms have one or two factors, each the conversion of an
+  /// integer. Null unless there is one with finite coefficients that vary along one axis at most.
+  static std::optional<ScaledSum> ofIntegers(mlir::Value real);
+
   [[nodiscard]] bool isClamped() const { return low != -HUGE_VAL || high != HUGE_VAL; }
   [[nodiscard]] bool isConstant() const { return terms.empty() && !isClamped(); }
-};
+  /// The first dimension of the layer's result along which a coefficient varies.
+  [[nodiscard]] std::optional<int64_t> axis() const;
+  /// Whether every coefficient aligns with `factor`.
+  [[nodiscard]] bool alignsWith(const Coefficient &factor) const;
 
-/// Applies operations to sums, and emits f32 arithmetic only when a sum cannot absorb one.
-///
-/// A zero point is subtracted before anything else and never folded into the offset. That is exact,
-/// so the result does not depend on the sign that a target gives its activations.
-class ScaledSumBuilder {
-public:
-  /// `outer` receives per-channel constants, and `body` runs over `rank` dimensions.
-  ScaledSumBuilder(BodyBuilder &body, mlir::OpBuilder &outer, mlir::Location loc, unsigned rank)
-      : body(body), outer(outer), loc(loc), rank(rank) {}
-
-  ScaledSum dequantize(mlir::Value integer, bool isUnsigned, const Coefficient &zeroPoint,
-                       const Coefficient &scale);
-  /// The f32 operation `op` on `a` and `b`. Null if it is not one that sums can express.
-  std::optional<ScaledSum> apply(mlir::Operation *op, const ScaledSum &a, const ScaledSum &b);
-  mlir::Value quantize(const ScaledSum &sum, const QuantizationParameters &parameters);
-  mlir::Value compute(const ScaledSum &sum);
-
-private:
-  mlir::Value constant(const Coefficient &coefficient);
-  ScaledSum unclamped(const ScaledSum &sum);
-  ScaledSum::Term asOneTerm(const ScaledSum &sum);
-  ScaledSum add(ScaledSum a, ScaledSum b);
-  ScaledSum scale(ScaledSum sum, const Coefficient &factor);
-  ScaledSum multiply(const ScaledSum &a, const ScaledSum &b);
-
-  BodyBuilder &body;
-  mlir::OpBuilder &outer;
-  mlir::Location loc;
-  unsigned rank;
+  /// Joins `term` to one with the same factors, or appends it.
+  void add(const Term &term);
+  /// Neither is clamped, and their offsets align.
+  ScaledSum operator+(const ScaledSum &other) const;
+  /// The sum aligns with `factor`, which for a clamped sum is one positive number.
+  ScaledSum operator*(const Coefficient &factor) const;
 };
 
 } // namespace ferrule

@@ -3,6 +3,8 @@
 
 #include "graph/support/Elementwise.h"
 
+#include <cmath>
+
 namespace ferrule {
 
 class Coefficient {
@@ -23,6 +25,7 @@ public:
   [[nodiscard]] bool is(double value) const { return !dimension && values[0] == value; }
   /// NaN if any value is.
   [[nodiscard]] double largestMagnitude() const;
+  [[nodiscard]] bool isFinite() const { return std::isfinite(largestMagnitude()); }
 
   /// The same coefficient over the points that `map` takes to this one's tensor.
   [[nodiscard]] Coefficient seenThrough(mlir::AffineMap map) const;

@@ -127,6 +127,19 @@ OpOperand *epilogueInput(linalg::GenericOp op, bool throughChain) {
   return last;
 }
 
+SmallVector<BodyInput> bodyInputs(Operation *layer) {
+  SmallVector<BodyInput> inputs;
+  if (auto generic = dyn_cast<linalg::GenericOp>(layer)) {
+    for (OpOperand *input : generic.getDpsInputOperands())
+      inputs.push_back({generic.getMatchingBlockArgument(input), input->get(),
+                        generic.getMatchingIndexingMap(input)});
+  } else if (auto op = dyn_cast<nn::AccumulatingOpInterface>(layer)) {
+    for (auto [i, extra, map] : llvm::enumerate(op.getExtras(), op.getExtraMapList()))
+      inputs.push_back({op.getEpilogue().getArgument(i + 1), extra, map});
+  }
+  return inputs;
+}
+
 std::optional<double> floatConstant(Value scalar) {
   FloatAttr attribute;
   return matchPattern(scalar, m_Constant(&attribute)) ? std::optional(attribute.getValueAsDouble())

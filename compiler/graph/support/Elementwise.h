@@ -32,6 +32,14 @@ bool fitInOneBody(mlir::Operation *first, mlir::Operation *second);
 /// `throughChain`, the producer may be an elementwise operation that will itself be taken.
 mlir::OpOperand *epilogueInput(mlir::linalg::GenericOp op, bool throughChain);
 
+/// The tensors that the body of a generic or an epilogue reads, by the argument that each gives.
+struct BodyInput {
+  mlir::BlockArgument argument;
+  mlir::Value tensor;
+  mlir::AffineMap map;
+};
+llvm::SmallVector<BodyInput> bodyInputs(mlir::Operation *layer);
+
 /// The value of a scalar float constant.
 std::optional<double> floatConstant(mlir::Value scalar);
 

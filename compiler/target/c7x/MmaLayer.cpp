@@ -116,11 +116,12 @@ llvm::Error MmaLayer::matchRounding() {
   if (!round.getType().isInteger(bits))
     return createStringError("its input and its output differ in width");
 
-  std::optional<LinearForm> form = LinearForm::of(round.getValue());
+  std::optional<ScaledSum> form = ScaledSum::ofIntegers(round.getValue());
   int64_t channelAxis = isa<nn::ConvOp>(*op) ? 1 : tensorType(sums).getRank() - 1;
   auto isTheSum = [&](OpOperand *input) {
     return input->get() == sums && readsInPlace(rounding, *input) &&
-           form->terms[0].factors[0]->getOperand(0) == rounding.getMatchingBlockArgument(input);
+           form->terms[0].factors[0].getDefiningOp()->getOperand(0) ==
+               rounding.getMatchingBlockArgument(input);
   };
   if (!form || form->terms.size() != 1 || form->terms[0].factors.size() != 1 ||
       form->axis().value_or(channelAxis) != channelAxis ||
@@ -154,7 +155,7 @@ template <typename Visit> void MmaLayer::forEachWeight(int64_t channel, Visit vi
         visit(k, y * dilations[0], x * dilations[1], at(next++));
 }
 
-llvm::Error MmaLayer::scaleChannels(const LinearForm &form) {
+llvm::Error MmaLayer::scaleChannels(const ScaledSum &form) {
   std::vector<double> biases = bias ? numbersOf(bias) : std::vector<double>(source.outputChannels);
   for (int64_t c = 0; c < source.outputChannels; ++c) {
     int64_t sum = 0;

@@ -1,7 +1,7 @@
 // A quantised convolution or matmul and the rounding after it, as one call of the MMA.
 #pragma once
 
-#include "graph/quantize/LinearForm.h"
+#include "graph/quantize/ScaledSum.h"
 #include "ir/Constants.h"
 #include "target/c7x/MmaGeometry.h"
 #include "target/c7x/MmaScaling.h"
@@ -35,7 +35,7 @@ private:
   llvm::Error matchOperands();
   llvm::Error matchGeometry();
   llvm::Error matchRounding();
-  llvm::Error scaleChannels(const LinearForm &form);
+  llvm::Error scaleChannels(const ScaledSum &form);
   /// Calls `visit(input channel in the group, row, column, weight)` for one output channel.
   template <typename Visit> void forEachWeight(int64_t channel, Visit visit) const;
   mlir::Value buildWeights(mlir::OpBuilder &builder, mlir::Location loc) const;
