@@ -32,6 +32,5 @@ ferrule_stage(editing USES driver)
 
 target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser)
 target_include_directories(FerruleTarget PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
-target_link_libraries(FerruleImportBuild PUBLIC FerruleOnnxSchema)
 target_link_libraries(FerruleDriver PUBLIC MLIRParser MLIRProvenance)
 target_link_libraries(FerruleEditing PUBLIC MLIRAsmParser MLIRBytecodeWriter)

@@ -35,8 +35,8 @@ struct Quantization {
 
 struct TensorInfo {
   std::string name;
-  /// f32, f64, f16, bf16, bool, i8, u8, i16, u16, i32, u32, i64 or u64. Types in the IR are
-  /// signless, and a bool is stored as an i8 that is 0 or 1.
+  /// A `name` from ferrule_element_types.h. Types in the IR are signless, and a bool is stored as
+  /// an i8 that is 0 or 1.
   std::string dtype;
   /// One result per dimension. The symbols are `Signature::dims`, then `Signature::dataSizes`.
   mlir::AffineMap shape;

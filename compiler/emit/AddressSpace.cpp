@@ -15,7 +15,7 @@ int64_t moduleMemoryBytes(const Program &program, const Interface &interface) {
   for (const auto &tensor :
        llvm::concat<const InterfaceTensor>(interface.inputs, interface.outputs, interface.states))
     bytes = llvm::SaturatingAdd(
-        bytes, llvm::alignTo(tensor.maxElements * tensor.type->bytes, FERRULE_ALIGNMENT));
+        bytes, llvm::alignTo(tensor.maxElements * tensor.type->bytes(), FERRULE_ALIGNMENT));
   return static_cast<int64_t>(std::min<uint64_t>(bytes, INT64_MAX));
 }
 

@@ -1,4 +1,3 @@
-target_include_directories(FerruleEmit PRIVATE ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(FerruleEmit PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 find_package(nlohmann_json 3.10 REQUIRED GLOBAL)
 target_link_libraries(FerruleEmit PUBLIC nlohmann_json::nlohmann_json)

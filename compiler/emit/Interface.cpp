@@ -11,33 +11,6 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
-/// C99 has no type for a narrow float or for fewer than eight bits, so those cross as their bits.
-constexpr DataType kDataTypes[] = {{"f32", "float32", "float", 4},
-                                   {"f64", "float64", "double", 8},
-                                   {"i8", "int8", "int8_t", 1},
-                                   {"u8", "uint8", "uint8_t", 1},
-                                   {"i16", "int16", "int16_t", 2},
-                                   {"u16", "uint16", "uint16_t", 2},
-                                   {"i32", "int32", "int32_t", 4},
-                                   {"u32", "uint32", "uint32_t", 4},
-                                   {"i64", "int64", "int64_t", 8},
-                                   {"u64", "uint64", "uint64_t", 8},
-                                   {"bool", "bool", "uint8_t", 1},
-                                   {"f16", "float16", "uint16_t", 2},
-                                   {"bf16", "bfloat16", "uint16_t", 2},
-                                   {"f8E4M3FN", "float8_e4m3fn", "uint8_t", 1},
-                                   {"f8E4M3FNUZ", "float8_e4m3fnuz", "uint8_t", 1},
-                                   {"f8E5M2", "float8_e5m2", "uint8_t", 1},
-                                   {"f8E5M2FNUZ", "float8_e5m2fnuz", "uint8_t", 1},
-                                   {"f8E8M0FNU", "float8_e8m0fnu", "uint8_t", 1},
-                                   {"f6E2M3FN", "float6_e2m3fn", "uint8_t", 1},
-                                   {"f6E3M2FN", "float6_e3m2fn", "uint8_t", 1},
-                                   {"f4E2M1FN", "float4_e2m1fn", "uint8_t", 1},
-                                   {"i4", "int4", "uint8_t", 1},
-                                   {"u4", "uint4", "uint8_t", 1},
-                                   {"i2", "int2", "uint8_t", 1},
-                                   {"u2", "uint2", "uint8_t", 1}};
-
 /// With its role and a number, a name stays within the 63 characters that C99 tells apart.
 constexpr size_t kMaxStemLength = 40;
 
@@ -67,16 +40,15 @@ private:
 FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
                                     ArrayRef<SymbolicDim> dims, Location loc) {
   auto error = [&] { return emitError(loc) << "the tensor '" << info.name << "' "; };
-  const DataType *type =
-      llvm::find_if(kDataTypes, [&](const DataType &known) { return known.name == info.dtype; });
-  if (type == std::end(kDataTypes))
+  const ElementType *type = elementTypeNamed(info.dtype);
+  if (!type)
     return error() << "has the type " << info.dtype << ", which no input or output can have";
   if (info.shape.getNumResults() > FERRULE_MAX_RANK)
     return error() << "has rank " << info.shape.getNumResults()
                    << ", and an input or output can have at most " << FERRULE_MAX_RANK;
 
   InterfaceTensor tensor{info, std::move(cName), type};
-  int64_t bytes = type->bytes;
+  int64_t bytes = type->bytes();
   for (AffineExpr extent : info.shape.getResults()) {
     std::optional<Interval> bounds =
         boundsOver(extent, 0, [&](unsigned i) { return Interval{dims[i].min, dims[i].max}; });
@@ -84,7 +56,7 @@ FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
       return error() << "has a size that cannot be bounded";
     tensor.bounds.push_back({std::max<int64_t>(bounds->min, 0), bounds->max});
   }
-  tensor.maxElements = bytes / type->bytes;
+  tensor.maxElements = bytes / type->bytes();
   return tensor;
 }
 
@@ -177,7 +149,7 @@ FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix,
     }
     tensor->offset = interface.stateBytes;
     interface.stateBytes += static_cast<int64_t>(
-        llvm::alignTo(tensor->maxElements * tensor->type->bytes, FERRULE_ALIGNMENT));
+        llvm::alignTo(tensor->maxElements * tensor->type->bytes(), FERRULE_ALIGNMENT));
     interface.arguments.push_back("(char *)context->state + " + std::to_string(tensor->offset));
   }
   for (const TensorInfo &info : signature.outputs) {

@@ -3,17 +3,9 @@
 
 #include "analysis/Interval.h"
 #include "analysis/Signature.h"
+#include "ferrule_element_types.h"
 
 namespace ferrule {
-
-struct DataType {
-  /// As in `TensorInfo::dtype`.
-  llvm::StringLiteral name;
-  /// NumPy's name, which the manifest uses. Its upper case follows `FERRULE_` in the C constant.
-  llvm::StringLiteral longName;
-  llvm::StringLiteral cType;
-  int64_t bytes;
-};
 
 struct InterfaceDim {
   SymbolicDim dim;
@@ -25,7 +17,7 @@ struct InterfaceDim {
 struct InterfaceTensor {
   TensorInfo info;
   std::string cName;
-  const DataType *type;
+  const ElementType *type;
   /// Of each extent.
   llvm::SmallVector<Interval> bounds;
   int64_t maxElements;

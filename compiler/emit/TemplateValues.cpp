@@ -104,7 +104,7 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
                       {"comment", commentText(tensor.info.name)},
                       {"name_offset", names.add(tensor.info.name)},
                       {"dtype", tensor.type->longName},
-                      {"dtype_constant", "FERRULE_" + tensor.type->longName.upper()},
+                      {"dtype_constant", "FERRULE_" + StringRef(tensor.type->longName).upper()},
                       {"rank", number(texts.size())},
                       {"shape_capacity", number(std::max<size_t>(texts.size(), 1))},
                       {"shape_text", commentText(join(texts, ", "))},
@@ -115,7 +115,7 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
                       {"axes", std::move(axes)},
                       {"if_not_empty", ifNotEmpty},
                       {"elements", number(tensor.maxElements)},
-                      {"bytes", number(tensor.maxElements * tensor.type->bytes)}};
+                      {"bytes", number(tensor.maxElements * tensor.type->bytes())}};
   if (!tensor.info.state.empty())
     values["in_state"] = json::Object{{"offset", number(tensor.offset)}};
   if (tensor.info.mostRows)
@@ -142,9 +142,9 @@ std::string runDeclaration(const Interface &interface, const std::string &prefix
   for (const InterfaceDim &dim : interface.dims)
     parameters.push_back("ptrdiff_t " + dim.cName);
   for (const InterfaceTensor &input : interface.inputs)
-    parameters.push_back(("const " + input.type->cType + " *" + input.cName).str());
+    parameters.push_back((Twine("const ") + input.type->cType + " *" + input.cName).str());
   for (const InterfaceTensor &output : interface.outputs)
-    parameters.push_back((output.type->cType + " *" + output.cName).str());
+    parameters.push_back((Twine(output.type->cType) + " *" + output.cName).str());
   if (!interface.dims.empty() || !interface.dataSizes.empty())
     parameters.push_back(prefix + "_shapes *shapes");
   return wrapList("int " + prefix + "_run(", parameters) + ")";

@@ -17,6 +17,7 @@ ferrule_tablegen(Loop.td LoopTypes.cpp.inc -gen-typedef-defs -typedefs-dialect=l
 ferrule_tablegen(Loop.td LoopOps.h.inc -gen-op-decls)
 ferrule_tablegen(Loop.td LoopOps.cpp.inc -gen-op-defs)
 
+target_include_directories(FerruleIr PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(FerruleIr PUBLIC
   MLIRAffineDialect MLIRArithDialect MLIRArithTransforms MLIRArithValueBoundsOpInterfaceImpl
   MLIRBufferizationDialect

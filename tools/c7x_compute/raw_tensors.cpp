@@ -1,6 +1,7 @@
 #include "raw_tensors.h"
 
 #include "client/installation.h"
+#include "ferrule_element_types.h"
 
 #include <cstdlib>
 #include <fcntl.h>
@@ -9,16 +10,7 @@
 namespace c7x {
 namespace {
 
-struct DataType {
-  const char *name;
-  int32_t code, bits;
-};
-
-constexpr DataType kDataTypes[] = {{"float32", 2, 32}, {"float16", 2, 16}, {"float64", 2, 64},
-                                   {"int8", 0, 8},     {"int16", 0, 16},   {"int32", 0, 32},
-                                   {"int64", 0, 64},   {"uint8", 1, 8},    {"uint16", 1, 16},
-                                   {"uint32", 1, 32},  {"uint64", 1, 64},  {"bfloat16", 4, 16},
-                                   {"bool", 6, 8}};
+using ferrule::ElementType;
 
 std::vector<std::string> split(const std::string &text, char separator) {
   std::vector<std::string> parts(1);
@@ -35,12 +27,15 @@ std::vector<std::string> split(const std::string &text, char separator) {
   return parts;
 }
 
-DataType parseType(const std::string &name) {
+ElementType parseType(const std::string &name) {
   std::string choices;
-  for (const DataType &type : kDataTypes) {
-    if (name == type.name)
+  for (const ElementType &type : ferrule::kElementTypes) {
+    // The service takes only whole bytes.
+    if (type.bits() < 8)
+      continue;
+    if (name == type.longName)
       return type;
-    choices += std::string(choices.empty() ? "" : ", ") + type.name;
+    choices += std::string(choices.empty() ? "" : ", ") + type.longName;
   }
   throw Error(kErrorTensor, "unknown dtype '" + name + "'; the choices are " + choices);
 }
@@ -83,13 +78,13 @@ std::vector<Tensor> splitTensors(std::string &data, const std::string &shapes,
   uint64_t used = 0;
   for (size_t i = 0; i < names.size(); ++i) {
     if (names[i].empty())
-      names[i] = i == 0 ? kDataTypes[0].name : names[0];
-    const DataType type = parseType(names[i]);
-    Tensor tensor{&data[std::min<uint64_t>(used, data.size())], 0, 0, type.code, type.bits, {}};
-    parseShape(shapes.empty() ? std::to_string(data.size() * 8 / type.bits) : shapeTexts[i],
+      names[i] = i == 0 ? "float32" : names[0];
+    const ElementType type = parseType(names[i]);
+    Tensor tensor{&data[std::min<uint64_t>(used, data.size())], 0, 0, type.code(), type.bits(), {}};
+    parseShape(shapes.empty() ? std::to_string(data.size() * 8 / type.bits()) : shapeTexts[i],
                tensor);
     uint64_t bytes;
-    if (!denseBytes(tensor.shape, tensor.ndim, type.bits, bytes) || bytes > kStaging.bytes)
+    if (!denseBytes(tensor.shape, tensor.ndim, type.bits(), bytes) || bytes > kStaging.bytes)
       throw Error(kErrorSize, describeTensor(tensor) + " is larger than the service takes");
     tensor.data_size = bytes;
     used += bytes;
@@ -105,9 +100,9 @@ std::vector<Tensor> splitTensors(std::string &data, const std::string &shapes,
 std::string describeTensor(const Tensor &tensor) {
   std::string text =
       "type " + std::to_string(tensor.dtype_code) + "/" + std::to_string(tensor.dtype_bits);
-  for (const DataType &type : kDataTypes)
-    if (type.code == tensor.dtype_code && type.bits == tensor.dtype_bits)
-      text = type.name;
+  for (const ElementType &type : ferrule::kElementTypes)
+    if (type.code() == tensor.dtype_code && type.bits() == tensor.dtype_bits)
+      text = type.longName;
   for (int32_t axis = 0; axis < tensor.ndim; ++axis)
     text += (axis == 0 ? " " : "x") + std::to_string(tensor.shape[axis]);
   return tensor.ndim == 0 ? text + " scalar" : text;

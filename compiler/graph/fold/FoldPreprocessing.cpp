@@ -16,19 +16,14 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_FOLDPREPROCESSINGPASS
+#include "ferrule_element_types.h"
 #include "graph/fold/Passes.h.inc"
 
 namespace {
 
 constexpr int64_t kChannelAxis = 1;
 
-struct InputType {
-  StringLiteral name;
-  unsigned bits;
-  bool isUnsigned;
-};
-constexpr InputType kIntegerTypes[] = {
-    {"u8", 8, true}, {"i8", 8, false}, {"u16", 16, true}, {"i16", 16, false}};
+constexpr int kWidestInputBits = 16;
 
 /// The one f32 input, or among several the one image.
 std::optional<size_t> findImage(const Signature &signature) {
@@ -78,10 +73,10 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
     return success();
   }
 
-  const InputType *integerType() {
-    const auto *found =
-        llvm::find_if(kIntegerTypes, [&](const InputType &type) { return type.name == inputType; });
-    return found == std::end(kIntegerTypes) ? nullptr : found;
+  const ElementType *integerType() {
+    const ElementType *type = elementTypeNamed(inputType.getValue());
+    bool isInteger = type && (type->isSignedInteger() || type->isUnsignedInteger());
+    return isInteger && type->bits() >= 8 && type->bits() <= kWidestInputBits ? type : nullptr;
   }
 
   Value normalize(OpBuilder &builder, Location loc, Value image) {
@@ -112,8 +107,8 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
     SmallVector<int64_t> order = llvm::to_vector(llvm::seq(type.getRank()));
     if (inputLayout == "nhwc")
       std::rotate(order.begin() + kChannelAxis, order.begin() + kChannelAxis + 1, order.end());
-    const InputType *integer = integerType();
-    Type element = integer ? builder.getIntegerType(integer->bits) : type.getElementType();
+    const ElementType *integer = integerType();
+    Type element = integer ? builder.getIntegerType(integer->bits()) : type.getElementType();
     SmallVector<OpOperand *> uses = llvm::to_vector(llvm::make_pointer_range(argument.getUses()));
     argument.setType(RankedTensorType::get(applyPermutation(type.getShape(), order), element));
     entry.setType(
@@ -133,8 +128,10 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
     }
     // As a dequantize, the conversion starts a pattern that ends at the model's own quantize.
     if (integer)
-      image = QuantizationParameters{cast<IntegerType>(element), integer->isUnsigned, {}, {1}, {0}}
-                  .dequantize(builder, loc, image);
+      image =
+          QuantizationParameters{
+              cast<IntegerType>(element), integer->isUnsignedInteger(), {}, {1}, {0}}
+              .dequantize(builder, loc, image);
     image = normalize(builder, loc, image);
     for (OpOperand *use : uses)
       use->set(image);

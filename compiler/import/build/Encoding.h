@@ -1,5 +1,6 @@
 // Conversions to and from the encoded types. Floats of 8 and 16 bits use `arith.extf` and
-// `arith.truncf`, which compiler/legalize lowers; the rest are written out in integer arithmetic.
+// `arith.truncf`, which compiler/loop/legalize lowers; the rest are written out in integer
+// arithmetic.
 #pragma once
 
 #include "import/build/Scalar.h"

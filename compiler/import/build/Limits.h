@@ -6,9 +6,6 @@
 
 namespace ferrule::importer {
 
-constexpr int64_t kOldestOpset = 6;
-constexpr int64_t kNewestOpset = 29;
-
 constexpr int64_t kMaxRank = 16;
 constexpr int64_t kMaxElements = int64_t{1} << 36;
 /// For a shape that depends on a dimension with no bound, at that dimension's own limit.

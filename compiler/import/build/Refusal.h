@@ -1,7 +1,7 @@
 // How the importer gives up on a node.
 //
 // Nearly every line of an operator's import checks something about untrusted input, so a refusal is
-// an exception. It is caught in the walk over the graph and never leaves `importOnnx`. MLIR is
+// an exception. It is caught in the walk over the graph and never leaves the importer. MLIR is
 // built without exceptions: do not refuse inside a callback that MLIR calls.
 #pragma once
 

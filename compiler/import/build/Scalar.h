@@ -32,7 +32,7 @@ public:
   /// A bool as an i1.
   [[nodiscard]] mlir::Value condition() const;
 
-  /// As ONNX's Cast.
+  /// As a cast in C, except that a float wraps into a narrow integer.
   [[nodiscard]] Scalar to(DType type) const;
   /// A literal becomes a value of `type`; a value must have it already.
   [[nodiscard]] Scalar as(Builder &builder, DType type) const;

@@ -1,4 +1,4 @@
-// An ONNX value during import.
+// A tensor of the model during import.
 #pragma once
 
 #include "import/build/DType.h"

@@ -14,6 +14,9 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
+constexpr int64_t kOldestOpset = 6;
+constexpr int64_t kNewestOpset = 29;
+
 StringRef canonicalDomain(StringRef domain) { return domain == "ai.onnx" ? "" : domain; }
 
 /// The file's order, except that a node waits for its inputs: the standard asks for sorted nodes,

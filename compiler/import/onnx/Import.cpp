@@ -6,6 +6,7 @@
 #include "import/onnx/ExpandedSize.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/GraphImporter.h"
+#include "import/onnx/TypeCodes.h"
 #include "ir/Constants.h"
 #include "ir/NN.h"
 

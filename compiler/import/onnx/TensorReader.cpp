@@ -1,5 +1,6 @@
 #include "import/onnx/TensorReader.h"
 
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/onnx.pb.h"
 
 #include <filesystem>

@@ -29,7 +29,7 @@ constexpr StringLiteral kTransferFunctions[] = {"tvm_dsp_dma_copy", "tvm_dsp_dma
 int64_t totalBytes(ArrayRef<InterfaceTensor> tensors) {
   int64_t total = 0;
   for (const InterfaceTensor &tensor : tensors)
-    total += llvm::alignTo(tensor.maxElements * tensor.type->bytes, kResultAlignment);
+    total += llvm::alignTo(tensor.maxElements * tensor.type->bytes(), kResultAlignment);
   return total;
 }
 

@@ -1,4 +1,5 @@
 // Attention and RotaryEmbedding, as matrix products and loops.
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 

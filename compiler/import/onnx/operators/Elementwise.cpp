@@ -1,5 +1,6 @@
 // Operators that apply a formula to each element of their broadcast inputs.
 #include "import/build/Encoding.h"
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Operators.h"
 
 #include <cmath>

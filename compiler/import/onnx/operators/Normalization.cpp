@@ -1,4 +1,5 @@
 // Batch, instance, group, layer, RMS and Lp normalisation.
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 

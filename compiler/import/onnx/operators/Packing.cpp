@@ -1,4 +1,5 @@
 // Pack and Unpack: small codes as digits of groups, and the groups as a stream of bits.
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Operators.h"
 
 #include <numeric>

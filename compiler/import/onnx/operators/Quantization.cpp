@@ -1,5 +1,6 @@
 // QuantizeLinear and DequantizeLinear, and the QLinear operators as dequantise, operate, quantise.
 #include "import/build/Encoding.h"
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 #include "ir/NN.h"

@@ -1,5 +1,6 @@
 // Operators that read or change a shape, or make a tensor from one.
 #include "import/build/Limits.h"
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Operators.h"
 
 #include <cmath>

@@ -1,4 +1,5 @@
 // DFT, STFT and MelWeightMatrix. A complex tensor has a last axis of two parts.
+#include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Operators.h"
 
 #include <cmath>
