@@ -46,7 +46,7 @@ std::optional<Line> combine(Operation &op, const Line &a, const Line &b) {
   return std::nullopt;
 }
 
-/// What `op` makes of `x`, if that is a finite line whose coefficients vary only along `axis`.
+/// The result of `op` as `a * x + b`, if `a` and `b` are finite and vary only along `axis`.
 std::optional<Line> lineOf(linalg::GenericOp op, Value x, int64_t axis) {
   DenseMap<Value, Line> lines;
   for (OpOperand *input : op.getDpsInputOperands()) {

@@ -1,6 +1,7 @@
 #include "analysis/Signature.h"
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
+#include "ferrule_element_types.h"
 #include "graph/fold/Passes.h"
 #include "graph/support/Coefficient.h"
 #include "graph/support/Editing.h"
@@ -16,7 +17,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_FOLDPREPROCESSINGPASS
-#include "ferrule_element_types.h"
 #include "graph/fold/Passes.h.inc"
 
 namespace {

@@ -114,7 +114,7 @@ private:
     return stored.contains(value) && !llvm::is_sorted(withoutUnitDims(stored[value].order, value));
   }
 
-  /// The storage of `value`, for an operation that reads it as it lies.
+  /// The storage of `value`, for an operation that accepts whichever layout `value` has.
   Stored use(Value value) {
     Stored storage = storageOf(value);
     absorbed.append(storage.pending);

@@ -1,4 +1,4 @@
-// What a quantize or a dequantize does, apart from the tensor that it does it to.
+// The type, scales and zero points of a quantize or a dequantize, without its operand.
 #pragma once
 
 #include "ir/NN.h"

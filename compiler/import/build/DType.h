@@ -40,8 +40,9 @@ enum class DType : int32_t {
 
 /// As `TensorInfo::dtype` spells it.
 llvm::StringRef nameOf(DType type);
-/// The bits that an element takes in memory, and those of them that it uses.
+/// The bits that an element takes in memory.
 int64_t bitsOf(DType type);
+/// The bits that hold its value, which for a type narrower than a byte are fewer.
 int64_t codeBits(DType type);
 /// The type in which to compute with `type`. It holds every value exactly.
 DType arithmeticType(DType type);

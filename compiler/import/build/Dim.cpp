@@ -165,8 +165,8 @@ Dim Dim::floorDiv(int64_t divisor) const {
     return llvm::divideFloorSigned(*value, divisor);
   Dim whole, rest;
   int64_t common = divisor;
-  // What stays under the division has positive coefficients, so every variable rises with the
-  // symbols. `bounds` relies on that.
+  // The terms left under the division have positive coefficients, so every variable rises with
+  // the symbols, as `bounds` assumes.
   for (auto &[product, coefficient] : terms) {
     int64_t remainder = llvm::mod(coefficient, divisor);
     whole.add(product, llvm::divideFloorSigned(coefficient, divisor));

@@ -1,5 +1,6 @@
 #include "import/build/GrowingStates.h"
 
+#include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "import/build/Refusal.h"
 

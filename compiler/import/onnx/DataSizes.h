@@ -11,7 +11,7 @@ namespace ferrule::importer {
 /// Equal only for tensors with the same elements in the same order.
 std::string identityOf(Builder &b, const Tensor &x);
 
-/// What `find` gave for an equal `key` in this block or one around it, or else what it gives now.
+/// Calls `find`, unless this block or one around it already has a result for an equal `key`.
 Finding findOnce(Builder &b, const std::string &key, llvm::function_ref<Finding()> find);
 
 /// A tensor of one integer as a size. If it is not known, it is clamped to `[0, most]` at run time.

@@ -1,3 +1,4 @@
+#include "analysis/Bounds.h"
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
 #include "ir/Constants.h"
@@ -13,7 +14,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_STORAGEREWRITEPASS
-#include "analysis/Bounds.h"
 #include "loop/storage/Passes.h.inc"
 
 namespace {
