@@ -2,12 +2,13 @@
 # directly or through others, and of no other: test/compiler/test_layers.py holds it to that.
 ferrule_stage(ir)
 ferrule_stage(analysis USES ir)
+ferrule_stage(evaluate USES analysis)
 ferrule_stage(target USES ir)
 
-ferrule_stage(import/build USES analysis)
+ferrule_stage(import/build USES evaluate)
 ferrule_stage(import/onnx USES import/build)
 
-ferrule_stage(graph/support USES analysis)
+ferrule_stage(graph/support USES evaluate)
 ferrule_stage(graph/fold USES graph/support)
 ferrule_stage(graph/quantize USES graph/support)
 ferrule_stage(graph/layout USES graph/support)

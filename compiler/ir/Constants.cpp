@@ -68,15 +68,23 @@ int64_t ConstantData::integerAt(int64_t index, Type type) const {
   }
 }
 
-TypedAttr createElements(ShapedType shaped, function_ref<void(MutableArrayRef<char>)> fill) {
-  auto type = RankedTensorType::get(shaped.getShape(), shaped.getElementType());
-  int64_t size = type.getNumElements() * elementBytes(type.getElementType());
-  AsmResourceBlob blob = HeapAsmResourceBlob::allocate(size, kBlobAlignment);
+AsmResourceBlob allocateElements(int64_t count, Type type) {
+  AsmResourceBlob blob = HeapAsmResourceBlob::allocate(count * elementBytes(type), kBlobAlignment);
   llvm::fill(blob.getMutableData(), 0);
+  return blob;
+}
+
+TypedAttr createElements(ShapedType type, function_ref<void(MutableArrayRef<char>)> fill) {
+  AsmResourceBlob blob = allocateElements(type.getNumElements(), type.getElementType());
   fill(blob.getMutableData());
+  return createElements(type, std::move(blob));
+}
+
+TypedAttr createElements(ShapedType shaped, AsmResourceBlob blob) {
+  auto type = RankedTensorType::get(shaped.getShape(), shaped.getElementType());
   if (type.getElementType().isInteger(1))
     return DenseElementsAttr::get(type, SmallVector<bool>(blob.getData()));
-  if (size <= kLargestInlineBytes)
+  if (std::ssize(blob.getData()) <= kLargestInlineBytes)
     return DenseElementsAttr::getFromRawBuffer(type, blob.getData());
   // The blob manager makes a name unique by counting up from it, so equal names cost quadratic
   // time.

@@ -2,6 +2,7 @@
 // freed when nothing refers to them.
 #pragma once
 
+#include "mlir/IR/AsmState.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/BuiltinOps.h"
 
@@ -33,6 +34,10 @@ static_assert(std::is_trivially_destructible_v<ConstantData>, "a view of a tempo
 /// A constant whose bytes `fill` writes in place. They start as zeros.
 mlir::TypedAttr createElements(mlir::ShapedType type,
                                llvm::function_ref<void(llvm::MutableArrayRef<char>)> fill);
+
+/// The two halves of that, for a caller that writes the bytes between them.
+mlir::AsmResourceBlob allocateElements(int64_t count, mlir::Type type);
+mlir::TypedAttr createElements(mlir::ShapedType type, mlir::AsmResourceBlob blob);
 
 /// An `arith.constant` tensor whose bytes `fill` writes in place.
 mlir::Value createConstantWith(mlir::OpBuilder &builder, mlir::Location loc, mlir::ShapedType type,

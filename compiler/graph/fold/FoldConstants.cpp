@@ -1,5 +1,5 @@
 #include "analysis/Sources.h"
-#include "graph/fold/Evaluate.h"
+#include "evaluate/Evaluate.h"
 #include "graph/fold/Passes.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
@@ -7,6 +7,7 @@
 #include "graph/support/Movement.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Transforms/RegionUtils.h"
 
 using namespace mlir;
@@ -62,6 +63,21 @@ bool isWorthFolding(Operation *op, ArrayRef<Value> operands) {
   for (Value operand : operands)
     added -= tensorType(operand).getNumElements();
   return added <= kMostAddedElements || (added <= kMostAddedWeights && becomesWeights(result));
+}
+
+/// The one result of `op` as a constant, or null.
+TypedAttr evaluateLayer(Operation *op) {
+  RankedTensorType type = tensorType(op->getResult(0));
+  if (isReshape(op) && isConstant(op->getOperand(0))) {
+    // A reshape shares its source's bytes.
+    Attribute elements = op->getOperand(0).getDefiningOp<arith::ConstantOp>().getValue();
+    if (auto blob = dyn_cast<DenseResourceElementsAttr>(elements))
+      return DenseResourceElementsAttr::get(type, blob.getRawHandle());
+    return cast<TypedAttr>(cast<DenseElementsAttr>(elements).reshape(type));
+  }
+  Environment constants;
+  std::optional<KnownTensor> result = evaluate(op->getResult(0), constants);
+  return result ? std::move(*result).takeAsConstant(type) : TypedAttr();
 }
 
 /// Folds `op` by way of the elementwise arithmetic that defines it.

@@ -1,7 +1,7 @@
+#include "evaluate/ScalarProgram.h"
 #include "graph/quantize/Passes.h"
 #include "graph/support/Editing.h"
 #include "graph/support/Elementwise.h"
-#include "graph/support/ScalarProgram.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -79,7 +79,8 @@ void tabulate(Block &body) {
     Value root = roots.lookup(result);
     if (!root || root == result || !result.getType().isInteger(8))
       continue;
-    ScalarProgram program;
+    Environment constants;
+    ScalarProgram program(constants);
     ScalarProgram::Lanes &inputs = program.addInput(root);
     const ScalarProgram::Lanes *outputs = program.addResult(result);
     if (!outputs)

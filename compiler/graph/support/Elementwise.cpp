@@ -50,15 +50,6 @@ void mergeDuplicateOps(Block &body) {
 
 } // namespace
 
-linalg::GenericOp asParallel(Operation *op) {
-  auto generic = dyn_cast_or_null<linalg::GenericOp>(op);
-  if (!generic || generic.getNumResults() != 1 || !generic.isAllParallelLoops() ||
-      !generic.getIndexingMapsArray().back().isIdentity() ||
-      !generic.getBody()->getArguments().back().use_empty())
-    return {};
-  return generic;
-}
-
 linalg::GenericOp asElementwise(Operation *op) {
   linalg::GenericOp generic = asParallel(op);
   if (!generic || !llvm::all_of(generic.getIndexingMapsArray(), isProjection))
@@ -68,13 +59,6 @@ linalg::GenericOp asElementwise(Operation *op) {
                                                            : WalkResult::advance();
   });
   return found.wasInterrupted() ? linalg::GenericOp() : generic;
-}
-
-Value yieldedBy(Block &body) { return body.getTerminator()->getOperand(0); }
-
-bool isCopy(linalg::GenericOp op) {
-  return op.getNumDpsInputs() == 1 && isa<TensorType>(op.getOperand(0).getType()) &&
-         yieldedBy(*op.getBody()) == op.getBody()->getArgument(0);
 }
 
 bool readsInPlace(linalg::GenericOp op, OpOperand &input) {

@@ -1,23 +1,15 @@
 // Recognising elementwise operations, and building the scalar bodies that fuse them.
 #pragma once
 
+#include "analysis/Generics.h"
 #include "ir/NN.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
 namespace ferrule {
 
-/// `op`, if it is a generic that computes each element of its one result independently, in the
-/// result's own order. Its body may still use `linalg.index` and `tensor.extract`.
-mlir::linalg::GenericOp asParallel(mlir::Operation *op);
-
 /// `op`, if it is parallel and sees only one element of each input, picked by its maps.
 mlir::linalg::GenericOp asElementwise(mlir::Operation *op);
-
-mlir::Value yieldedBy(mlir::Block &body);
-
-/// Whether an elementwise operation only passes on the elements of its one input.
-bool isCopy(mlir::linalg::GenericOp op);
 
 /// Whether each element of the result reads the element of `input` at its own index.
 bool readsInPlace(mlir::linalg::GenericOp op, mlir::OpOperand &input);

@@ -3,7 +3,7 @@
 
 #include "analysis/Sources.h"
 #include "import/build/Encoding.h"
-#include "import/build/Evaluator.h"
+#include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
 #include "ir/Constants.h"
 
@@ -36,13 +36,12 @@ AffineMap indexingMap(const Operand &operand, const Shape &loops, MLIRContext *c
 }
 
 /// The elements of `tensor`, if they are known at compile time.
-std::optional<std::vector<Element>> knownElements(const Tensor &tensor, Evaluator &evaluator) {
-  if (tensor.elements)
-    return tensor.size().bounds().max <= kMaxTableElements
-               ? std::optional(elementsOf(tensor.elements))
-               : std::nullopt;
-  const std::vector<Element> *elements = evaluator.evaluate(tensor.value);
-  return elements ? std::optional(*elements) : std::nullopt;
+std::optional<KnownTensor> knownElements(const Tensor &tensor, KnownValues &known) {
+  if (!tensor.elements)
+    return known.of(tensor.value);
+  if (tensor.size().bounds().max > kMaxTableElements)
+    return std::nullopt;
+  return KnownTensor::ofConstant(tensor.elements);
 }
 
 } // namespace
@@ -84,7 +83,7 @@ Dim Builder::sizeOfIndex(Value index, const Dim &most) {
   Dim size = Dim::dataSize(function.symbols.size(), name, most);
   function.symbols.push_back(index);
   function.dataSizes.push_back(size);
-  function.evaluator.bindSymbol(index, size);
+  function.known.bindSymbol(index, size);
   return size;
 }
 
@@ -152,37 +151,25 @@ Tensor Builder::fill(const Shape &shape, const Scalar &value) {
 std::optional<SmallVector<double>> Builder::knownReals(const Tensor &tensor) {
   if (isEncoded(tensor.type))
     return knownReals(cast(tensor, arithmeticType(tensor.type)));
-  std::optional<std::vector<Element>> elements = knownElements(tensor, function.evaluator);
-  if (!elements)
+  std::optional<KnownTensor> elements = knownElements(tensor, function.known);
+  if (!elements || elements->hasSymbols())
     return std::nullopt;
-  SmallVector<double> values;
-  for (const Element &element : *elements) {
-    const auto *number = std::get_if<Attribute>(&element);
-    if (!number)
-      return std::nullopt;
-    if (auto real = dyn_cast<FloatAttr>(*number))
-      values.push_back(real.getValueAsDouble());
-    else
-      values.push_back(
-          llvm::cast<IntegerAttr>(*number).getValue().roundToDouble(!isUnsigned(tensor.type)));
-  }
-  return values;
+  return llvm::to_vector_of<double>(elements->numbers(isUnsigned(tensor.type)));
 }
 
 std::optional<Shape> Builder::knownSizes(const Tensor &tensor) {
   require(!isFloat(tensor.type) && !isEncoded(tensor.type), "needs integers, not {0}", tensor.type);
-  std::optional<std::vector<Element>> elements = knownElements(tensor, function.evaluator);
+  std::optional<KnownTensor> elements = knownElements(tensor, function.known);
   if (!elements)
     return std::nullopt;
   Shape values;
-  for (const Element &element : *elements) {
-    if (const auto *size = std::get_if<Dim>(&element)) {
-      values.push_back(*size);
-      continue;
+  for (int64_t i = 0; i < elements->size(); ++i) {
+    Element element = (*elements)[i];
+    if (isUnsigned(tensor.type)) {
+      uint64_t number = element.integer & llvm::maxUIntN(bitsOf(tensor.type));
+      element.integer = static_cast<int64_t>(std::min<uint64_t>(number, INT64_MAX));
     }
-    APInt bits = llvm::cast<IntegerAttr>(std::get<Attribute>(element)).getValue();
-    values.push_back(isUnsigned(tensor.type) ? static_cast<int64_t>(bits.getLimitedValue(INT64_MAX))
-                                             : bits.getSExtValue());
+    values.push_back(function.known.toSize(element));
   }
   return values;
 }
@@ -190,7 +177,7 @@ std::optional<Shape> Builder::knownSizes(const Tensor &tensor) {
 SmallVector<std::string> Builder::unknownInputs(const Tensor &tensor) {
   SmallVector<std::string> names;
   if (tensor.value)
-    for (Value argument : function.evaluator.unknownArguments(tensor.value))
+    for (Value argument : function.known.unknownArguments(tensor.value))
       for (const Source &source : sourcesOf(argument.getLoc()))
         if (source.op == "input")
           names.push_back(source.name);
@@ -198,19 +185,12 @@ SmallVector<std::string> Builder::unknownInputs(const Tensor &tensor) {
 }
 
 Tensor Builder::folded(const Tensor &tensor) {
-  const std::vector<Element> *elements =
-      tensor.value ? function.evaluator.evaluate(tensor.value) : nullptr;
-  if (!elements ||
-      llvm::any_of(*elements, [](const Element &e) { return std::holds_alternative<Dim>(e); }))
+  std::optional<KnownTensor> elements =
+      tensor.value ? function.known.of(tensor.value) : std::nullopt;
+  if (!elements || elements->hasSymbols())
     return tensor;
   return constant(tensor.type, tensor.shape, [&](MutableArrayRef<char> bytes) {
-    int64_t width = bitsOf(tensor.type) / 8;
-    for (auto [i, element] : llvm::enumerate(*elements)) {
-      auto number = std::get<Attribute>(element);
-      APInt bits = isFloat(tensor.type) ? llvm::cast<FloatAttr>(number).getValue().bitcastToAPInt()
-                                        : llvm::cast<IntegerAttr>(number).getValue();
-      std::memcpy(&bytes[i * width], bits.getRawData(), width);
-    }
+    llvm::copy(elements->bytes(), bytes.data());
   });
 }
 
@@ -327,7 +307,8 @@ SmallVector<Scalar> Builder::indices(int64_t first, int64_t last) {
 
 Scalar Builder::load(const Tensor &tensor, Scalars subscripts) {
   if (tensor.elements && tensor.hasOneElement()) {
-    auto number = llvm::cast<TypedAttr>(std::get<Attribute>(elementsOf(tensor.elements).front()));
+    TypedAttr number = attributeOf(KnownTensor::ofConstant(tensor.elements)[0],
+                                   storageType(tensor.type, context()));
     return {*this, arith::ConstantOp::create(inner, location, number), tensor.type};
   }
   // No subscript is in bounds, so the element is never chosen.

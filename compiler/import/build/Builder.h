@@ -9,7 +9,7 @@
 
 namespace ferrule::importer {
 
-class Evaluator;
+class KnownValues;
 
 /// Sizes that come from data, and any tensor that was found along with them.
 struct Finding {
@@ -23,7 +23,7 @@ struct Function {
   mlir::OpBuilder builder;
   /// The index argument of each symbolic dimension, then the value of each data size.
   llvm::SmallVector<mlir::Value> symbols;
-  Evaluator &evaluator;
+  KnownValues &known;
   /// Every blob made so far, so that those which end up unused can be freed.
   llvm::SmallVector<mlir::DenseResourceElementsAttr> blobs;
   /// The sizes that the data decides, in the order of `symbols`.

@@ -1,7 +1,7 @@
 #include "import/onnx/GraphImporter.h"
 
 #include "analysis/Decisions.h"
-#include "import/build/Evaluator.h"
+#include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/TensorReader.h"
@@ -173,7 +173,7 @@ std::optional<Tensor> GraphImporter::standIn(Builder &builder, StringRef name) {
     return std::nullopt;
   try {
     Value placeholder = builder.empty(DType::F32, *shape);
-    function.evaluator.markUnknown(placeholder);
+    function.known.markUnknown(placeholder);
     return Tensor{DType::F32, *shape, placeholder};
   } catch (const Refusal &) {
     return std::nullopt;

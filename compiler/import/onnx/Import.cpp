@@ -1,8 +1,8 @@
 // From a file's bytes to the entry function and its signature.
 #include "import/onnx/Import.h"
 
-#include "import/build/Evaluator.h"
 #include "import/build/GrowingStates.h"
+#include "import/build/KnownValues.h"
 #include "import/onnx/ExpandedSize.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/GraphImporter.h"
@@ -81,7 +81,7 @@ public:
   EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
       : model(model), entry(entry), states(cutGraph(*model.mutable_graph(), options)),
         inputs(runtimeInputs(model.graph())), shapes(model, inputs, options),
-        function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, evaluator},
+        function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, known},
         graph(model, function, shapes, options.folder) {}
 
   LogicalResult run() {
@@ -128,8 +128,8 @@ private:
     signature.dims.assign(shapes.dims());
     for (auto [position, dim] : llvm::enumerate(signature.dims)) {
       Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
-      evaluator.bindSymbol(argument,
-                           Dim::symbol(position, dim.name, {dim.min, dim.max}, dim.isUnbounded));
+      known.bindSymbol(argument,
+                       Dim::symbol(position, dim.name, {dim.min, dim.max}, dim.isUnbounded));
       function.symbols.push_back(argument);
     }
   }
@@ -227,7 +227,7 @@ private:
   SmallVector<StatePair> states;
   SmallVector<const onnx::ValueInfoProto *> inputs;
   InputShapes shapes;
-  Evaluator evaluator;
+  KnownValues known;
   Function function;
   GraphImporter graph;
   SmallVector<Shape> outputShapes;

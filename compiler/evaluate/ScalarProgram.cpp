@@ -1,6 +1,6 @@
-#include "graph/support/ScalarProgram.h"
+#include "evaluate/ScalarProgram.h"
 
-#include "graph/support/Editing.h"
+#include "analysis/Interval.h"
 #include "ir/NN.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -17,6 +17,8 @@ using namespace mlir;
 namespace ferrule {
 namespace {
 
+using Function = ScalarStep::Function;
+using Operands = ScalarStep::Operands;
 using RealFunction = double (*)(double, double);
 using IntegerFunction = int64_t (*)(int64_t, int64_t);
 using UnsignedFunction = uint64_t (*)(uint64_t, uint64_t);
@@ -116,133 +118,166 @@ UnsignedFunction unsignedFunction(StringRef name) {
       .Default(nullptr);
 }
 
-/// The bits that a value of `type` occupies in a `Scalar`; all of them for a float.
+/// The bits that a value of `type` occupies in a `Element`; all of them for a float.
 uint64_t maskOf(Type type) {
   return type.isInteger() ? llvm::maxUIntN(type.getIntOrFloatBitWidth()) : UINT64_MAX;
 }
 
 /// Converts straight to `type`, since going by way of double would round twice.
-template <typename Integer> Scalar toReal(Integer value, Type type) {
+template <typename Integer> Element toReal(Integer value, Type type) {
   return {.real = type.isF32() ? static_cast<float>(value) : static_cast<double>(value)};
 }
 
-Scalar toInteger(double value, bool isUnsigned) {
+Element toInteger(double value, bool isUnsigned) {
   llvm::APSInt integer(64, isUnsigned);
   bool isExact = false;
   APFloat(value).convertToInteger(integer, APFloat::rmTowardZero, &isExact);
   return {.integer = integer.getSExtValue()};
 }
 
-int64_t evaluateAffine(AffineExpr expr, unsigned numDims, function_ref<int64_t(unsigned)> operand) {
-  if (auto constant = dyn_cast<AffineConstantExpr>(expr))
-    return constant.getValue();
-  if (auto dim = dyn_cast<AffineDimExpr>(expr))
-    return operand(dim.getPosition());
-  if (auto symbol = dyn_cast<AffineSymbolExpr>(expr))
-    return operand(numDims + symbol.getPosition());
-  int64_t a = evaluateAffine(cast<AffineBinaryOpExpr>(expr).getLHS(), numDims, operand);
-  int64_t b = evaluateAffine(cast<AffineBinaryOpExpr>(expr).getRHS(), numDims, operand);
-  switch (expr.getKind()) {
-  case AffineExprKind::Add:
-    return a + b;
-  case AffineExprKind::Mul:
-    return a * b;
-  case AffineExprKind::Mod:
-    return b > 0 ? llvm::mod(a, b) : 0;
-  case AffineExprKind::FloorDiv:
-    return b > 0 ? llvm::divideFloorSigned(a, b) : 0;
-  default:
-    return b > 0 ? llvm::divideCeilSigned(a, b) : 0;
-  }
+/// A function of the first and the last operand, which are the same for a unary operation.
+template <typename Binary> Function onEnds(Binary function) {
+  return [=](Operands in, int64_t i) { return function(in.front()[i], in.back()[i]); };
 }
 
-} // namespace
-
-ScalarProgram::Function ScalarProgram::functionOf(Operation *op) {
-  if (op->getNumResults() != 1 || op->getNumOperands() == 0 || op->getNumRegions() != 0)
-    return {};
+/// For the operations in the tables above, which have no attributes.
+Function tabulatedFunction(Operation *op) {
   StringRef name = op->getName().getStringRef();
+  uint64_t mask = maskOf(op->getOperand(0).getType());
+  if (auto *f = libraryFunction(name))
+    return onEnds([=](Element a, Element) { return Element{.real = f(a.real)}; });
+  if (RealFunction f = realFunction(name))
+    return onEnds([=](Element a, Element b) { return Element{.real = f(a.real, b.real)}; });
+  if (IntegerFunction f = signedFunction(name))
+    return onEnds(
+        [=](Element a, Element b) { return Element{.integer = f(a.integer, b.integer)}; });
+  if (UnsignedFunction f = unsignedFunction(name))
+    return onEnds([=](Element a, Element b) {
+      return Element{.integer = static_cast<int64_t>(f(a.integer & mask, b.integer & mask))};
+    });
+  return {};
+}
+
+Function affineFunction(AffineMap map) {
+  return [map](Operands in, int64_t i) {
+    auto operand = [&](unsigned position) { return in[position][i].integer; };
+    auto combine = [](AffineExprKind kind, int64_t a, int64_t b) {
+      return applyAffine(kind, a, b).value_or(0);
+    };
+    return Element{.integer = interpretAffine(map.getResult(0), map.getNumDims(), std::identity(),
+                                              operand, combine)};
+  };
+}
+
+Function extractFunction(tensor::ExtractOp op, Environment &environment) {
+  std::optional<KnownTensor> known = environment.find(op.getTensor());
+  if (!known || known->size() == 0)
+    return {};
+  return [tensor = std::move(*known), shape = op.getTensor().getType().getShape()](Operands in,
+                                                                                   int64_t i) {
+    int64_t offset = 0;
+    for (auto [size, index] : llvm::zip(shape, in))
+      offset = offset * size + std::clamp<int64_t>(index[i].integer, 0, size - 1);
+    return tensor[offset];
+  };
+}
+
+Function functionOf(Operation *op, Environment &environment) {
   Type from = op->getOperand(0).getType();
   Type to = op->getResult(0).getType();
   uint64_t mask = maskOf(from);
-  // A function of the first and the last operand, which are the same for a unary operation.
-  auto onEnds = [](auto function) -> Function {
-    return [=](Operands in, int64_t i) { return function((*in.front())[i], (*in.back())[i]); };
-  };
-  if (auto *f = libraryFunction(name))
-    return onEnds([=](Scalar a, Scalar) { return Scalar{.real = f(a.real)}; });
-  if (RealFunction f = realFunction(name))
-    return onEnds([=](Scalar a, Scalar b) { return Scalar{.real = f(a.real, b.real)}; });
-  if (IntegerFunction f = signedFunction(name))
-    return onEnds([=](Scalar a, Scalar b) { return Scalar{.integer = f(a.integer, b.integer)}; });
-  if (UnsignedFunction f = unsignedFunction(name))
-    return onEnds([=](Scalar a, Scalar b) {
-      return Scalar{.integer = static_cast<int64_t>(f(a.integer & mask, b.integer & mask))};
-    });
-
   return TypeSwitch<Operation *, Function>(op)
       .Case([&](arith::SIToFPOp) {
-        return onEnds([=](Scalar a, Scalar) { return toReal(a.integer, to); });
+        return onEnds([=](Element a, Element) { return toReal(a.integer, to); });
       })
       .Case([&](arith::UIToFPOp) {
-        return onEnds([=](Scalar a, Scalar) { return toReal(a.integer & mask, to); });
+        return onEnds([=](Element a, Element) { return toReal(a.integer & mask, to); });
       })
       .Case<arith::FPToSIOp, arith::FPToUIOp>([&](Operation *) {
         bool isUnsigned = isa<arith::FPToUIOp>(op);
-        return onEnds([=](Scalar a, Scalar) { return toInteger(a.real, isUnsigned); });
+        return onEnds([=](Element a, Element) { return toInteger(a.real, isUnsigned); });
       })
       .Case([&](arith::BitcastOp) {
-        return onEnds([source = ElementCodec(from), target = ElementCodec(to)](Scalar a, Scalar) {
-          std::array<char, sizeof(Scalar)> bytes{};
+        return onEnds([source = ElementCodec(from), target = ElementCodec(to)](Element a, Element) {
+          std::array<char, sizeof(Element)> bytes{};
           source.store(bytes.data(), 0, a);
           return target.load(bytes.data(), 0);
         });
       })
       .Case([&](arith::CmpFOp compare) {
-        return onEnds([predicate = compare.getPredicate()](Scalar a, Scalar b) {
-          return Scalar{.integer =
-                            arith::applyCmpPredicate(predicate, APFloat(a.real), APFloat(b.real))};
+        return onEnds([predicate = compare.getPredicate()](Element a, Element b) {
+          return Element{.integer =
+                             arith::applyCmpPredicate(predicate, APFloat(a.real), APFloat(b.real))};
         });
       })
       // Sign extension keeps the unsigned order too.
       .Case([&](arith::CmpIOp compare) {
-        return onEnds([predicate = compare.getPredicate()](Scalar a, Scalar b) {
-          return Scalar{.integer = arith::applyCmpPredicate(predicate, APInt(64, a.integer),
-                                                            APInt(64, b.integer))};
+        return onEnds([predicate = compare.getPredicate()](Element a, Element b) {
+          return Element{.integer = arith::applyCmpPredicate(predicate, APInt(64, a.integer),
+                                                             APInt(64, b.integer))};
         });
       })
       .Case([](arith::SelectOp) {
-        return [](Operands in, int64_t i) { return (*in[(*in[0])[i].integer ? 1 : 2])[i]; };
+        return [](Operands in, int64_t i) { return in[in[0][i].integer ? 1 : 2][i]; };
       })
       .Case([&](nn::RoundSaturateOp round) {
-        return onEnds([saturation = round.getSaturation()](Scalar a, Scalar) {
-          return Scalar{.integer = saturation.apply(static_cast<float>(a.real))};
+        return onEnds([saturation = round.getSaturation()](Element a, Element) {
+          return Element{.integer = saturation.apply(static_cast<float>(a.real))};
         });
       })
       .Case([&](nn::LookupOp lookup) {
-        return onEnds([table = lookup.getTable()](Scalar a, Scalar) {
-          return Scalar{.integer = static_cast<uint8_t>(table[a.integer & UINT8_MAX])};
+        return onEnds([table = lookup.getTable()](Element a, Element) {
+          return Element{.integer = static_cast<uint8_t>(table[a.integer & UINT8_MAX])};
         });
       })
-      .Case([](affine::AffineApplyOp apply) {
-        return [map = apply.getMap()](Operands in, int64_t i) {
-          return Scalar{.integer = evaluateAffine(map.getResult(0), map.getNumDims(),
-                                                  [&](unsigned n) { return (*in[n])[i].integer; })};
-        };
-      })
-      .Case([&](tensor::ExtractOp extract) -> Function {
-        std::optional<ConstantData> data = ConstantData::of(extract.getTensor());
-        if (!data || data->bytes().empty())
-          return {};
-        return [data = *data, codec = ElementCodec(to),
-                shape = tensorType(extract.getTensor()).getShape()](Operands in, int64_t i) {
-          int64_t offset = 0;
-          for (auto [size, index] : llvm::zip(shape, in))
-            offset = offset * size + std::clamp<int64_t>((*index)[i].integer, 0, size - 1);
-          return codec.load(data.bytes().data(), offset);
-        };
-      })
-      .Default(Function());
+      .Case([](affine::AffineApplyOp apply) { return affineFunction(apply.getMap()); })
+      .Case([&](tensor::ExtractOp extract) { return extractFunction(extract, environment); })
+      .Default(tabulatedFunction);
+}
+
+std::optional<Element> knownScalar(Value scalar, Environment &environment) {
+  if (std::optional<KnownTensor> known = environment.find(scalar))
+    return (*known)[0];
+  if (FloatAttr real; matchPattern(scalar, m_Constant(&real)))
+    return Element{.real = real.getValueAsDouble()};
+  if (IntegerAttr integer; matchPattern(scalar, m_Constant(&integer)))
+    return Element{.integer = integer.getValue().getSExtValue()};
+  return std::nullopt;
+}
+
+} // namespace
+
+ScalarStep::ScalarStep(Operation *op, Function function, Environment &environment)
+    : op(op), function(std::move(function)), codec(op->getResult(0).getType()),
+      environment(&environment) {}
+
+std::optional<ScalarStep> ScalarStep::of(Operation *op, Environment &environment) {
+  if (op->getNumResults() != 1 || op->getNumOperands() == 0 || op->getNumRegions() != 0 ||
+      !op->getResult(0).getType().isIntOrIndexOrFloat())
+    return std::nullopt;
+  Function function = functionOf(op, environment);
+  return function ? std::optional(ScalarStep(op, std::move(function), environment)) : std::nullopt;
+}
+
+ValueRange ScalarStep::inputs() const {
+  return op->getOperands().drop_front(isa<tensor::ExtractOp>(op) ? 1 : 0);
+}
+
+bool ScalarStep::run(Operands operands, Element *results, int64_t count) const {
+  // A select passes a symbol on as it does a number.
+  Operands computedWith = isa<arith::SelectOp>(op) ? operands.take_front() : operands;
+  for (int64_t i = 0; i < count; ++i) {
+    if (llvm::none_of(computedWith, [&](const Element *x) { return x[i].symbol; })) {
+      results[i] = codec.narrow(function(operands, i));
+      continue;
+    }
+    std::optional<Element> result = environment->applyToSymbols(
+        op, llvm::map_to_vector<2>(operands, [&](const Element *x) { return x[i]; }));
+    if (!result)
+      return false;
+    results[i] = codec.narrow(*result);
+  }
+  return true;
 }
 
 ScalarProgram::Lanes &ScalarProgram::addInput(Value scalar) {
@@ -252,33 +287,38 @@ ScalarProgram::Lanes &ScalarProgram::addInput(Value scalar) {
 const ScalarProgram::Lanes *ScalarProgram::addResult(Value scalar) {
   if (Lanes *known = lanesOf.lookup(scalar))
     return known;
-  Operation *op = scalar.getDefiningOp();
-  if (!op || !scalar.getType().isIntOrIndexOrFloat())
+  if (!scalar.getType().isIntOrIndexOrFloat())
     return nullptr;
-  if (Attribute constant; matchPattern(scalar, m_Constant(&constant))) {
-    auto real = dyn_cast<FloatAttr>(constant);
-    auto integer = dyn_cast<IntegerAttr>(constant);
-    if (!real && !integer)
-      return nullptr;
+  if (std::optional<Element> known = knownScalar(scalar, environment)) {
     Lanes &lanes = addInput(scalar);
-    lanes.fill(real ? Scalar{.real = real.getValueAsDouble()}
-                    : Scalar{.integer = integer.getValue().getSExtValue()});
+    lanes.fill(*known);
     return &lanes;
   }
-  Step step{functionOf(op), {}, nullptr, ElementCodec(scalar.getType())};
-  if (!step.function)
+  Operation *op = scalar.getDefiningOp();
+  std::optional<ScalarStep> step = op ? ScalarStep::of(op, environment) : std::nullopt;
+  if (!step)
     return nullptr;
-  for (Value operand : op->getOperands().drop_front(isa<tensor::ExtractOp>(op) ? 1 : 0))
-    if (!step.operands.emplace_back(addResult(operand)))
+  SmallVector<const Element *> operands;
+  for (Value input : step->inputs()) {
+    const Lanes *lanes = addResult(input);
+    if (!lanes)
       return nullptr;
-  step.result = &addInput(scalar);
-  return steps.emplace_back(std::move(step)).result;
+    operands.push_back(lanes->data());
+  }
+  instructions.push_back({std::move(*step), operands, &addInput(scalar)});
+  return instructions.back().result;
 }
 
-void ScalarProgram::run(int64_t count) {
-  for (const Step &step : steps)
-    for (int64_t i = 0; i < count; ++i)
-      (*step.result)[i] = step.codec.narrow(step.function(step.operands, i));
+bool ScalarProgram::run(int64_t count) {
+  return llvm::all_of(instructions, [&](const Instruction &next) {
+    return next.step.run(next.operands, next.result->data(), count);
+  });
+}
+
+std::optional<Element> evaluateScalar(Value scalar, Environment &environment) {
+  ScalarProgram program(environment);
+  const ScalarProgram::Lanes *result = program.addResult(scalar);
+  return result && program.run(1) ? std::optional(result->front()) : std::nullopt;
 }
 
 } // namespace ferrule

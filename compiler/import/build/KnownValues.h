@@ -1,0 +1,45 @@
+// Finds the values of small tensors during import, such as the target shape of a Reshape.
+//
+// It evaluates the IR that was built for them, so every operator can take part in shape arithmetic
+// without a second definition. An integer may be a function of the symbolic dimensions.
+#pragma once
+
+#include "evaluate/Environment.h"
+#include "import/build/Dim.h"
+
+#include <deque>
+
+namespace ferrule::importer {
+
+class KnownValues : private Environment {
+public:
+  void bindSymbol(mlir::Value argument, const Dim &symbol);
+  void markUnknown(mlir::Value value) { results[value] = std::nullopt; }
+
+  /// The elements of a tensor or scalar. Null if they depend on an input's elements or are beyond
+  /// the limits.
+  std::optional<KnownTensor> of(mlir::Value value);
+  /// An integer element, whether a number or a symbol.
+  [[nodiscard]] Dim toSize(Element element) const;
+  /// The block arguments, near `value`, for want of which `of` gave null.
+  llvm::SmallVector<mlir::Value> unknownArguments(mlir::Value value);
+
+private:
+  std::optional<KnownTensor> find(mlir::Value value) override;
+  std::optional<Element> applyToSymbols(mlir::Operation *op,
+                                        llvm::ArrayRef<Element> operands) override;
+  bool allowsSteps(int64_t more, int64_t total) override;
+
+  Element symbolFor(const Dim &size);
+  /// Charges the model's budget for the steps that `result` is known to take.
+  bool affords(mlir::OpResult result);
+  /// All that the operation of `result` reads is known.
+  std::optional<KnownTensor> compute(mlir::OpResult result);
+
+  llvm::DenseMap<mlir::Value, std::optional<KnownTensor>> results;
+  /// What each `Element::symbol` stands for, from 1 on.
+  std::deque<Dim> symbols;
+  int64_t steps = 0;
+};
+
+} // namespace ferrule::importer
