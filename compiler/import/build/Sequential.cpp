@@ -77,38 +77,47 @@ void Steps::when(const Scalar &condition, function_ref<void()> body) {
   body();
 }
 
-Tensor unwritten(Builder &b, DType type, const Shape &shape) {
-  return {type, shape, b.empty(type, shape)};
+Array Steps::addArray(size_t position, const Tensor &tensor) {
+  auto type = cast<ShapedType>(tensor.value ? tensor.value.getType() : tensor.elements.getType());
+  auto buffer = MemRefType::get(type.getShape(), type.getElementType());
+  return {b, block->insertArgument(position, buffer, b.loc()), tensor.type};
 }
 
-SmallVector<Tensor, 2> sequential(Builder &b, StringRef kernel, ArrayRef<Tensor> inputs,
-                                  ArrayRef<Tensor> outputs,
-                                  function_ref<void(Steps &, Arrays)> algorithm) {
-  auto block = std::make_unique<Block>();
-  SmallVector<Value> operands;
-  SmallVector<Array, 2> arrays;
-  for (const Tensor &tensor : llvm::concat<const Tensor>(inputs, outputs)) {
-    auto type = cast<ShapedType>(operands.emplace_back(b.valueOf(tensor)).getType());
-    auto buffer = MemRefType::get(type.getShape(), type.getElementType());
-    arrays.emplace_back(b, block->addArgument(buffer, b.loc()), tensor.type);
-  }
+Array Steps::input(const Tensor &tensor) {
+  inputs.push_back(tensor);
+  return addArray(inputs.size() - 1, tensor);
+}
+
+Array Steps::output(const Tensor &initial) {
+  outputs.push_back(initial);
+  return addArray(block->getNumArguments(), initial);
+}
+
+Array Steps::output(DType type, const Shape &shape) {
+  return output({type, shape, b.empty(type, shape)});
+}
+
+void Steps::run(StringRef kernel, function_ref<void()> algorithm) {
+  auto valueOf = [&](const Tensor &tensor) { return b.valueOf(tensor); };
+  SmallVector<Value> read = llvm::map_to_vector(inputs, valueOf);
+  SmallVector<Value> updated = llvm::map_to_vector(outputs, valueOf);
   {
     OpBuilder::InsertionGuard guard(b.ir());
     b.ir().setInsertionPointToEnd(block.get());
-    Steps steps(b);
-    algorithm(steps, arrays);
+    algorithm();
   }
-  ValueRange updated = ValueRange(operands).take_back(outputs.size());
-  auto op = nn::SequentialOp::create(b.ir(), b.loc(), updated.getTypes(), kernel,
-                                     ValueRange(operands).take_front(inputs.size()), updated);
+  auto op = nn::SequentialOp::create(b.ir(), b.loc(), ValueRange(updated).getTypes(), kernel, read,
+                                     updated);
   op.getRegion().push_back(block.release());
 
-  // No later pass can fold it.
-  SmallVector<Tensor, 2> results;
+  // `fold-constants` leaves an algorithm alone, so one on constants is evaluated here.
   for (auto [output, result] : llvm::zip(outputs, op.getResults()))
-    results.push_back(output.isEmpty() ? b.nothing(output.type, output.shape)
-                                       : b.folded({output.type, output.shape, result}));
-  return results;
+    output = output.isEmpty() ? b.nothing(output.type, output.shape)
+                              : b.folded({output.type, output.shape, result});
+}
+
+const Tensor &Steps::result(const Array &output) const {
+  return outputs[cast<BlockArgument>(output.buffer).getArgNumber() - inputs.size()];
 }
 
 } // namespace ferrule::importer

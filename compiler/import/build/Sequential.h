@@ -19,7 +19,11 @@ public:
   /// The elements along `axis` that pass through `point`, as an array of rank 1.
   [[nodiscard]] Array line(Scalars point, int64_t axis) const;
 
+  [[nodiscard]] DType type() const { return dtype; }
+
 private:
+  friend class Steps;
+
   [[nodiscard]] llvm::SmallVector<mlir::Value> locate(Scalars subscripts) const;
 
   Builder *owner;
@@ -30,12 +34,23 @@ private:
   int64_t lineAxis = 0;
 };
 
-using Arrays = llvm::ArrayRef<Array>;
-
-/// The statements of an algorithm.
+/// An algorithm. Declare its arrays, build its statements in `run`, then ask for its results.
 class Steps {
 public:
   explicit Steps(Builder &builder) : b(builder) {}
+
+  Array input(const Tensor &tensor);
+  /// An array that the algorithm updates, which starts as `initial`.
+  Array output(const Tensor &initial);
+  /// An array that starts unwritten.
+  Array output(DType type, const Shape &shape);
+
+  /// `algorithm` may build scalars and statements, but no tensors. `kernel` names the layer.
+  void run(llvm::StringRef kernel, llvm::function_ref<void()> algorithm);
+  /// What an output holds after `run`.
+  [[nodiscard]] const Tensor &result(const Array &output) const;
+
+  // Statements.
 
   Array variable(const Scalar &initial);
   /// From `first` up to but not including `last`.
@@ -46,17 +61,12 @@ public:
   void when(const Scalar &condition, llvm::function_ref<void()> body);
 
 private:
+  Array addArray(size_t position, const Tensor &tensor);
+
   Builder &b;
+  /// Its arguments are the inputs' arrays, then the outputs'.
+  std::unique_ptr<mlir::Block> block = std::make_unique<mlir::Block>();
+  llvm::SmallVector<Tensor, 2> inputs, outputs;
 };
-
-/// A tensor for an algorithm to fill.
-Tensor unwritten(Builder &b, DType type, const Shape &shape);
-
-/// Runs `algorithm` on the arrays of `inputs` and then of `outputs`, and gives what the outputs
-/// hold afterwards. It may build scalars and statements, but no tensors.
-llvm::SmallVector<Tensor, 2> sequential(Builder &b, llvm::StringRef kernel,
-                                        llvm::ArrayRef<Tensor> inputs,
-                                        llvm::ArrayRef<Tensor> outputs,
-                                        llvm::function_ref<void(Steps &, Arrays)> algorithm);
 
 } // namespace ferrule::importer

@@ -46,8 +46,88 @@ struct Box {
   }
 };
 
+/// The numbers of the boxes of one class that may still be selected.
+struct Candidates {
+  Steps &steps;
+  Array numbers, count;
+
+  [[nodiscard]] Scalar at(X i) const { return numbers.load(i).to(DType::Index); }
+  void append(X box) const {
+    numbers.store(count.load(), box.to(DType::I64));
+    count.store(count.load() + 1);
+  }
+
+  /// Starts again with the first `boxes` boxes, less those whose score is not above `least`.
+  void reset(const Dim &boxes, const Array &scores, const Array *least) const {
+    count.store(0);
+    steps.forRange(0, boxes, [&](X box) {
+      if (least)
+        steps.when(scores.load(box) > least->load(), [&] { append(box); });
+      else
+        append(box);
+    });
+  }
+
+  /// The first with the highest score. `size` is the count, which is not 0.
+  [[nodiscard]] Scalar best(const Array &scores, X size) const {
+    Array leader = steps.variable(at(size.builder().scalar(DType::Index, 0)));
+    steps.forRange(1, size, [&](X i) {
+      Scalar box = at(i);
+      Scalar toBeat = scores.load(leader.load());
+      steps.when(scores.load(box) > toBeat, [&] { leader.store(box); });
+    });
+    return leader.load();
+  }
+
+  /// `size` is the count.
+  void keepIf(X size, function_ref<Scalar(X)> stays) const {
+    count.store(0);
+    steps.forRange(0, size, [&](X i) {
+      Scalar box = at(i);
+      steps.when(stays(box), [&] { append(box); });
+    });
+  }
+};
+
 /// Picks the best candidate and drops those that it overlaps, over and over. That needs no sort,
 /// and costs the number kept times the number of candidates that are left.
+struct Suppression {
+  Steps &steps;
+  Array boxes, scores, limit, overlap, leastScore;
+  /// Rows of a batch, a class and a box; room for the candidates; and the number of rows written.
+  Array selected, scratch, numSelected;
+  bool isCentred, hasLeastScore;
+
+  void run(Builder &b, const Shape &scoresShape) const {
+    Array total = steps.variable(b.scalar(DType::Index, 0));
+    Candidates left{steps, scratch, steps.variable(b.scalar(DType::Index, 0))};
+    steps.forEach({scoresShape[0], scoresShape[1]}, [&](Scalars at) {
+      X batch = at[0], label = at[1];
+      left.reset(scoresShape[2], scoresOf(batch, label), hasLeastScore ? &leastScore : nullptr);
+      Scalar rounds = clamp(limit.load(), 0, left.count.load().to(DType::I64)).to(DType::Index);
+      steps.forRange(0, rounds, [&](X) { selectNext(batch, label, left, total); });
+    });
+    numSelected.store(total.load().to(DType::I64));
+  }
+
+  [[nodiscard]] Array scoresOf(X batch, X label) const { return scores.line({batch, label, 0}, 2); }
+
+  void selectNext(X batch, X label, const Candidates &left, const Array &total) const {
+    Scalar remaining = left.count.load();
+    steps.when(remaining > 0, [&] {
+      Scalar winner = left.best(scoresOf(batch, label), remaining);
+      for (auto [column, value] : llvm::enumerate(std::array{batch, label, winner}))
+        selected.store({total.load(), column}, value.to(DType::I64));
+      total.store(total.load() + 1);
+      Box chosen(boxes, batch, winner, isCentred);
+      left.keepIf(remaining, [&](X box) {
+        Scalar isCovered = chosen.overlaps(Box(boxes, batch, box, isCentred), overlap.load());
+        return differ(box, winner) & ~isCovered;
+      });
+    });
+  }
+};
+
 Tensor importNonMaxSuppression(Node &node) {
   node.floatInput(0);
   const Tensor &boxes = node.inputOfRank(0, 3, 3);
@@ -71,65 +151,31 @@ Tensor importNonMaxSuppression(Node &node) {
   if (most.constant() == 0)
     return node.nothing(DType::I64, {0, 3});
 
-  auto algorithm = [&](Steps &steps, Arrays a) {
-    const Array &selected = a[5], &candidates = a[6];
-    Array total = steps.variable(node.scalar(DType::Index, 0));
-    Array left = steps.variable(node.scalar(DType::Index, 0));
-    auto keep = [&](X box) {
-      candidates.store(left.load(), box.to(DType::I64));
-      left.store(left.load() + 1);
-    };
-    auto candidate = [&](X i) { return candidates.load(i).to(DType::Index); };
-    steps.forEach({scores.shape[0], scores.shape[1]}, [&](Scalars at) {
-      Array score = a[1].line({at[0], at[1], 0}, 2);
-      left.store(0);
-      steps.forRange(0, count, [&](X box) {
-        if (node.hasInput(4))
-          steps.when(score.load(box) > a[4].load(), [&] { keep(box); });
-        else
-          keep(box);
-      });
-      Scalar rounds = clamp(a[2].load(), 0, left.load().to(DType::I64)).to(DType::Index);
-      steps.forRange(0, rounds, [&](X) {
-        Scalar remaining = left.load();
-        steps.when(remaining > 0, [&] {
-          Array best = steps.variable(candidate(node.scalar(DType::Index, 0)));
-          steps.forRange(1, remaining, [&](X i) {
-            Scalar box = candidate(i);
-            Scalar toBeat = score.load(best.load());
-            steps.when(score.load(box) > toBeat, [&] { best.store(box); });
-          });
-          Scalar winner = best.load();
-          for (auto [column, value] : llvm::enumerate(std::array{at[0], at[1], winner}))
-            selected.store({total.load(), column}, value.to(DType::I64));
-          total.store(total.load() + 1);
-          Box chosen(a[0], at[0], winner, isCentred);
-          left.store(0);
-          steps.forRange(0, remaining, [&](X i) {
-            Scalar box = candidate(i);
-            Scalar isCovered = chosen.overlaps(Box(a[0], at[0], box, isCentred), a[3].load());
-            steps.when(differ(box, winner) & ~isCovered, [&] { keep(box); });
-          });
-        });
-      });
-    });
-    a[7].store(total.load().to(DType::I64));
-  };
-  auto results =
-      sequential(node, "non_max_suppression", {boxes, scores, limit, overlap, leastScore},
-                 {unwritten(node, DType::I64, {most, 3}), unwritten(node, DType::I64, {count}),
-                  unwritten(node, DType::I64, {})},
-                 algorithm);
-  return node.sliceAxis(results[0], 0, 0, sizeOf(node, results[2], most));
+  Steps steps(node);
+  Suppression suppression{.steps = steps,
+                          .boxes = steps.input(boxes),
+                          .scores = steps.input(scores),
+                          .limit = steps.input(limit),
+                          .overlap = steps.input(overlap),
+                          .leastScore = steps.input(leastScore),
+                          .selected = steps.output(DType::I64, {most, 3}),
+                          .scratch = steps.output(DType::I64, {count}),
+                          .numSelected = steps.output(DType::I64, {}),
+                          .isCentred = isCentred,
+                          .hasLeastScore = node.hasInput(4)};
+  steps.run("non_max_suppression", [&] { suppression.run(node, scores.shape); });
+  return node.sliceAxis(steps.result(suppression.selected), 0, 0,
+                        sizeOf(node, steps.result(suppression.numSelected), most));
 }
 
 /// One axis of a region of interest, divided into bins.
 struct Bins {
+  using Neighbours = std::array<std::pair<Scalar, Scalar>, 2>;
+
   Scalar start, size, samples;
 
   /// The two pixels on either side of a sample, with their weights, which are 0 outside the image.
-  [[nodiscard]] std::array<std::pair<Scalar, Scalar>, 2> neighbours(X bin, X sample,
-                                                                    const Dim &extent) const {
+  [[nodiscard]] Neighbours neighbours(X bin, X sample, const Dim &extent) const {
     DType type = start.type();
     Scalar corner = start + bin.to(type) * size;
     Scalar at = corner + (sample.to(type) + 0.5) * size / samples.to(type);
@@ -142,6 +188,91 @@ struct Bins {
   }
 };
 
+/// The attributes of RoiAlign.
+struct RoiSampling {
+  explicit RoiSampling(Node &node)
+      : isCentred(node.opset() >= 16 &&
+                  node.choice("coordinate_transformation_mode",
+                              {"half_pixel", "output_half_pixel"}) == "half_pixel"),
+        takesMax(node.choice("mode", {"avg", "max"}) == "max"),
+        bins{node.integer("output_height", 1), node.integer("output_width", 1)},
+        ratio(node.integer("sampling_ratio", 0)), scale(node.real("spatial_scale", 1)) {
+    require(bins[0] > 0 && bins[1] > 0 && ratio >= 0 && ratio <= kMostSamples,
+            "it cannot have {0}x{1} bins of {2} samples a side", bins[0], bins[1], ratio);
+  }
+
+  /// Axis 0 is the height. A row of `regions` is x1, y1, x2, y2.
+  [[nodiscard]] Bins divide(Builder &b, const Array &regions, X region, int axis) const {
+    auto edge = [&](int column) {
+      return regions.load({region, column}) * scale - (isCentred ? 0.5 : 0);
+    };
+    Scalar start = edge(1 - axis);
+    Scalar length = edge(3 - axis) - start;
+    Scalar size = (isCentred ? length : maximum(length, 1)) / bins[axis];
+    Scalar samples = ratio > 0
+                         ? b.scalar(DType::Index, ratio)
+                         : select(size > 0, minimum(ceil(size), kMostSamples), 0).to(DType::Index);
+    return {start, size, samples};
+  }
+
+  bool isCentred, takesMax;
+  std::array<int64_t, 2> bins;
+  int64_t ratio;
+  float scale;
+};
+
+/// Pools with the channels last, so that a sample's weights serve a run of adjacent elements.
+struct RoiPooling {
+  Steps &steps;
+  const RoiSampling &how;
+  /// Of the images as the model has them, with the channels second.
+  const Shape &shape;
+  Array pixels, regions, imageNumbers, pooled;
+  /// For each channel of the current bin.
+  Array totals;
+
+  void poolBin(Builder &b, X region, X binRow, X binColumn) const {
+    const Dim &channels = shape[1];
+    Scalar image = clamp(imageNumbers.load(region), 0, shape[0] - 1).to(DType::Index);
+    Bins rows = how.divide(b, regions, region, 0);
+    Bins columns = how.divide(b, regions, region, 1);
+    steps.forRange(0, channels, [&](X c) { totals.store(c, 0); });
+    Scalar samples = rows.samples * columns.samples;
+    steps.forRange(0, samples, [&](X sample) {
+      Bins::Neighbours vertical = rows.neighbours(binRow, sample / columns.samples, shape[2]);
+      Bins::Neighbours horizontal =
+          columns.neighbours(binColumn, sample % columns.samples, shape[3]);
+      steps.forRange(0, channels, [&](X c) {
+        addSample(sample, c, interpolate(image, vertical, horizontal, c));
+      });
+    });
+    steps.forRange(0, channels, [&](X c) {
+      Scalar total = totals.load(c).to(pooled.type());
+      pooled.store({region, binRow, binColumn, c},
+                   how.takesMax ? total : total / maximum(samples, 1).to(pooled.type()));
+    });
+  }
+
+  [[nodiscard]] Scalar interpolate(X image, const Bins::Neighbours &vertical,
+                                   const Bins::Neighbours &horizontal, X channel) const {
+    std::optional<Scalar> value;
+    for (auto &[row, rowShare] : vertical) {
+      for (auto &[column, columnShare] : horizontal) {
+        Scalar share = rowShare * columnShare;
+        Scalar term = share * pixels.load({image, row, column, channel});
+        value = !value ? term : (how.takesMax ? maximum(*value, term) : *value + term);
+      }
+    }
+    return *value;
+  }
+
+  void addSample(X sample, X channel, X value) const {
+    Scalar total = totals.load(channel), next = value.to(totals.type());
+    totals.store(channel,
+                 how.takesMax ? select(sample > 0, maximum(total, next), next) : total + next);
+  }
+};
+
 Tensor importRoiAlign(Node &node) {
   node.floatInput(0);
   const Tensor &x = node.inputOfRank(0, 4, 4);
@@ -150,70 +281,27 @@ Tensor importRoiAlign(Node &node) {
   require(rois.shape[1] == 4 && images.shape[0] == rois.shape[0],
           "rois of shape {0} do not fit batch indices of shape {1}", rois.shape, images.shape);
   require(x.size().bounds().min > 0, "cannot sample shape {0}, which may be empty", x.shape);
-  bool isCentred =
-      node.opset() >= 16 && node.choice("coordinate_transformation_mode",
-                                        {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  bool takesMax = node.choice("mode", {"avg", "max"}) == "max";
-  std::array bins{node.integer("output_height", 1), node.integer("output_width", 1)};
-  int64_t ratio = node.integer("sampling_ratio", 0);
-  float scale = node.real("spatial_scale", 1);
-  require(bins[0] > 0 && bins[1] > 0 && ratio >= 0 && ratio <= kMostSamples,
-          "it cannot have {0}x{1} bins of {2} samples a side", bins[0], bins[1], ratio);
-  const Dim &channels = x.shape[1];
+  RoiSampling how(node);
+  auto [height, width] = how.bins;
   // With no ratio a bin takes a sample a pixel, and those outside the image add nothing.
   DType wide = accumulatorFor(
-      x.type, ratio > 0 ? Dim(ratio * ratio)
-                        : (x.shape[2] * x.shape[3]).floorDiv(bins[0]).floorDiv(bins[1]));
+      x.type, how.ratio > 0 ? Dim(how.ratio * how.ratio)
+                            : (x.shape[2] * x.shape[3]).floorDiv(height).floorDiv(width));
 
-  auto divide = [&](const Array &boxes, X roi, int axis) {
-    auto edge = [&](int column) {
-      return boxes.load({roi, column}) * scale - (isCentred ? 0.5 : 0);
-    };
-    Scalar start = edge(1 - axis);
-    Scalar length = edge(3 - axis) - start;
-    Scalar size = (isCentred ? length : maximum(length, 1)) / bins[axis];
-    Scalar samples = ratio > 0
-                         ? node.scalar(DType::Index, ratio)
-                         : select(size > 0, minimum(ceil(size), kMostSamples), 0).to(DType::Index);
-    return Bins{start, size, samples};
-  };
-  // Channels last, so that a sample's weights serve a run of adjacent elements.
-  auto algorithm = [&](Steps &steps, Arrays a) {
-    steps.forEach({rois.shape[0], bins[0], bins[1]}, [&](Scalars at) {
-      Scalar image = clamp(a[2].load(at[0]), 0, x.shape[0] - 1).to(DType::Index);
-      Bins rows = divide(a[1], at[0], 0);
-      Bins columns = divide(a[1], at[0], 1);
-      Array out = a[3].line({at[0], at[1], at[2], 0}, 3);
-      const Array &totals = a[4];
-      steps.forRange(0, channels, [&](X c) { totals.store(c, 0); });
-      Scalar samples = rows.samples * columns.samples;
-      steps.forRange(0, samples, [&](X sample) {
-        auto vertical = rows.neighbours(at[1], sample / columns.samples, x.shape[2]);
-        auto horizontal = columns.neighbours(at[2], sample % columns.samples, x.shape[3]);
-        steps.forRange(0, channels, [&](X c) {
-          std::optional<Scalar> value;
-          for (auto &[row, rowShare] : vertical) {
-            for (auto &[column, columnShare] : horizontal) {
-              Scalar share = rowShare * columnShare;
-              Scalar term = share * a[0].load({image, row, column, c});
-              value = !value ? term : (takesMax ? maximum(*value, term) : *value + term);
-            }
-          }
-          Scalar so = totals.load(c), next = value->to(wide);
-          totals.store(c, takesMax ? select(sample > 0, maximum(so, next), next) : so + next);
-        });
-      });
-      steps.forRange(0, channels, [&](X c) {
-        Scalar total = totals.load(c).to(x.type);
-        out.store(c, takesMax ? total : total / maximum(samples, 1).to(x.type));
-      });
-    });
-  };
-  Tensor pooled = sequential(node, "roi_align", {node.transpose(x, {0, 2, 3, 1}), rois, images},
-                             {unwritten(node, x.type, {rois.shape[0], bins[0], bins[1], channels}),
-                              unwritten(node, wide, {channels})},
-                             algorithm)[0];
-  return node.transpose(pooled, {0, 3, 1, 2});
+  Steps steps(node);
+  RoiPooling pooling{.steps = steps,
+                     .how = how,
+                     .shape = x.shape,
+                     .pixels = steps.input(node.transpose(x, {0, 2, 3, 1})),
+                     .regions = steps.input(rois),
+                     .imageNumbers = steps.input(images),
+                     .pooled = steps.output(x.type, {rois.shape[0], height, width, x.shape[1]}),
+                     .totals = steps.output(wide, {x.shape[1]})};
+  steps.run("roi_align", [&] {
+    steps.forEach({rois.shape[0], height, width},
+                  [&](Scalars at) { pooling.poolBin(node, at[0], at[1], at[2]); });
+  });
+  return node.transpose(steps.result(pooling.pooled), {0, 3, 1, 2});
 }
 
 } // namespace

@@ -130,11 +130,73 @@ Tensor importGatherNd(Node &node) {
   });
 }
 
-/// Copies `x`, and takes in each element of `updates` in turn. `target` is given an update's index
-/// and the indices, and says where it lands. At most `collisions` updates land in one place.
+/// Is given an update's subscripts and the indices, and says where the update lands.
+using ScatterTarget = function_ref<SmallVector<Scalar>(Scalars, const Array &)>;
+
+Scalar reduceUpdate(StringRef reduction, X old, X update) {
+  bool isBool = old.type() == DType::Bool;
+  if (reduction == "max" || (isBool && reduction == "add"))
+    return maximum(old, update);
+  if (reduction == "min" || isBool)
+    return minimum(old, update);
+  return reduction == "add" ? old + update : old * update;
+}
+
+/// For each element of `x`, one more than the number of updates that land on it.
+Tensor countTerms(Builder &b, const Tensor &x, const Tensor &indices, const Tensor &updates,
+                  ScatterTarget target) {
+  Steps steps(b);
+  Array places = steps.input(indices);
+  Array counts = steps.output(b.fill(x.shape, b.scalar(DType::I64, 1)));
+  steps.run("scatter", [&] {
+    steps.forEach(updates.shape, [&](Scalars from) {
+      SmallVector<Scalar> to = target(from, places);
+      counts.store(to, counts.load(to) + 1);
+    });
+  });
+  return steps.result(counts);
+}
+
+/// Each term is divided first, so that no sum overflows. Integers keep the remainders apart.
+Tensor scatterMean(Builder &b, const Tensor &x, const Tensor &indices, const Tensor &updates,
+                   ScatterTarget target) {
+  DType type = arithmeticType(x.type);
+  require(type != DType::Bool, "cannot take the mean of bools");
+  Tensor counts = countTerms(b, x, indices, updates, target);
+  DType wide = isFloat(type) ? DType::F64 : isUnsigned(type) ? DType::U64 : DType::I64;
+  auto share = [&](X term, X count) { return term.to(wide) / count.to(wide); };
+  auto rest = [&](X term, X count) {
+    return isFloat(type) ? b.scalar(DType::I64, 0)
+                         : (term.to(wide) % count.to(wide)).to(DType::I64);
+  };
+  Steps steps(b);
+  Array places = steps.input(indices);
+  Array terms = steps.input(updates);
+  Array divisors = steps.input(counts);
+  Array shares = steps.output(b.map({x, counts}, [&](Scalars e) { return share(e[0], e[1]); }));
+  Array rests = steps.output(b.map({x, counts}, [&](Scalars e) { return rest(e[0], e[1]); }));
+  steps.run("scatter", [&] {
+    steps.forEach(updates.shape, [&](Scalars from) {
+      SmallVector<Scalar> to = target(from, places);
+      Scalar term = terms.load(from);
+      Scalar count = divisors.load(to);
+      shares.store(to, shares.load(to) + share(term, count));
+      rests.store(to, rests.load(to) + rest(term, count));
+    });
+  });
+  return b.map({steps.result(shares), steps.result(rests), counts}, [&](Scalars e) {
+    X whole = e[0], remainder = e[1], count = e[2];
+    if (isFloat(type))
+      return whole.to(x.type);
+    Scalar carried = remainder / count - (remainder % count < 0).to(DType::I64);
+    return (whole + carried.to(wide)).to(x.type);
+  });
+}
+
+/// Copies `x`, and takes in each element of `updates` in turn. At most `collisions` updates land in
+/// one place.
 Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor &updates,
-               const Dim &collisions,
-               function_ref<SmallVector<Scalar>(Scalars, const Array &)> target) {
+               const Dim &collisions, ScatterTarget target) {
   StringRef reduction = node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   require(updates.type == x.type, "the data is {0}, but the updates are {1}", x.type, updates.type);
   if (updates.isEmpty() || x.isEmpty())
@@ -143,64 +205,26 @@ Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor 
     require(size.bounds().min > 0 || llvm::is_contained(updates.shape, size),
             "cannot index shape {0}, which may be empty; raise the lower bound in --shape",
             x.shape);
-  DType type = arithmeticType(x.type);
-  auto combine = [&](X so, X update) {
-    if (reduction == "max" || (type == DType::Bool && reduction == "add"))
-      return maximum(so, update);
-    if (reduction == "min" || type == DType::Bool)
-      return minimum(so, update);
-    return reduction == "add" ? so + update : so * update;
-  };
-  if (reduction != "mean") {
-    DType kept =
-        reduction == "add" || reduction == "mul" ? accumulatorFor(x.type, collisions) : x.type;
-    auto algorithm = [&](Steps &steps, Arrays a) {
-      steps.forEach(updates.shape, [&](Scalars from) {
-        SmallVector<Scalar> to = target(from, a[0]);
-        Scalar value = a[1].load(from);
-        DType wide = arithmeticType(kept);
-        if (reduction != "none")
-          value = combine(a[2].load(to).to(wide), value.to(wide)).to(kept);
-        a[2].store(to, value);
-      });
-    };
-    return node.cast(
-        sequential(node, "scatter", {indices, updates}, node.cast(x, kept), algorithm)[0], x.type);
-  }
+  if (reduction == "mean")
+    return scatterMean(node, x, indices, updates, target);
 
-  require(type != DType::Bool, "cannot take the mean of bools");
-  Tensor ones = node.fill(x.shape, node.scalar(DType::I64, 1));
-  Tensor counts = sequential(node, "scatter", indices, ones, [&](Steps &steps, Arrays a) {
+  DType kept =
+      reduction == "add" || reduction == "mul" ? accumulatorFor(x.type, collisions) : x.type;
+  DType wide = arithmeticType(kept);
+  Steps steps(node);
+  Array places = steps.input(indices);
+  Array values = steps.input(updates);
+  Array data = steps.output(node.cast(x, kept));
+  steps.run("scatter", [&] {
     steps.forEach(updates.shape, [&](Scalars from) {
-      SmallVector<Scalar> to = target(from, a[0]);
-      a[1].store(to, a[1].load(to) + 1);
+      SmallVector<Scalar> to = target(from, places);
+      Scalar value = values.load(from);
+      if (reduction != "none")
+        value = reduceUpdate(reduction, data.load(to).to(wide), value.to(wide)).to(kept);
+      data.store(to, value);
     });
-  })[0];
-  // Each term is divided first, so that no sum overflows. Integers keep the remainders apart.
-  DType wide = isFloat(type) ? DType::F64 : isUnsigned(type) ? DType::U64 : DType::I64;
-  auto share = [&](X term, X count) { return term.to(wide) / count.to(wide); };
-  auto rest = [&](X term, X count) {
-    return isFloat(type) ? node.scalar(DType::I64, 0)
-                         : (term.to(wide) % count.to(wide)).to(DType::I64);
-  };
-  Tensor shares = node.map({x, counts}, [&](Scalars e) { return share(e[0], e[1]); });
-  Tensor rests = node.map({x, counts}, [&](Scalars e) { return rest(e[0], e[1]); });
-  auto sums = sequential(node, "scatter", {indices, updates, counts}, {shares, rests},
-                         [&](Steps &steps, Arrays a) {
-                           steps.forEach(updates.shape, [&](Scalars from) {
-                             SmallVector<Scalar> to = target(from, a[0]);
-                             Scalar term = a[1].load(from);
-                             Scalar count = a[2].load(to);
-                             a[3].store(to, a[3].load(to) + share(term, count));
-                             a[4].store(to, a[4].load(to) + rest(term, count));
-                           });
-                         });
-  return node.map({sums[0], sums[1], counts}, [&](Scalars e) {
-    if (isFloat(type))
-      return e[0].to(x.type);
-    Scalar carried = e[1] / e[2] - (e[1] % e[2] < 0).to(DType::I64);
-    return (e[0] + carried.to(wide)).to(x.type);
   });
+  return node.cast(steps.result(data), x.type);
 }
 
 Tensor importScatterElements(Node &node) {

@@ -97,6 +97,7 @@ const OperatorTable &operatorTable() {
     addRecurrentOperators(all);
     addReductionOperators(all);
     addResizeOperators(all);
+    addLinearAttentionOperator(all);
     addScanOperators(all);
     addSelectionOperators(all);
     addShapeOperators(all);

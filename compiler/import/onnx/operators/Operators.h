@@ -30,6 +30,7 @@ void addQuantizationOperators(OperatorTable &table);
 void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
 void addResizeOperators(OperatorTable &table);
+void addLinearAttentionOperator(OperatorTable &table);
 void addScanOperators(OperatorTable &table);
 void addSelectionOperators(OperatorTable &table);
 void addShapeOperators(OperatorTable &table);

@@ -147,6 +147,16 @@ Tensor importCol2Im(Node &node) {
       });
 }
 
+/// A float as a subscript in `[0, most]`. NaN gives 0.
+Scalar clampedSubscript(const Scalar &at, const Dim &most) {
+  return minimum(select(at > 0, minimum(at, most), 0).to(DType::Index), most);
+}
+
+/// The pixels from `first` up to but not including `last`.
+struct PixelSpan {
+  Scalar first, last;
+};
+
 Tensor importMaxRoiPool(Node &node) {
   node.floatInput(0);
   const Tensor &x = node.inputOfRank(0, 4, 4);
@@ -158,35 +168,34 @@ Tensor importMaxRoiPool(Node &node) {
           "pooled_shape must be two positive sizes");
   float scale = node.real("spatial_scale", 1);
   Shape shape{regions.shape[0], x.shape[1], bins[0], bins[1]};
-  auto subscript = [](const Scalar &at, const Dim &most) {
-    return minimum(select(at > 0, minimum(at, most), 0).to(DType::Index), most);
+  Steps steps(node);
+  Array pixels = steps.input(x);
+  // A row is an image's number, then x1, y1, x2, y2.
+  Array corners = steps.input(regions);
+  Array pooled = steps.output(x.type, shape);
+  auto spanOf = [&](Scalars i, int64_t axis) {
+    Scalar start = apply<math::RoundOp>(corners.load({i[0], 4 - axis}) * scale);
+    Scalar end = apply<math::RoundOp>(corners.load({i[0], 6 - axis}) * scale);
+    Scalar size = maximum(end - start + 1, 1) / bins[axis - 2];
+    Scalar bin = i[axis].to(x.type);
+    return PixelSpan{clampedSubscript(floor(bin * size) + start, x.shape[axis]),
+                     clampedSubscript(ceil((bin + 1) * size) + start, x.shape[axis])};
   };
-  return sequential(
-      node, "max_roi_pool", {x, regions}, unwritten(node, x.type, shape),
-      [&](Steps &steps, Arrays a) {
-        steps.forEach(shape, [&](Scalars i) {
-          // A region is its image's number, then x1, y1, x2, y2.
-          auto extent = [&](int64_t axis) {
-            Scalar start = apply<math::RoundOp>(a[1].load({i[0], 4 - axis}) * scale);
-            Scalar end = apply<math::RoundOp>(a[1].load({i[0], 6 - axis}) * scale);
-            Scalar size = maximum(end - start + 1, 1) / bins[axis - 2];
-            Scalar bin = i[axis].to(x.type);
-            Scalar low = subscript(floor(bin * size) + start, x.shape[axis]);
-            return std::pair(low, subscript(ceil((bin + 1) * size) + start, x.shape[axis]));
-          };
-          std::pair<Scalar, Scalar> rows = extent(2);
-          std::pair<Scalar, Scalar> columns = extent(3);
-          Scalar image = subscript(a[1].load({i[0], 0}), x.shape[0] - 1);
-          Scalar hasPixels = (rows.first < rows.second) & (columns.first < columns.second);
-          Array most = steps.variable(select(hasPixels, lowest(node, x.type), 0));
-          steps.forRange(rows.first, rows.second, [&](const Scalar &row) {
-            steps.forRange(columns.first, columns.second, [&](const Scalar &column) {
-              most.store(maximum(most.load(), a[0].load({image, i[1], row, column})));
-            });
-          });
-          a[2].store(i, most.load());
-        });
-      })[0];
+  auto poolBin = [&](Scalars i) {
+    PixelSpan rows = spanOf(i, 2);
+    PixelSpan columns = spanOf(i, 3);
+    Scalar image = clampedSubscript(corners.load({i[0], 0}), x.shape[0] - 1);
+    Scalar hasPixels = (rows.first < rows.last) & (columns.first < columns.last);
+    Array most = steps.variable(select(hasPixels, lowest(node, x.type), 0));
+    steps.forRange(rows.first, rows.last, [&](const Scalar &row) {
+      steps.forRange(columns.first, columns.last, [&](const Scalar &column) {
+        most.store(maximum(most.load(), pixels.load({image, i[1], row, column})));
+      });
+    });
+    pooled.store(i, most.load());
+  };
+  steps.run("max_roi_pool", [&] { steps.forEach(shape, poolBin); });
+  return steps.result(pooled);
 }
 
 } // namespace

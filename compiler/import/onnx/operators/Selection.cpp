@@ -10,27 +10,30 @@ namespace {
 
 using X = const Scalar &;
 
+Tensor listNonZero(Builder &b, const Tensor &x) {
+  Dim size = x.size();
+  Steps steps(b);
+  Array elements = steps.input(b.reshape(x, {size}));
+  Array positions = steps.output(DType::I64, {size});
+  Array found = steps.output(DType::I64, {});
+  steps.run("non_zero", [&] {
+    Array count = steps.variable(b.scalar(DType::Index, 0));
+    steps.forRange(0, size, [&](X i) {
+      // Without a branch, which the data would make unpredictable.
+      positions.store(count.load(), i.to(DType::I64));
+      count.store(count.load() + differ(elements.load(i), 0).to(DType::Index));
+    });
+    found.store(count.load().to(DType::I64));
+  });
+  return b.sliceAxis(steps.result(positions), 0, 0, sizeOf(b, steps.result(found), size));
+}
+
 /// The row-major positions of the elements that are not zero.
 Tensor positionsOf(Builder &b, const Tensor &x) {
-  Dim size = x.size();
   if (x.isEmpty())
     return b.nothing(DType::I64, {0});
-  auto find = [&] {
-    auto results =
-        sequential(b, "non_zero", b.reshape(x, {size}),
-                   {unwritten(b, DType::I64, {size}), unwritten(b, DType::I64, {})},
-                   [&](Steps &steps, Arrays a) {
-                     Array count = steps.variable(b.scalar(DType::Index, 0));
-                     steps.forRange(0, size, [&](X i) {
-                       // Without a branch, which the data would make unpredictable.
-                       a[1].store(count.load(), i.to(DType::I64));
-                       count.store(count.load() + differ(a[0].load(i), 0).to(DType::Index));
-                     });
-                     a[2].store(count.load().to(DType::I64));
-                   });
-    return Finding{{}, b.sliceAxis(results[0], 0, 0, sizeOf(b, results[1], size))};
-  };
-  return findOnce(b, "non-zero " + identityOf(b, x) + " of " + size.str(), find).tensor;
+  auto find = [&] { return Finding{{}, listNonZero(b, x)}; };
+  return findOnce(b, "non-zero " + identityOf(b, x) + " of " + x.size().str(), find).tensor;
 }
 
 /// The slices of `x` along `axis` at `positions`, which are in bounds.
@@ -132,6 +135,48 @@ private:
   Dim count, width;
 };
 
+/// Groups the equal rows of a matrix. A row's leader is the first row that equals it.
+struct RowGroups {
+  Steps &steps;
+  const Dim &count;
+  Array rows;
+  /// Each group's leader, each row's group, and each group's size.
+  Array firsts, inverse, counts;
+  Array order, leaders, numGroups;
+
+  void findLeaders(const RowOrder &rowOrder) const {
+    rowOrder.sort(order, /*spare=*/leaders);
+    steps.forRange(0, count, [&](X k) {
+      Scalar row = order.load(k);
+      Scalar previous = order.load(maximum(k - 1, 0));
+      leaders.store(row.to(DType::Index), row);
+      steps.when(~rowOrder.isBefore(previous, row), [&] {
+        leaders.store(row.to(DType::Index), leaders.load(previous.to(DType::Index)));
+      });
+    });
+  }
+
+  /// In sorted order, or else in the order in which the groups first appear.
+  void numberGroups(Builder &b, bool isSorted) const {
+    Array distinct = steps.variable(b.scalar(DType::Index, 0));
+    steps.forRange(0, count, [&](X k) {
+      Scalar row = isSorted ? order.load(k).to(DType::Index) : k;
+      Scalar first = leaders.load(row).to(DType::Index);
+      steps.when(equal(first, row), [&] {
+        Scalar number = distinct.load();
+        firsts.store(number, row.to(DType::I64));
+        counts.store(number, 0);
+        inverse.store(row, number.to(DType::I64));
+        distinct.store(number + 1);
+      });
+      Scalar number = inverse.load(first);
+      inverse.store(row, number);
+      counts.store(number.to(DType::Index), counts.load(number.to(DType::Index)) + 1);
+    });
+    numGroups.store(distinct.load().to(DType::I64));
+  }
+};
+
 Tensor importUnique(Node &node) {
   auto [x, axis] = alongAxis(node);
   bool isSorted = node.flag("sorted", true);
@@ -146,45 +191,26 @@ Tensor importUnique(Node &node) {
   Tensor moved = node.transpose(x, axes);
   Tensor rows = node.reshape(moved, {count, product(ArrayRef(moved.shape).drop_front())});
 
-  auto algorithm = [&](Steps &steps, Arrays a) {
-    const Array &firsts = a[1], &inverse = a[2], &counts = a[3], &order = a[4], &leader = a[5];
-    RowOrder rowOrder(node, steps, a[0], rows.shape);
-    rowOrder.sort(order, leader);
-    // A row's leader is the first that equals it.
-    steps.forRange(0, count, [&](X k) {
-      Scalar row = order.load(k);
-      Scalar previous = order.load(maximum(k - 1, 0));
-      leader.store(row.to(DType::Index), row);
-      steps.when(~rowOrder.isBefore(previous, row), [&] {
-        leader.store(row.to(DType::Index), leader.load(previous.to(DType::Index)));
-      });
-    });
-    Array distinct = steps.variable(node.scalar(DType::Index, 0));
-    steps.forRange(0, count, [&](X k) {
-      Scalar row = isSorted ? order.load(k).to(DType::Index) : k;
-      Scalar first = leader.load(row).to(DType::Index);
-      steps.when(equal(first, row), [&] {
-        Scalar number = distinct.load();
-        firsts.store(number, row.to(DType::I64));
-        counts.store(number, 0);
-        inverse.store(row, number.to(DType::I64));
-        distinct.store(number + 1);
-      });
-      Scalar number = inverse.load(first);
-      inverse.store(row, number);
-      counts.store(number.to(DType::Index), counts.load(number.to(DType::Index)) + 1);
-    });
-    a[6].store(distinct.load().to(DType::I64));
-  };
-  SmallVector<Tensor> outputs;
-  for (const Shape &shape : {Shape{count}, {count}, {count}, {count}, {count}, {}})
-    outputs.push_back(unwritten(node, DType::I64, shape));
-  auto results = sequential(node, "unique", rows, outputs, algorithm);
-  Dim distinct = sizeOf(node, results.back(), count);
-  Tensor firsts = node.sliceAxis(results[0], 0, 0, distinct);
+  Steps steps(node);
+  auto perRow = [&] { return steps.output(DType::I64, {count}); };
+  RowGroups groups{.steps = steps,
+                   .count = count,
+                   .rows = steps.input(rows),
+                   .firsts = perRow(),
+                   .inverse = perRow(),
+                   .counts = perRow(),
+                   .order = perRow(),
+                   .leaders = perRow(),
+                   .numGroups = steps.output(DType::I64, {})};
+  steps.run("unique", [&] {
+    groups.findLeaders(RowOrder(node, steps, groups.rows, rows.shape));
+    groups.numberGroups(node, isSorted);
+  });
+  Dim distinct = sizeOf(node, steps.result(groups.numGroups), count);
+  Tensor firsts = node.sliceAxis(steps.result(groups.firsts), 0, 0, distinct);
   node.setOutput(1, firsts);
-  node.setOutput(2, results[1]);
-  node.setOutput(3, node.sliceAxis(results[2], 0, 0, distinct));
+  node.setOutput(2, steps.result(groups.inverse));
+  node.setOutput(3, node.sliceAxis(steps.result(groups.counts), 0, 0, distinct));
   return take(node, x, axis, firsts);
 }
 
