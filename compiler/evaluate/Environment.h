@@ -26,6 +26,10 @@ public:
     return std::nullopt;
   }
 
+  /// Whether a value is known after a cast that rounds it to a narrower float, or to an integer
+  /// that cannot hold it.
+  [[nodiscard]] virtual bool allowsLossyCasts() const { return true; }
+
   /// Whether an `nn.sequential`, whose cost only running it shows, may go on to `total` steps by
   /// taking `more`.
   virtual bool allowsSteps(int64_t more, int64_t total) { return false; }

@@ -235,6 +235,15 @@ Function functionOf(Operation *op, Environment &environment) {
       .Default(tabulatedFunction);
 }
 
+/// `cast` takes a float to a narrower float or to an integer.
+bool castLosesValue(Operation *cast, double operand, Element result) {
+  if (isa<arith::TruncFOp>(cast))
+    return result.real != operand && !std::isnan(operand);
+  uint64_t bits = result.integer & maskOf(cast->getResult(0).getType());
+  return std::trunc(operand) != (isa<arith::FPToUIOp>(cast) ? static_cast<double>(bits)
+                                                            : static_cast<double>(result.integer));
+}
+
 std::optional<Element> knownScalar(Value scalar, Environment &environment) {
   if (std::optional<KnownTensor> known = environment.find(scalar))
     return (*known)[0];
@@ -266,9 +275,13 @@ ValueRange ScalarStep::inputs() const {
 bool ScalarStep::run(Operands operands, Element *results, int64_t count) const {
   // A select passes a symbol on as it does a number.
   Operands computedWith = isa<arith::SelectOp>(op) ? operands.take_front() : operands;
+  bool checksCast = isa<arith::TruncFOp, arith::FPToSIOp, arith::FPToUIOp>(op) &&
+                    !environment->allowsLossyCasts();
   for (int64_t i = 0; i < count; ++i) {
     if (llvm::none_of(computedWith, [&](const Element *x) { return x[i].symbol; })) {
       results[i] = codec.narrow(function(operands, i));
+      if (checksCast && castLosesValue(op, operands[0][i].real, results[i]))
+        return false;
       continue;
     }
     std::optional<Element> result = environment->applyToSymbols(

@@ -21,7 +21,7 @@ public:
 
   /// The operands that are scalars.
   [[nodiscard]] mlir::ValueRange inputs() const;
-  /// False if a symbol keeps one of the `count` results from being known.
+  /// False if the environment cannot tell one of the `count` results.
   [[nodiscard]] bool run(Operands operands, Element *results, int64_t count) const;
 
 private:
@@ -46,7 +46,7 @@ public:
   /// The lanes in which `run` leaves the values of `scalar`. Null if it depends on anything but
   /// inputs and known values, or on an operation that the interpreter does not know.
   const Lanes *addResult(mlir::Value scalar);
-  /// Computes the first `count` lanes. False if a symbol keeps one from being known.
+  /// Computes the first `count` lanes. False if the environment cannot tell one.
   bool run(int64_t count);
 
 private:

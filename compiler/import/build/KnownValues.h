@@ -28,6 +28,8 @@ private:
   std::optional<KnownTensor> find(mlir::Value value) override;
   std::optional<Element> applyToSymbols(mlir::Operation *op,
                                         llvm::ArrayRef<Element> operands) override;
+  /// No shape should come from a NaN or an overflow. Rounded tables are left to `fold-constants`.
+  [[nodiscard]] bool allowsLossyCasts() const override { return false; }
   bool allowsSteps(int64_t more, int64_t total) override;
 
   Element symbolFor(const Dim &size);
