@@ -1,5 +1,5 @@
-// What a body yields is known only once it is built. So each is built in an operation that has no
-// results, which then hands its regions to the real one.
+// The types that a body yields are known only once the body is built. So each body is built in a
+// draft operation with no results, and then moved to the real operation.
 #include "import/build/Regions.h"
 
 #include "analysis/ControlFlow.h"

@@ -42,7 +42,7 @@ struct Activation {
   Scalar operator()(X x) const { return unclipped(clip ? clamp(x, -*clip, *clip) : x); }
 };
 
-/// Those of each direction in turn.
+/// The activations of the first direction, then those of the second.
 SmallVector<Activation> readActivations(Node &node, ArrayRef<StringRef> defaults,
                                         int64_t directions) {
   SmallVector<StringRef> names;
