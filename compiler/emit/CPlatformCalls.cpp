@@ -10,12 +10,12 @@ using llvm::formatv;
 
 namespace ferrule {
 
-LogicalResult CStatementPrinter::printChecked(Operation *op, SmallVector<std::string> call) {
-  if (!context.target.platform.checksLayers ||
-      !mark::kLayer.isOn(op->getParentOfType<func::FuncOp>()))
-    return op->emitOpError("must be in a layer, on a target that has a library of layers");
-  context.program.imports.insert(call.front());
-  out.list("FR_CALL(", call, ");", op->getLoc());
+LogicalResult CStatementPrinter::printInLayer(Operation *op, StringRef macro,
+                                              ArrayRef<std::string> arguments) {
+  // Where the call can fail, the macro returns the layer's status.
+  if (!mark::kLayer.isOn(op->getParentOfType<func::FuncOp>()))
+    return op->emitOpError("must be in a layer");
+  out.list(macro.str() + "(", arguments, ");", op->getLoc());
   return success();
 }
 
@@ -24,27 +24,31 @@ LogicalResult CStatementPrinter::print(loop::DmaStartOp op) {
   if (!run.hasStaticShape() || !run.isLastDimUnitStride())
     return op.emitOpError("needs a contiguous run of a static size");
   int64_t bytes = run.getNumElements() * elementBytes(run.getElementType());
-  return printChecked(op, {"tvm_dsp_dma_copy", "0", argument(Value(op.getTarget())),
-                           argument(Value(op.getSource())), std::to_string(bytes), "0"});
+  return printInLayer(
+      op, "FR_DMA_START",
+      {argument(Value(op.getTarget())), argument(Value(op.getSource())), std::to_string(bytes)});
 }
 
 LogicalResult CStatementPrinter::print(loop::DmaWaitOp op) {
-  return printChecked(op, {"tvm_dsp_dma_wait", "0", "0"});
+  return printInLayer(op, "FR_DMA_WAIT", {});
 }
 
 LogicalResult CStatementPrinter::print(loop::FastMemoryOp op) {
-  out.line(formatv("FR_RETURN_IF_ERROR(fr_require_l2({0}));", op.getType().getNumElements()));
-  out.line(formatv("uint8_t *const {0} = tvm_dsp_get_l2_base();", bind(op, "l2")));
+  out.line(formatv("FR_REQUIRE_FAST_MEMORY({0});", op.getType().getNumElements()));
+  out.line(formatv("uint8_t *const {0} = FR_FAST_MEMORY();", bind(op, "fast")));
   return success();
 }
 
 LogicalResult CStatementPrinter::print(loop::LibraryCallOp op) {
+  if (!context.target.platform.hasLayerLibrary)
+    return op.emitOpError("needs a target that has a library of layers");
+  context.program.imports.insert(op.getCallee().str());
   SmallVector<std::string> call{op.getCallee().str()};
   for (Value value : op.getArguments())
     call.push_back(op.getUntypedPointers() && isa<MemRefType>(value.getType())
                        ? "(void *)" + operand(value)
                        : argument(value));
-  return printChecked(op, call);
+  return printInLayer(op, "FR_CALL", call);
 }
 
 void CStatementPrinter::printLayerCall(func::CallOp op, const std::string &function, size_t layer,

@@ -313,7 +313,7 @@ LogicalResult CStatementPrinter::print(memref::ViewOp op) {
   if (op.getSource().getDefiningOp<loop::FastMemoryOp>()) {
     Type element = op.getType().getElementType();
     texts[op] =
-        formatv("(FR_L2_BUFFER({0}, {1} + {2}, {3}))", cType(element), operand(op.getSource()),
+        formatv("(FR_FAST_BUFFER({0}, {1} + {2}, {3}))", cType(element), operand(op.getSource()),
                 operand(op.getByteShift()), op.getType().getNumElements() * elementBytes(element));
     return success();
   }

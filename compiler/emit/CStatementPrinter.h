@@ -90,8 +90,8 @@ private:
   mlir::LogicalResult printPacked(mlir::Operation *op);
 
   // In CPlatformCalls.cpp.
-  /// `call` is the function's name, and then its arguments.
-  mlir::LogicalResult printChecked(mlir::Operation *op, llvm::SmallVector<std::string> call);
+  mlir::LogicalResult printInLayer(mlir::Operation *op, llvm::StringRef macro,
+                                   llvm::ArrayRef<std::string> arguments);
   mlir::LogicalResult print(loop::DmaStartOp op);
   mlir::LogicalResult print(loop::DmaWaitOp op);
   mlir::LogicalResult print(loop::FastMemoryOp op);

@@ -165,6 +165,8 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
     return failure();
   for (auto memory : entry.getOps<loop::FastMemoryOp>())
     program.fastMemoryBytes = memory.getType().getNumElements();
+  program.hasTransfers =
+      module.walk([](loop::DmaStartOp) { return WalkResult::interrupt(); }).wasInterrupted();
   SymbolTable symbols(module);
   llvm::StringMap<int64_t> offsets;
   if (failed(layOutWeights(module, symbols, offsets, program)))

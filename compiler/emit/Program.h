@@ -95,6 +95,8 @@ struct Program {
   /// With unbounded dimensions: the arena's size is the sum, over these, of the greatest result.
   llvm::SmallVector<mlir::AffineMap> arenaSlots;
   int64_t fastMemoryBytes = 0;
+  /// Whether any of it is filled by DMA.
+  bool hasTransfers = false;
   std::vector<ArenaBuffer> buffers;
   /// In run order, which is also the order of `ferrule_context::layer_ticks`.
   std::vector<Layer> layers;

@@ -74,11 +74,11 @@ FR_FIRMWARE int32_t c7x_int8_max_pool(const void *input, void *output, int32_t b
 #include "ferrule_emulated_kernels.h"
 #define FR_BEGIN_RUN() fr_emulator_begin_run()
 #define FR_END_LAYER(status) fr_emulator_end_layer(status)
-#define FR_L2_BUFFER(type, address, bytes) FR_BUFFER(type, fr_emulator_declare(address, bytes))
+#define FR_FAST_BUFFER(type, address, bytes) FR_BUFFER(type, fr_emulator_declare(address, bytes))
 #else
 #define FR_BEGIN_RUN() ((void)0)
 #define FR_END_LAYER(status) (status)
-#define FR_L2_BUFFER(type, address, bytes) FR_BUFFER(type, address)
+#define FR_FAST_BUFFER(type, address, bytes) FR_BUFFER(type, address)
 #endif
 
 /* A failure is described in the firmware's log, which the caller receives with the status. */
@@ -106,5 +106,11 @@ FR_INLINE int fr_require_l2(uint32_t bytes) {
               (unsigned)tvm_dsp_get_l2_size());
   return FERRULE_ERROR_KERNEL;
 }
+
+/* The fast memory is L2. */
+#define FR_REQUIRE_FAST_MEMORY(bytes) FR_RETURN_IF_ERROR(fr_require_l2(bytes))
+#define FR_FAST_MEMORY() tvm_dsp_get_l2_base()
+#define FR_DMA_START(to, from, bytes) FR_CALL(tvm_dsp_dma_copy, 0, to, from, bytes, 0)
+#define FR_DMA_WAIT() FR_CALL(tvm_dsp_dma_wait, 0, 0)
 
 #endif

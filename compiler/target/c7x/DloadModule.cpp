@@ -21,7 +21,7 @@ constexpr int64_t kResultAlignment = 64;
 constexpr StringLiteral kLibc[] = {"memcpy", "memset",  "memcmp",   "memmove",   "printf",
                                    "puts",   "vprintf", "snprintf", "vsnprintf", "fputs",
                                    "fflush", "malloc",  "calloc",   "free",      "abort"};
-/// What ferrule_firmware.h calls by itself.
+/// What ferrule_firmware.h calls by itself, and for a transfer.
 constexpr StringLiteral kAlwaysImported[] = {"tvm_dsp_log", "tvm_dsp_get_l2_base",
                                              "tvm_dsp_get_l2_size"};
 constexpr StringLiteral kTransferFunctions[] = {"tvm_dsp_dma_copy", "tvm_dsp_dma_wait"};
@@ -61,7 +61,7 @@ LogicalResult checkLimits(const Program &program, const Interface &interface, Lo
 
 LogicalResult packageForDload(Program &program, const Interface &interface, Location loc) {
   for (const std::string &name : program.imports)
-    if (!Wrapper::named(name) && !llvm::is_contained(kTransferFunctions, name))
+    if (!Wrapper::named(name))
       return emitError(loc) << "the firmware does not export '" << name << "'";
 
   Packaging &packaging = program.packaging;
@@ -75,6 +75,9 @@ LogicalResult packageForDload(Program &program, const Interface &interface, Loca
   packaging.imports.insert(packaging.imports.end(), std::begin(kAlwaysImported),
                            std::end(kAlwaysImported));
   llvm::append_range(packaging.imports, program.imports);
+  if (program.hasTransfers)
+    packaging.imports.insert(packaging.imports.end(), std::begin(kTransferFunctions),
+                             std::end(kTransferFunctions));
   return checkLimits(program, interface, loc);
 }
 

@@ -44,14 +44,14 @@ def damaged(artifact, folder, layer, edit):
 
 def without_wait(number):
     def edit(text):
-        waits = list(re.finditer(r"FR_CALL\(tvm_dsp_dma_wait.*", text))
+        waits = list(re.finditer(r"FR_DMA_WAIT.*", text))
         return text[: waits[number].start()] + text[waits[number].end() :] if waits else text
 
     return edit
 
 
 def shrink_buffers(text):
-    pattern = r"(FR_L2_BUFFER\([^,]*,[^,]*, )(\d+)"
+    pattern = r"(FR_FAST_BUFFER\([^,]*,[^,]*, )(\d+)"
     return re.sub(pattern, lambda match: match[1] + str(int(match[2]) // 2), text)
 
 
