@@ -134,7 +134,7 @@ void chooseHeaders(ModuleOp module, Program &program) {
     if (!module.walk([](nn::RoundSaturateOp) { return WalkResult::interrupt(); }).wasInterrupted())
       program.defines.emplace_back("FR_FUSED_MATH 1");
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
-                        "ferrule_contract.h", "ferrule_pool.h", "ferrule_winograd.h"};
+                        "ferrule_matmul.h", "ferrule_pool.h", "ferrule_winograd.h"};
   }
   WalkResult narrowFloats = module.walk([](Operation *op) {
     return WalkResult(failure(isa<loop::DecodeFloatOp, loop::EncodeFloatOp>(op)));

@@ -8,8 +8,8 @@
  *   fr_dot_splat(input)                  one group of adjacent inputs, for every lane
  *   fr_dot_lanes(input, stride, n, count)  for each of `count` lanes, n inputs `stride` apart
  *   fr_dot(sums, inputs, weights) */
-#ifndef FERRULE_CONTRACT_H
-#define FERRULE_CONTRACT_H
+#ifndef FERRULE_MATMUL_H
+#define FERRULE_MATMUL_H
 
 #include "ferrule_tile.h"
 
