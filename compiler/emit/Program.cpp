@@ -122,7 +122,7 @@ LogicalResult sizeArena(func::FuncOp entry, Program &program) {
   return success();
 }
 
-void chooseHeaders(ModuleOp module, Program &program) {
+void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
   Target target = Target::of(module);
   const VectorUnit &unit = target.vector;
   program.defines.push_back(llvm::formatv("FR_LANES {0}", unit.lanes));
@@ -141,8 +141,14 @@ void chooseHeaders(ModuleOp module, Program &program) {
   });
   if (narrowFloats.wasInterrupted())
     program.includes.emplace_back("ferrule_narrow_float.h");
-  if (!target.platform.header.empty())
+  if (!target.platform.header.empty()) {
     program.includes.emplace_back(target.platform.header);
+  } else if (program.fastMemoryBytes > 0) {
+    program.needsFastMemoryHooks = true;
+    program.defines.push_back(llvm::formatv("FR_HOOK(name) {0}_##name", prefix));
+    program.defines.push_back(llvm::formatv("FR_FAST_MEMORY_BYTES {0}", program.fastMemoryBytes));
+    program.includes.emplace_back("ferrule_fast_memory.h");
+  }
   if (target.packedApi)
     program.includes.emplace_back("ferrule_packed.h");
   if (target.profileLayers)
@@ -172,7 +178,7 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
   if (failed(layOutWeights(module, symbols, offsets, program)))
     return failure();
   collectLayers(module, symbols, program);
-  chooseHeaders(module, program);
+  chooseHeaders(module, prefix, program);
   if (failed(printFunctions(module, prefix, offsets, program)))
     return failure();
   return program;

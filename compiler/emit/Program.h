@@ -97,6 +97,8 @@ struct Program {
   int64_t fastMemoryBytes = 0;
   /// Whether any of it is filled by DMA.
   bool hasTransfers = false;
+  /// Whether the user supplies that memory and the transfers, since the platform does not.
+  bool needsFastMemoryHooks = false;
   std::vector<ArenaBuffer> buffers;
   /// In run order, which is also the order of `ferrule_context::layer_ticks`.
   std::vector<Layer> layers;

@@ -277,6 +277,9 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
   if (!model.options.weightsSection.empty())
     values["section"] = model.options.weightsSection;
 
+  if (program.needsFastMemoryHooks)
+    values["fast_memory"] = json::Object{{"bytes", number(program.fastMemoryBytes)}};
+
   NameTable names;
   addInterface(values, model, names);
   addTarget(values, model.target);

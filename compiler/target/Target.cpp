@@ -72,7 +72,14 @@ std::vector<Target> knownCpus() {
       {.cpu = "c7x",
        .vector = {"c7x", 8, 16, {1, 8, 0, false}},
        .memory = {32 * kKiB, 1280 * kKiB, 8},
-       .fastMemory = {1280 * kKiB, 128, 32768, 65535, "L2", "DDR"},
+       .fastMemory = {.bytes = 1280 * kKiB,
+                      .mostBytes = 1280 * kKiB,
+                      .lineBytes = 128,
+                      .largestBlock = 32768,
+                      .mostBlocks = 65535,
+                      .attribute = "l2-sram-size",
+                      .name = "L2",
+                      .slowName = "DDR"},
        .platform = {.header = "c7x/ferrule_firmware.h",
                     .moduleFormat = ModuleFormat::Dload,
                     .hasHost = false,
@@ -125,23 +132,23 @@ llvm::Error unknown(StringRef what, StringRef word, ArrayRef<StringRef> choices)
                                  "'? The choices are " + llvm::join(choices, ", "));
 }
 
-llvm::Error setFastMemory(Target &target, StringRef value) {
+llvm::Error setFastMemory(Target &target, StringRef name, StringRef value) {
   int64_t bytes = 0;
-  if (value.getAsInteger(0, bytes) || bytes < 0 || bytes > target.memory.l2Bytes)
-    return llvm::createStringError("-l2-sram-size takes a number of bytes from 0 to " +
-                                   Twine(target.memory.l2Bytes) + ", not '" + value + "'");
+  if (value.getAsInteger(0, bytes) || bytes < 0 || bytes > target.fastMemory.mostBytes)
+    return llvm::createStringError("-" + name + " takes a number of bytes from 0 to " +
+                                   Twine(target.fastMemory.mostBytes) + ", not '" + value + "'");
   target.fastMemory.bytes = bytes;
   return llvm::Error::success();
 }
 
 llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
-  if (name == "l2-sram-size" && target.fastMemory.mostBlocks > 0)
-    return setFastMemory(target, value);
+  if (name == FastMemory().attribute || name == target.fastMemory.attribute)
+    return setFastMemory(target, name, value);
   if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
     return llvm::Error::success();
   const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
   if (option == std::end(kSwitches)) {
-    SmallVector<StringRef> names{"mcpu"};
+    SmallVector<StringRef> names{"mcpu", FastMemory().attribute};
     llvm::append_range(names, llvm::map_range(kSwitches, [](const Switch &s) { return s.name; }));
     llvm::append_range(names, kInertAttributes);
     return unknown("target attribute", name, names);
@@ -193,12 +200,14 @@ llvm::Expected<Target> Target::parse(StringRef text) {
   for (auto [name, value] : attributes)
     if (llvm::Error error = applyAttribute(target, name, value))
       return std::move(error);
+  target.blocksForCache &= target.fastMemory.bytes == 0;
   target.text = "c_static -mcpu=" + cpu;
   for (const Switch &option : kSwitches)
     if (target.*option.field != *defaults.*option.field)
       target.text += (" -" + option.name + (target.*option.field ? "=1" : "=0")).str();
   if (target.fastMemory.bytes != defaults->fastMemory.bytes)
-    target.text += " -l2-sram-size=" + std::to_string(target.fastMemory.bytes);
+    target.text +=
+        (" -" + target.fastMemory.attribute + "=" + Twine(target.fastMemory.bytes)).str();
   return target;
 }
 

@@ -53,10 +53,14 @@ struct CoreCosts {
 struct FastMemory {
   /// The budget; 0 if there is no such memory.
   int64_t bytes = 0;
+  /// The largest budget that the machine can have.
+  int64_t mostBytes = INT32_MAX;
   /// Buffers start and end on a line.
-  int64_t lineBytes = 1;
+  int64_t lineBytes = 64;
   /// A transfer moves at most `mostBlocks` equal blocks, each a power of two up to `largestBlock`.
-  int64_t largestBlock = 1, mostBlocks = 0;
+  int64_t largestBlock = 1, mostBlocks = INT64_MAX;
+  /// The target attribute that sets the budget. `-fast-memory-size` does so on every target.
+  llvm::StringRef attribute = "fast-memory-size";
   /// What messages call it, and the memory that it is filled from.
   llvm::StringRef name = "fast memory", slowName = "main memory";
 
@@ -90,7 +94,8 @@ enum class ModuleFormat : uint8_t {
 
 /// What surrounds the generated code when it runs.
 struct Platform {
-  /// The header under `include/` that defines the macros which the fields below call for.
+  /// The header under `include/` that defines the macros which the fields below call for, and those
+  /// of fast memory. Without one, the user supplies that memory through hooks.
   llvm::StringRef header;
   ModuleFormat moduleFormat = ModuleFormat::Native;
   /// Whether a host calls the code and starts work on a device. If not, all of it is the device's.

@@ -58,3 +58,15 @@ def test_a_planted_include_is_found(tmp_path, file, header):
     copy = shutil.copytree(COMPILER, tmp_path / "compiler")
     (copy / file).write_text(f'{"#" * (not file.endswith(".td"))}include "{header}"\n')
     assert f"{file} includes {header}" in violations(copy)
+
+
+def test_only_the_target_folder_names_the_firmwares_library_or_exports():
+    header = (ROOT / "include" / "c7x" / "ferrule_firmware.h").read_text()
+    exports = re.findall(r"^FR_FIRMWARE .*?(\w+)\(", header, re.M)
+    assert "tvm_dsp_dma_copy" in exports
+    naming = {
+        file.relative_to(COMPILER).parts[0]
+        for file in COMPILER.rglob("*.*")
+        if re.search("|".join(["mmalib", *exports]), file.read_text(), re.I)
+    }
+    assert naming == {"target"}

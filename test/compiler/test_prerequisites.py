@@ -13,6 +13,7 @@ TARGETS = (
     "generic",
     "x86-64-v3 -packed-api=1 -skip-runtime-checks=1",
     "cortex-m7",
+    "cortex-a53 -fast-memory-size=4096",
     "c7x",
     "c7x -mmalib=1",
     "c7x -mmalib=1 -l2-sram-size=0",

@@ -13,7 +13,7 @@ namespace ferrule {
 
 namespace {
 
-void doubleBuffer(scf::ForOp tiles, int64_t lineBytes) {
+void doubleBuffer(scf::ForOp tiles, const FastMemory &memory) {
   auto transfers = llvm::to_vector(tiles.getOps<loop::DmaStartOp>());
   if (transfers.size() != 1)
     return;
@@ -25,7 +25,7 @@ void doubleBuffer(scf::ForOp tiles, int64_t lineBytes) {
 
   // Each copy starts a line, since a transfer invalidates whole lines of the cache.
   Type element = buffer.getType().getElementType();
-  int64_t line = std::max<int64_t>(1, lineBytes / elementBytes(element));
+  int64_t line = std::max<int64_t>(1, memory.lineBytes / elementBytes(element));
   auto slot = static_cast<int64_t>(llvm::alignTo(buffer.getType().getNumElements(), line));
   buffer.getResult().setType(MemRefType::get({2 * slot}, element));
   for (Operation *user : buffer->getUsers()) {
@@ -34,17 +34,17 @@ void doubleBuffer(scf::ForOp tiles, int64_t lineBytes) {
     Index turn = b.index(tiles.getInductionVar()) % 2;
     view.getOffsetMutable().assign(b.value(b.index(view.getOffset()) + turn * slot));
   }
-  noteDecision(tiles.getLoc(), llvm::formatv("alternates between two L2 buffers of {0} bytes",
-                                             slot * elementBytes(element)));
+  noteDecision(tiles.getLoc(), llvm::formatv("alternates between two {0} buffers of {1} bytes",
+                                             memory.name, slot * elementBytes(element)));
   mark::kDoubleBuffered.set(tiles);
 }
 
 struct DoubleBuffer : impl::DoubleBufferPassBase<DoubleBuffer> {
   void runOnOperation() override {
-    int64_t lineBytes = Target::of(getOperation()).fastMemory.lineBytes;
+    FastMemory memory = Target::of(getOperation()).fastMemory;
     getOperation().walk([&](scf::ForOp tiles) {
       if (mark::kStream.takeFrom(tiles))
-        doubleBuffer(tiles, lineBytes);
+        doubleBuffer(tiles, memory);
     });
     eraseDeadCode(getOperation());
   }

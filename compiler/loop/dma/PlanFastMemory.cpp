@@ -32,14 +32,14 @@ struct Resident {
 };
 
 /// Staging buffers, then the activations of library calls, the most worked on first.
-SmallVector<Resident> findCandidates(func::FuncOp entry, int64_t lineBytes) {
+SmallVector<Resident> findCandidates(func::FuncOp entry, const FastMemory &memory) {
   llvm::MapVector<Value, Resident> buffers;
   for (auto alloc : stepsOf<memref::AllocOp>(entry)) {
     MemRefType type = alloc.getType();
     if (!type.hasStaticShape())
       continue;
     int64_t bytes = type.getNumElements() * elementBytes(type.getElementType());
-    buffers[alloc] = {alloc, static_cast<int64_t>(llvm::alignTo(bytes, lineBytes))};
+    buffers[alloc] = {alloc, static_cast<int64_t>(llvm::alignTo(bytes, memory.lineBytes))};
   }
   Timeline timeline(entry);
   for (Operation *step : timeline.steps()) {
@@ -50,7 +50,8 @@ SmallVector<Resident> findCandidates(func::FuncOp entry, int64_t lineBytes) {
         bool isActivation = number == 0 || number + 1 == op->getNumOperands();
         if (found == buffers.end() && call && isActivation)
           recordDecline(op, op->getLoc(),
-                        "keeps an activation in DDR: it is the caller's, or its size is symbolic");
+                        "keeps an activation in " + memory.slowName +
+                            ": it is the caller's, or its size is symbolic");
         if (found == buffers.end() || isa<ViewLikeOpInterface>(op))
           continue;
         Resident &buffer = found->second;
@@ -110,7 +111,7 @@ struct PlanFastMemory : impl::PlanFastMemoryPassBase<PlanFastMemory> {
       return;
     FastMemory memory = Target::of(getOperation()).fastMemory;
     int64_t guard = fastMemoryGuard(getOperation(), memory);
-    SmallVector<Resident> candidates = findCandidates(entry, memory.lineBytes);
+    SmallVector<Resident> candidates = findCandidates(entry, memory);
     SmallVector<Resident *> placed;
     int64_t used = 0;
     for (Resident &buffer : candidates) {
@@ -120,9 +121,9 @@ struct PlanFastMemory : impl::PlanFastMemoryPassBase<PlanFastMemory> {
         placed.insert(llvm::upper_bound(placed, &buffer, isLower), &buffer);
         used = std::max(used, buffer.offset + buffer.bytes);
         noteDecision(buffer.alloc.getLoc(),
-                     llvm::formatv("keeps {0} of {1} bytes at L2 offset {2}, of {3} bytes in all",
+                     llvm::formatv("keeps {0} of {1} bytes at {4} offset {2}, of {3} bytes in all",
                                    buffer.isStaging() ? "a staging buffer" : "an activation",
-                                   buffer.bytes, buffer.offset, memory.bytes));
+                                   buffer.bytes, buffer.offset, memory.bytes, memory.name));
         continue;
       }
       if (buffer.isStaging()) {
@@ -131,8 +132,8 @@ struct PlanFastMemory : impl::PlanFastMemoryPassBase<PlanFastMemory> {
       }
       for (auto [call, role] : buffer.calls)
         recordDecline(call, call->getLoc(),
-                      "keeps its " + role + " in DDR: L2 has no room for " + Twine(buffer.bytes) +
-                          " more bytes");
+                      "keeps its " + role + " in " + memory.slowName + ": " + memory.name +
+                          " has no room for " + Twine(buffer.bytes) + " more bytes");
     }
     if (!placed.empty())
       moveToFastMemory(entry, placed, used);

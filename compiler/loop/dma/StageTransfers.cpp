@@ -28,8 +28,9 @@ LogicalResult stage(Operation *op, int64_t number) {
       View{source.root, source.offset, {b.constant(*span)}, {b.constant(1)}}.materialize(b);
   loop::DmaStartOp::create(b, from, View::dense(b, buffer, b.constant(*span)).materialize(b));
   loop::DmaWaitOp::create(b);
-  noteDecision(op->getLoc(), llvm::formatv("fetches {0} bytes into L2 with each DMA transfer",
-                                           *span * elementBytes(source.elementType())));
+  noteDecision(op->getLoc(), llvm::formatv("fetches {0} bytes into {1} with each DMA transfer",
+                                           *span * elementBytes(source.elementType()),
+                                           Target::of(op).fastMemory.name));
   op->setOperand(number, View{buffer, b.constant(0), source.sizes, source.strides}.materialize(b));
   return success();
 }

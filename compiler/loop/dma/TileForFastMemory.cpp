@@ -142,17 +142,17 @@ private:
   }
 
   [[nodiscard]] std::string noTileFits() const {
-    return "no tile fits in " + std::to_string(budget) + " bytes of L2 as one transfer";
+    return llvm::formatv("no tile fits in {0} bytes of {1} as one transfer", budget, memory.name);
   }
 
   void note(StringRef operand, int64_t tiles, int64_t size, StringRef unit) {
     noteDecision(op.getLoc(),
-                 llvm::formatv("streams its {0} through L2 in {1} x {2} {3}, within {4} bytes",
-                               operand, tiles, size, unit, budget));
+                 llvm::formatv("streams its {0} through {1} in {2} x {3} {4}, within {5} bytes",
+                               operand, memory.name, tiles, size, unit, budget));
   }
 
   void decline(StringRef what, StringRef reason) {
-    recordDecline(op, op.getLoc(), "reads " + what + " from DDR: " + reason);
+    recordDecline(op, op.getLoc(), "reads " + what + " from " + memory.slowName + ": " + reason);
   }
 
   nn::AccumulatingOpInterface op;

@@ -1,6 +1,7 @@
 #include "loop/threads/DeviceRegions.h"
 #include "loop/threads/Passes.h"
 #include "target/Target.h"
+#include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
@@ -19,8 +20,11 @@ bool isDeviceOnly(Value declaration) {
     return false;
   Attribute space = type.getMemorySpace();
   if (Operation *op = declaration.getDefiningOp()) {
-    if (isa<loop::FastMemoryOp>(op) || mark::kFast.isOn(op))
-      return true;
+    if (isa<loop::FastMemoryOp>(op) || mark::kFast.isOn(op)) {
+      // A CPU that was given a fast memory reaches it from any thread.
+      Target target = Target::of(op);
+      return !target.platform.hasHost || target.fastMemory.bytes == 0;
+    }
     space = space ? space : mark::kMemory.of(op);
   } else if (auto function = dyn_cast<func::FuncOp>(declaration.getParentBlock()->getParentOp());
              function && !space) {

@@ -8,7 +8,7 @@ from ..folder.artifact import LIBRARY, WEIGHTS, Manifest
 from ..folder.seal import seal
 from ..host.environment import scratch_folder
 from ..host.forks import delaying_forks
-from .linking import code_flags, link_module
+from .linking import code_flags, emulation_flags, link_module
 from .toolchain import Toolchain
 
 # One section a function is what lets the call graph be read from the object file.
@@ -35,6 +35,8 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
     if placement and toolchain.is_gnu:
         placement += _MODULE_FLAGS
     flags = [*code_flags(toolchain, manifest), *placement]
+    if not toolchain.is_bare_metal:
+        flags += emulation_flags(manifest)
     with scratch_folder() as scratch:
         code = scratch / "lib0.o"
         measuring = _MEASURING_FLAGS if toolchain.is_gnu else ()

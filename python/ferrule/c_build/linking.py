@@ -27,6 +27,11 @@ def code_flags(toolchain: Toolchain, manifest: Manifest) -> list[str]:
     return list(manifest["c_flags"]) if toolchain.is_gnu else []
 
 
+def emulation_flags(manifest: Manifest) -> list[str]:
+    """Where no user's program is there to supply the fast memory, lib0.c stands in for it."""
+    return ["-DFERRULE_EMULATE_FAST_MEMORY"] * ("ferrule_fast_memory.h" in manifest["files"])
+
+
 def weights_link_flags(manifest: Manifest) -> list[str]:
     """The options for linking the weights in, from inside the folder."""
     return [f"-Wl,-T,{WEIGHTS_SCRIPT}"] if WEIGHTS_SCRIPT in manifest["files"] else []

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _native
 from ..c7x.dload import DLOAD
-from ..c_build.linking import PROGRAMS, link_with_model, model_sources
+from ..c_build.linking import PROGRAMS, emulation_flags, link_with_model, model_sources
 from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
@@ -71,6 +71,7 @@ class StandaloneMachine(Machine):
         self._folder = folder_until_exit()
         self._program = self._folder / "harness"
         harness = [f"-DMODEL={manifest['name']}_model", str(PROGRAMS / "harness.c")]
+        harness += emulation_flags(manifest)
         link_with_model(toolchain, self.artifact, [*flags, *harness], self._program)
         self._check_program()
         self._state = np.zeros(self.interface.state_bytes, np.uint8)

@@ -1,0 +1,18 @@
+"""The kernel table and the kernels' headers describe the same functions."""
+
+import re
+
+from build_tree import ROOT
+
+
+def test_each_kernel_has_one_row_with_its_arguments():
+    table = (ROOT / "compiler" / "target" / "Kernels.cpp").read_text()
+    rows = re.findall(r'\.name = "(\w+)".*?\.arguments = {(.*?)}', table, re.S)
+    headers = "".join(file.read_text() for file in (ROOT / "kernels").rglob("*.h"))
+    functions = re.findall(r"void (fr_tile_\w+)\(fr_tile t,(.*?)\)", headers, re.S)
+    spelt = {"WeightZeroPoints": "zero_points"}
+    assert len(rows) > 10
+    assert sorted(
+        (name, [spelt.get(word, word.lower()) for word in arguments.split(", ")])
+        for name, arguments in rows
+    ) == sorted((name, re.findall(r"\*(\w+)", parameters)) for name, parameters in functions)
