@@ -1,3 +1,4 @@
+#include "ir/Marks.h"
 #include "loop/abi/Passes.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -6,7 +7,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_ANNOTATEENTRYFUNCPASS
-#include "ir/Marks.h"
 #include "loop/abi/Passes.h.inc"
 
 namespace {

@@ -1,4 +1,5 @@
 #include "analysis/Sources.h"
+#include "ir/Marks.h"
 #include "loop/simplify/Passes.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -10,7 +11,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_COMMONSUBEXPRELIMPASS
-#include "ir/Marks.h"
 #include "loop/simplify/Passes.h.inc"
 
 namespace {

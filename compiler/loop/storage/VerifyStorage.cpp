@@ -1,5 +1,6 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
+#include "ir/Marks.h"
 #include "loop/storage/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -11,7 +12,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_VERIFYSTORAGEPASS
-#include "ir/Marks.h"
 #include "loop/storage/Passes.h.inc"
 
 namespace {

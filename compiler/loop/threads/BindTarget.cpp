@@ -1,3 +1,4 @@
+#include "ir/Marks.h"
 #include "loop/threads/DeviceRegions.h"
 #include "loop/threads/Passes.h"
 #include "target/Target.h"
@@ -6,7 +7,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_BINDTARGETPASS
-#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {

@@ -1,12 +1,12 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
+#include "ir/Marks.h"
 #include "loop/threads/Passes.h"
 
 using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_DECORATEDEVICESCOPEPASS
-#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {

@@ -1,6 +1,6 @@
+#include "ir/Marks.h"
 #include "loop/threads/DeviceRegions.h"
 #include "loop/threads/Passes.h"
-#include "target/Target.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -9,7 +9,6 @@ using namespace mlir;
 
 namespace ferrule {
 #define GEN_PASS_DEF_VERIFYMEMORYPASS
-#include "ir/Marks.h"
 #include "loop/threads/Passes.h.inc"
 
 namespace {
