@@ -7,6 +7,7 @@ ferrule_stage(target USES ir)
 
 ferrule_stage(import/build USES evaluate)
 ferrule_stage(import/onnx USES import/build)
+ferrule_stage(import/tflite USES import/build)
 
 ferrule_stage(graph/support USES evaluate)
 ferrule_stage(graph/fold USES graph/support)
@@ -27,8 +28,9 @@ ferrule_stage(loop/abi USES loop/support)
 ferrule_stage(emit USES analysis target)
 ferrule_stage(target/c7x USES graph/quantize loop/dma emit)
 
-ferrule_stage(driver USES import/onnx graph/fold graph/layout graph/fuse loop/bufferize loop/tile
-  loop/storage loop/threads loop/legalize loop/simplify loop/abi target/c7x)
+ferrule_stage(driver USES import/onnx import/tflite graph/fold graph/layout graph/fuse
+  loop/bufferize loop/tile loop/storage loop/threads loop/legalize loop/simplify loop/abi
+  target/c7x)
 ferrule_stage(editing USES driver)
 
 target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser)

@@ -1,12 +1,22 @@
-/* Times layers for -profile-layers=1, in ticks of the processor's own counter. Define FR_TICKS() to
- * read another. */
+/* Times layers for -profile-layers=1, in ticks of the processor's own counter. To read another,
+ * define FERRULE_TICKS as the name of a function `uint32_t name(void)`, or FR_TICKS() as an
+ * expression. */
 #ifndef FERRULE_PROFILE_H
 #define FERRULE_PROFILE_H
 
 #include "ferrule_scalar.h"
 
+#if defined(FERRULE_TICKS)
+uint32_t FERRULE_TICKS(void);
+#define FR_TICKS FERRULE_TICKS
+#endif
+
+#if defined(__thumb2__) && defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M'
+#define FR_HAS_CYCLE_COUNTER
+#endif
+
 #if !defined(FR_TICKS) && !defined(__x86_64__) && !defined(__aarch64__) &&                         \
-    !defined(__ARM_ARCH_7EM__)
+    !defined(FR_HAS_CYCLE_COUNTER)
 #include <time.h>
 #define FR_TICKS() clock()
 #endif

@@ -7,7 +7,9 @@
  *   fr_dot_load(weights)                 a group of weights for each lane
  *   fr_dot_splat(input)                  one group of adjacent inputs, for every lane
  *   fr_dot_lanes(input, stride, n, count)  for each of `count` lanes, n inputs `stride` apart
- *   fr_dot(sums, inputs, weights) */
+ *   fr_dot(sums, inputs, weights)
+ *
+ * A microcontroller has 8-bit kernels of its own, in serial/ and helium/. */
 #ifndef FERRULE_MATMUL_H
 #define FERRULE_MATMUL_H
 
@@ -80,6 +82,7 @@ FR_INLINE void fr_tile_matmul_f32_i8z(fr_tile t, const float *input, const int8_
   fr_contract_f32(t, input, weights, sizeof *weights, zero_points, 1, bias, output);
 }
 
+#ifndef FR_SERIAL_KERNELS
 /* One group of the reduction, of which `count` inputs exist. */
 FR_INLINE void fr_matmul_step_i8(fr_tile t, const int8_t *x, ptrdiff_t count,
                                  const fr_dot_weight *w, fr_i32v *sums) {
@@ -122,6 +125,7 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
   }
   fr_finish_i32(t, sums, output);
 }
+#endif
 
 /* Neighbouring windows overlap, and the C compiler merges their equal loads. */
 FR_INLINE void fr_tile_depthwise_f32(fr_tile t, const float *input, const float *weights,
@@ -147,6 +151,7 @@ FR_INLINE void fr_tile_depthwise_f32(fr_tile t, const float *input, const float 
   fr_finish_f32(t, sums, output);
 }
 
+#ifndef FR_SERIAL_KERNELS
 /* `count` rows of every window, as one group. */
 FR_INLINE void fr_depthwise_step_i8(fr_tile t, const int8_t *x, int count, const fr_dot_weight *w,
                                     fr_i32v *sums) {
@@ -177,6 +182,7 @@ FR_INLINE void fr_tile_depthwise_i8(fr_tile t, const int8_t *input, const fr_dot
                          weights + groups * t.weight_strides[2], sums);
   fr_finish_i32(t, sums, output);
 }
+#endif
 
 /* 16-bit data sums in 64 bits, as plain C. Inputs lie `lane_stride` apart along the channels, and a
  * product fits 32 bits whatever the input's sign. */

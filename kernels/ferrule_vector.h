@@ -74,6 +74,7 @@ FR_INLINE fr_f32v fr_max_f32(fr_f32v a, fr_f32v b) {
 FR_INLINE fr_f32v fr_min_f32(fr_f32v a, fr_f32v b) { return -fr_max_f32(-a, -b); }
 
 /* A mask of the first `count` lanes. */
+#ifndef fr_lane_mask
 FR_INLINE fr_i32v fr_lane_mask(ptrdiff_t count) {
   fr_i32v numbers = fr_splat_i32(0);
   FR_UNROLL
@@ -81,6 +82,7 @@ FR_INLINE fr_i32v fr_lane_mask(ptrdiff_t count) {
     FR_LANE(numbers, lane) = lane;
   return numbers < fr_splat_i32((int32_t)count);
 }
+#endif
 
 /* Exchanges lanes that lie `distance` apart. */
 #ifndef fr_swap_lanes

@@ -41,6 +41,11 @@ _STAGES = {
 }
 _DSPS = ("c7x", "c7x -mmalib=1")
 _CPUS = tuple(target.cpu for target in _native.Target.all() if target.cpu not in _DSPS)
+_MICROCONTROLLERS = frozenset(target.cpu for target in _native.Target.all() if target.bare_metal)
+_SPECIAL_PLACES = {
+    _MICROCONTROLLERS: "Microcontrollers, and any CPU with `--optimize ram` or `--max-arena`",
+    frozenset(_CPUS) - _MICROCONTROLLERS: "CPU targets but microcontrollers",
+}
 _ATTRIBUTES = ("-packed-api=1", "-skip-runtime-checks=1")
 _OPTIONS = {
     "input preprocessing": ("input_type", "u8"),
@@ -137,6 +142,8 @@ class _Pipelines:
 
     def where(self, name: str) -> str:
         cpus = [cpu for cpu, steps in self.targets.items() if name in steps]
+        if (text := _SPECIAL_PLACES.get(frozenset(cpus))) is not None:
+            return text
         groups = {(*_CPUS, *_DSPS): "Every target", _CPUS: "CPU targets", _DSPS: "`c7x`"}
         for members, group in sorted(groups.items(), key=lambda item: len(item[0])):
             rest = [f"`{cpu}`" for cpu in members if cpu not in cpus]

@@ -49,6 +49,10 @@ CommandOption::Apply setsSize(std::optional<int64_t> CompileCommand::*member) {
   };
 }
 
+llvm::Error setMaxArena(CompileCommand &command, llvm::StringRef value) {
+  return parseSize(value).moveInto(command.request.pipeline.maxArena);
+}
+
 CommandOption channelOption(const char *name, std::vector<double> Preprocessing::*member,
                             const std::string &example) {
   return {name, Arity::Many, "V[,V...]",
@@ -111,6 +115,17 @@ std::vector<CommandOption> codeOptions() {
   return {
       {"target", Arity::One, "T", targetHelp(),
        sets(&CompileCommand::request, &CompileRequest::target)},
+      {"optimize",
+       Arity::One,
+       "",
+       "what to favour (default: speed)",
+       setsPipeline(&PipelineOptions::optimize),
+       "",
+       {kOptimizeSpeed.str(), kOptimizeRam.str(), kOptimizeFlash.str()}},
+      {"max-arena", Arity::One, "SIZE",
+       "take the fastest schedule whose arena fits in SIZE bytes (or K, M or G), or else fail and "
+       "name the tensors that form its peak",
+       setMaxArena},
       {"dsp-mode",
        Arity::One,
        "",
@@ -168,10 +183,7 @@ std::vector<CommandOption> memoryOptions() {
           {"weights-section", Arity::One, "NAME", "embed the weights, in this linker section",
            setsFolder(&FolderOptions::weightsSection)},
           {"max-flash", Arity::One, "SIZE", "fail if the code and weights need more",
-           setsSize(&CompileCommand::maxFlash)},
-          {"max-arena", Arity::One, "SIZE",
-           "fail if the arena needs more, and name the tensors that form its peak",
-           setsSize(&CompileCommand::maxArena)}};
+           setsSize(&CompileCommand::maxFlash)}};
 }
 
 std::vector<CommandOption> debuggingOptions() {

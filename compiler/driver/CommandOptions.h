@@ -13,7 +13,7 @@ struct CompileCommand {
   CompileRequest request;
   std::optional<std::string> output, dspMode;
   Preprocessing preprocessing;
-  std::optional<int64_t> maxFlash, maxArena;
+  std::optional<int64_t> maxFlash;
   bool isQuiet = false, isVerbose = false;
 };
 

@@ -6,6 +6,7 @@
 #include "driver/Reproducer.h"
 #include "emit/AddressSpace.h"
 #include "import/onnx/Import.h"
+#include "import/tflite/Import.h"
 #include "ir/Registry.h"
 #include "target/c7x/DloadModule.h"
 
@@ -94,6 +95,8 @@ private:
     FailureOr<Program> program = emitProgram(*module, request.folder.prefix);
     if (failed(program))
       return unexpected;
+    if (pipeline.optimize == kOptimizeFlash && target->vector.serial)
+      program->defines.emplace_back("FR_SMALL_CODE 1");
     FailureOr<Interface> interface = interfaceOf(program->signature);
     if (failed(interface))
       return Outcome::UserError;
@@ -143,9 +146,22 @@ private:
       return reject(file.getError().message());
     if (request.isMlir())
       return parse((*file)->getBuffer(), mlirFileName());
+    if (isTflite((*file)->getBuffer()) || StringRef(request.path).ends_with_insensitive(".tflite"))
+      return loadTflite((*file)->getBuffer(), target);
     StringRef folder = llvm::sys::path::parent_path(request.path);
     options.folder = folder.empty() ? "." : folder;
     return importOnnx(context, (*file)->getBuffer(), options);
+  }
+
+  OwningOpRef<ModuleOp> loadTflite(StringRef bytes, const Target &target) {
+    if (!request.shapes.empty())
+      return reject("--shape does not apply to a .tflite model, which is compiled for the shapes "
+                    "that it declares");
+    if (!request.pipeline.state.empty())
+      return reject("--state does not apply to a .tflite model, whose variables are its states");
+    return importTflite(context, bytes,
+                        {kModelName.str(), request.pipeline.outputs, target.keepsTfliteRounding(),
+                         request.pipeline.integerIo});
   }
 
   [[nodiscard]] StringRef mlirFileName() const { return llvm::sys::path::filename(request.path); }

@@ -8,7 +8,8 @@
 namespace ferrule {
 
 struct CompileRequest {
-  /// An ONNX model, or an MLIR module if it ends in `.mlir`. If it is empty, `bytes` is the model.
+  /// An ONNX or TensorFlow Lite model, or an MLIR module if it ends in `.mlir`. If it is empty,
+  /// `bytes` is the model.
   std::string path;
   llvm::StringRef bytes;
   /// What messages call the model.

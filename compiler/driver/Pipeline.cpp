@@ -89,7 +89,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createSimplifyRoundingPass()});
   // After that has made tables of the functions that are not linear.
   if (target.fixedPoint)
-    steps.push_back({createLowerToFixedPointPass()});
+    steps.push_back({createLowerToFixedPointPass({target.rounding == Rounding::Tflite})});
   steps.push_back({createSimplifyGraphPass()});
   if (options.exposeLayers)
     steps.push_back({createExposeLayersPass()});
@@ -147,7 +147,20 @@ void addStorageSteps(Steps &steps, bool reuse) {
   steps.push_back({createOutlineScopesPass()});
 }
 
-void addLoopSteps(Steps &steps, const Target &target) {
+/// The limit for `stream-rows`, or null if memory is no concern.
+std::optional<int64_t> arenaLimit(const Target &target, const PipelineOptions &options) {
+  constexpr int64_t kAsAnInterpreter = -1;
+  // The passes that stream activations through a fast memory take whole layers.
+  if (target.fastMemory.bytes > 0 && !target.fastMemory.takesWeights)
+    return std::nullopt;
+  if (options.optimize == kOptimizeRam)
+    return 0;
+  // Each row would fetch its weights into fast memory again, so there it must be asked for.
+  bool isDefault = target.toolchain.bareMetal && target.fastMemory.bytes == 0;
+  return options.maxArena || !isDefault ? options.maxArena : kAsAnInterpreter;
+}
+
+void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
   bool hasFastMemory = target.fastMemory.bytes > 0;
   steps.push_back({createMaterializePaddingPass()});
   addBufferizeSteps(steps);
@@ -156,18 +169,25 @@ void addLoopSteps(Steps &steps, const Target &target) {
   if (target.blocksForCache)
     steps.push_back({createFuseRowsPass()});
   steps.push_back({createFormLayersPass()});
-  if (target.blocksForCache)
+  // Bands come first, so that a limit that they already meet changes nothing.
+  if (target.blocksForCache && !target.toolchain.bareMetal && options.optimize != kOptimizeRam)
     steps.push_back({createFuseBandsPass()});
+  if (std::optional<int64_t> limit = arenaLimit(target, options))
+    steps.push_back({createStreamRowsPass({*limit})});
   if (target.offloadsLayers)
     steps.push_back({createAlignLibraryOperandsPass()});
-  if (hasFastMemory) {
+  if (hasFastMemory && !target.fastMemory.takesWeights) {
     steps.push_back({createTileForFastMemoryPass()});
     steps.push_back({createStageTransfersPass()});
     steps.push_back({createDoubleBufferPass()});
   }
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
-  steps.push_back({createTileWinogradPass()});
+  if (options.optimize == kOptimizeSpeed)
+    steps.push_back({createTileWinogradPass()});
   steps.push_back({createTileLayersPass()});
+  // Weights can be staged only once they are packed, so `tile-layers` has done that.
+  if (hasFastMemory && target.fastMemory.takesWeights)
+    steps.push_back({createDoubleBufferPass()});
   // After weights are packed, so that the body and the epilogue share them.
   if (hasFastMemory)
     steps.push_back({createPipelineTransfersPass()});
@@ -278,7 +298,7 @@ LogicalResult configure(MLIRContext *context, Pass &pass, StringRef step,
 Steps optimisingSteps(const Target &target, const PipelineOptions &options) {
   Steps steps;
   addGraphSteps(steps, target, options);
-  addLoopSteps(steps, target);
+  addLoopSteps(steps, target, options);
   return withUserSteps(extended(std::move(steps)), options.userSteps);
 }
 

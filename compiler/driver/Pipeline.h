@@ -30,6 +30,9 @@ struct UserStep {
   std::function<mlir::LogicalResult(mlir::ModuleOp)> run;
 };
 
+constexpr llvm::StringLiteral kOptimizeSpeed = "speed", kOptimizeRam = "ram",
+                              kOptimizeFlash = "flash";
+
 struct PipelineOptions {
   /// Preprocessing to fold into the model. The caller passes `inputType` (u8, i8, ...) in
   /// `inputLayout` (nchw or nhwc), and the model sees `(x - mean) / std` per channel. Empty fields
@@ -40,6 +43,10 @@ struct PipelineOptions {
   std::vector<std::string> outputs, state;
   /// Drop the quantize at each input and the dequantize at each output.
   bool integerIo = false;
+  /// What to favour: one of the three above.
+  std::string optimize = kOptimizeSpeed.str();
+  /// Give up speed, where that helps, to keep the arena within this many bytes.
+  std::optional<int64_t> maxArena;
   /// Make a float layer an error.
   bool requireInteger = false;
   /// Append the result of each fused layer to the outputs.

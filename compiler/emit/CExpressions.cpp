@@ -194,6 +194,15 @@ std::string specialPattern(Operation *op, bool useLibm) {
                        isVector ? "fr_round_saturate" : "($T)fr_round_saturate_scalar",
                        round.getZeroPoint(), round.getMin(), round.getMax());
       })
+      .Case([&](nn::RescaleOp rescale) -> std::string {
+        bool isWide = rescale.getValue().getType().isInteger(64);
+        return formatv("fr_rescale{0}{1}($0, $1, $2, {2}, {3}, {4})",
+                       isWide ? "_wide" : (rescale.getNormal() ? "_normal" : ""),
+                       isVector ? "" : "_scalar", rescale.getZeroPoint(),
+                       rescale.getMin() == INT32_MIN ? "INT32_MIN"
+                                                     : std::to_string(rescale.getMin()),
+                       rescale.getMax());
+      })
       .Case<loop::DecodeFloatOp, loop::EncodeFloatOp>([&](auto conversion) -> std::string {
         return formatv("fr_{0}_{1}{2}({3})", isa<loop::DecodeFloatOp>(op) ? "from" : "to",
                        conversion.getFormat(), isVector ? "" : "_scalar",

@@ -164,8 +164,11 @@ private:
   }
 
   std::string headOf(func::FuncOp function) {
-    return formatv("static FR_NOINLINE {0} {1}", returnsStatus(function) ? "int" : "void",
-                   context.functions[function]);
+    // A serial core's tiles are so small that a call is a large part of each.
+    bool mayInline = context.target.vector.serial && !mark::kLayer.isOn(function) &&
+                     !function.getOps<loop::TileOp>().empty();
+    return formatv("static {0} {1} {2}", mayInline ? "FR_SMALL_TILE" : "FR_NOINLINE",
+                   returnsStatus(function) ? "int" : "void", context.functions[function]);
   }
 
   std::string parameterName(BlockArgument argument) {

@@ -9,6 +9,7 @@
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -122,6 +123,30 @@ LogicalResult sizeArena(func::FuncOp entry, Program &program) {
   return success();
 }
 
+template <typename... Ops> bool holdsAny(ModuleOp module) {
+  return module.walk([](Operation *op) { return WalkResult(failure(isa<Ops...>(op))); })
+      .wasInterrupted();
+}
+
+bool computesFloats(ModuleOp module) {
+  auto isFloat = [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); };
+  return module
+      .walk([&](Operation *op) {
+        return WalkResult(failure(llvm::any_of(op->getOperandTypes(), isFloat)));
+      })
+      .wasInterrupted();
+}
+
+/// Firmware is built with its project's flags, so the code itself checks that they suit it.
+void guardFirmwareBuild(ModuleOp module, const Toolchain &toolchain, Program &program) {
+  if (!toolchain.statedFloatAbi.empty())
+    program.defines.push_back(
+        llvm::formatv("FR_FLOAT_ABI_{0} 1", StringRef(toolchain.statedFloatAbi).upper()));
+  if (computesFloats(module))
+    program.defines.emplace_back("FR_COMPUTES_FLOATS 1");
+  program.includes.insert(program.includes.begin(), "ferrule_bare_metal.h");
+}
+
 void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
   Target target = Target::of(module);
   const VectorUnit &unit = target.vector;
@@ -131,15 +156,16 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
   } else {
     program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dot.group));
     // Only a quantised model promises the same bits on every target.
-    if (!module.walk([](nn::RoundSaturateOp) { return WalkResult::interrupt(); }).wasInterrupted())
+    if (!holdsAny<nn::RoundSaturateOp, nn::RescaleOp>(module))
       program.defines.emplace_back("FR_FUSED_MATH 1");
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
                         "ferrule_matmul.h", "ferrule_pool.h", "ferrule_winograd.h"};
   }
-  WalkResult narrowFloats = module.walk([](Operation *op) {
-    return WalkResult(failure(isa<loop::DecodeFloatOp, loop::EncodeFloatOp>(op)));
-  });
-  if (narrowFloats.wasInterrupted())
+  if (target.toolchain.bareMetal)
+    guardFirmwareBuild(module, target.toolchain, program);
+  if (holdsAny<nn::RescaleOp>(module))
+    program.includes.emplace_back("ferrule_rescale.h");
+  if (holdsAny<loop::DecodeFloatOp, loop::EncodeFloatOp>(module))
     program.includes.emplace_back("ferrule_narrow_float.h");
   if (!target.platform.header.empty()) {
     program.includes.emplace_back(target.platform.header);

@@ -204,6 +204,12 @@ void addTarget(json::Object &values, const Target &target) {
   const std::vector<std::string> &features = target.toolchain.requiredFeatures;
   values["target"] = target.text;
   values["c_flags"] = join(cFlags(target), " ");
+  // Firmware has chosen its processor and its ABI, and its libraries must agree with it.
+  std::vector<std::string> libraryFlags = cFlags(target);
+  if (target.toolchain.bareMetal)
+    libraryFlags.resize(libraryFlags.size() - target.toolchain.flags.size());
+  values["library_flags"] = join(libraryFlags, " ");
+  values["bare_metal"] = target.toolchain.bareMetal;
   values["cxx"] = target.platform.needsCxx;
   values["checks_layers"] = target.platform.checksLayers;
   values["checked"] = !target.skipRuntimeChecks;

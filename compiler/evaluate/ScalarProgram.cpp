@@ -1,6 +1,7 @@
 #include "evaluate/ScalarProgram.h"
 
 #include "analysis/Interval.h"
+#include "ir/FixedPoint.h"
 #include "ir/NN.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -224,6 +225,13 @@ Function functionOf(Operation *op, Environment &environment) {
         return onEnds([saturation = round.getSaturation()](Element a, Element) {
           return Element{.integer = saturation.apply(static_cast<float>(a.real))};
         });
+      })
+      .Case([&](nn::RescaleOp rescale) {
+        return [bounds = rescale.getSaturation(),
+                apply = from.isInteger(64) ? rescaleWide : rescaleNarrow](Operands in, int64_t i) {
+          int64_t scaled = apply(in[0][i].integer, in[1][i].integer, in[2][i].integer);
+          return Element{.integer = std::clamp(scaled + bounds.zeroPoint, bounds.min, bounds.max)};
+        };
       })
       .Case([&](nn::LookupOp lookup) {
         return onEnds([table = lookup.getTable()](Element a, Element) {

@@ -333,6 +333,15 @@ LogicalResult RoundSaturateOp::verify() {
   return success();
 }
 
+LogicalResult RescaleOp::verify() {
+  if (!getElementTypeOrSelf(getType()).isInteger(32) ||
+      (getValue().getType() != getType() && !getValue().getType().isInteger(64)))
+    return emitOpError("takes an i32 or an i64 to an i32");
+  if (getMin() > getMax() || !llvm::isInt<32>(getMin()) || !llvm::isInt<32>(getMax()))
+    return emitOpError("needs ordered bounds of 32 bits");
+  return success();
+}
+
 LogicalResult SequentialOp::verify() {
   auto standsFor = [](Type argument, Type operand) {
     auto buffer = dyn_cast<MemRefType>(argument);

@@ -190,6 +190,28 @@ def NN_RoundSaturateOp : NN_Op<"round_saturate", [Pure, Elementwise]> {
   let hasVerifier = 1;
 }
 
+def NN_RescaleOp : NN_Op<"rescale", [Pure, Elementwise, AllTypesMatch<["multiplier", "shift", "result"]>]> {
+  let summary = "`clamp(x * multiplier / 2^(31 + shift) + zero_point, min, max)`, as TensorFlow Lite rounds";
+  let description = [{
+    An i32 is rounded twice: the product over 2^31 with ties upwards, and that over 2^shift with ties
+    away from zero. `shift` is from 0 to 31. `normal` promises a multiplier of at least 2^30 and a
+    shift of at least 1, which takes fewer instructions.
+
+    An i64 is rounded once, with ties upwards. Its multiplier has 15 bits, and the divisor is 2^shift.
+  }];
+  let arguments = (ins SignlessIntegerLike:$value, SignlessIntegerLike:$multiplier,
+    SignlessIntegerLike:$shift, SI64Attr:$zero_point, SI64Attr:$min, SI64Attr:$max, UnitAttr:$normal);
+  let results = (outs SignlessIntegerLike:$result);
+  let assemblyFormat = [{
+    $value `by` $multiplier `shift` $shift `plus` $zero_point `in` `[` $min `,` $max `]` attr-dict
+    `:` type($value) `to` type($result)
+  }];
+  let extraClassDeclaration = [{
+    Saturation getSaturation() { return {getZeroPoint(), getMin(), getMax()}; }
+  }];
+  let hasVerifier = 1;
+}
+
 def NN_LookupOp : NN_Op<"lookup", [Pure, Elementwise, AllTypesMatch<["index", "result"]>]> {
   let summary = "The entry of a 256-byte table at the low eight bits of `index`, zero-extended";
   let arguments = (ins SignlessIntegerLike:$index,

@@ -24,6 +24,9 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
                                 .stored = {false, unit.dot.weightBits},
                                 .group = unit.dot.group,
                                 .needsPadding = true};
+  WeightLayout depthwiseWeights = dotWeights;
+  if (!unit.dot.servesDepthwise)
+    depthwiseWeights.group = 1;
   const TileLimits square{FR_MOST_POINTS, FR_MOST_POINTS, unit.lanes, kNoLimit};
   // clang-format off
   return {
@@ -49,7 +52,8 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
        .accumulator = kF32, .weights = {kF32}, .arguments = {Input, Weights, Bias, Output},
        .limits = kRegisterTile},
       {.name = "fr_tile_depthwise_i8", .kind = TileKind::Depthwise, .input = kI8,
-       .accumulator = kI32, .weights = dotWeights, .inputForm = KernelInput::CentredInPreferredSign,
+       .accumulator = kI32, .weights = depthwiseWeights,
+       .inputForm = KernelInput::CentredInPreferredSign,
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
       {.name = "fr_tile_depthwise_i16", .kind = TileKind::Depthwise, .input = kI16,
        .accumulator = kI64, .weights = {kI16}, .inputForm = KernelInput::Centred,

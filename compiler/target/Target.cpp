@@ -27,7 +27,39 @@ Toolchain aarch64(StringRef cpu, std::vector<std::string> features) {
   return {"aarch64", "aarch64-linux-gnu-gcc", {("-mcpu=" + cpu).str()}, std::move(features)};
 }
 
+constexpr StringLiteral kFloatAbiFlag = "-mfloat-abi=";
+
+Toolchain cortexM(StringRef core, StringRef fpu, std::vector<StringRef> floatAbis) {
+  std::vector<std::string> flags{core.str(), "-mthumb"};
+  if (!fpu.empty())
+    flags.push_back(("-mfpu=" + fpu).str());
+  flags.push_back((kFloatAbiFlag + floatAbis.front()).str());
+  return {"arm", "arm-none-eabi-gcc", flags, {}, /*bareMetal=*/true, std::move(floatAbis)};
+}
+
+constexpr DotProduct kOneProduct{1, 8, 0, false};
+constexpr VectorUnit kThumb1{"serial", 1, 8, kOneProduct, SerialTiles{3, 3, 3, 3, 2, 2}};
+constexpr VectorUnit kThumb2{"serial", 1, 12, kOneProduct, SerialTiles{6, 4, 6, 1, 1, 1}};
+constexpr VectorUnit kRiscV{"serial", 1, 26, kOneProduct, SerialTiles{16, 4, 8, 1, 1, 2}};
+constexpr VectorUnit kDsp{"armv7em", 1, 12, {4, 8, 3, false, false}, SerialTiles{4, 4, 6, 3, 3, 2}};
+constexpr VectorUnit kHelium{
+    "helium", 4, 8, {16, 8, 0, false, false}, SerialTiles{4, 1, 4, 1, 0, 8}};
+
+/// With no cache, every byte is as near as any other.
+constexpr MemorySystem kUncached{kKiB * kKiB * kKiB, kKiB * kKiB * kKiB, 2};
+
+Target microcontroller(StringRef cpu, const VectorUnit &unit, Toolchain toolchain,
+                       const MemorySystem &memory = kUncached) {
+  return {.cpu = cpu.str(),
+          .vector = unit,
+          .memory = memory,
+          .toolchain = std::move(toolchain),
+          .fastMemory = {.slowName = "flash", .takesWeights = true},
+          .parallel = false};
+}
+
 std::vector<Target> knownCpus() {
+  std::vector<StringRef> anyAbi{"hard", "softfp", "soft"};
   std::vector<std::string> v3{"avx2", "fma", "bmi", "bmi2"};
   std::vector<std::string> v4 = v3;
   llvm::append_values(v4, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512cd");
@@ -60,15 +92,22 @@ std::vector<Target> knownCpus() {
        .memory = {64 * kKiB, 256 * kKiB, 4},
        .toolchain = aarch64("cortex-a76", {"asimd", "asimddp"}),
        .winograd = true},
-      {.cpu = "cortex-m7",
-       .vector = {"armv7em", 1, 12, {4, 8, 3, false}},
-       .memory = {16 * kKiB, 16 * kKiB, 2},
-       .toolchain = {"arm",
-                     "arm-none-eabi-gcc",
-                     {"-mcpu=cortex-m7", "-mthumb", "-mfpu=fpv5-sp-d16", "-mfloat-abi=hard"},
-                     {},
-                     /*bareMetal=*/true},
-       .parallel = false},
+      microcontroller("cortex-m0plus", kThumb1, cortexM("-mcpu=cortex-m0plus", "", {"soft"})),
+      microcontroller("cortex-m3", kThumb2, cortexM("-mcpu=cortex-m3", "", {"soft"})),
+      microcontroller("cortex-m4", kDsp, cortexM("-mcpu=cortex-m4", "fpv4-sp-d16", anyAbi)),
+      microcontroller("cortex-m33", kDsp, cortexM("-mcpu=cortex-m33", "fpv5-sp-d16", anyAbi)),
+      microcontroller("cortex-m7", kDsp, cortexM("-mcpu=cortex-m7", "fpv5-sp-d16", anyAbi),
+                      {16 * kKiB, 16 * kKiB, 2}),
+      // Helium's registers are the floating-point unit's, which `soft` does without.
+      microcontroller("cortex-m55", kHelium, cortexM("-mcpu=cortex-m55", "", {"hard", "softfp"})),
+      // GCC knows this core by name only from version 13.
+      microcontroller("cortex-m85", kHelium,
+                      cortexM("-march=armv8.1-m.main+mve.fp", "", {"hard", "softfp"})),
+      microcontroller("rv32imc", kRiscV,
+                      {.architecture = "riscv",
+                       .crossCompiler = "riscv64-unknown-elf-gcc",
+                       .flags = {"-march=rv32imc", "-mabi=ilp32"},
+                       .bareMetal = true}),
       {.cpu = "c7x",
        .vector = {"c7x", 8, 16, {1, 8, 0, false}},
        .memory = {32 * kKiB, 1280 * kKiB, 8},
@@ -141,14 +180,57 @@ llvm::Error setFastMemory(Target &target, StringRef name, StringRef value) {
   return llvm::Error::success();
 }
 
+llvm::Error setFloatAbi(Target &target, StringRef value) {
+  Toolchain &toolchain = target.toolchain;
+  if (toolchain.floatAbis.empty())
+    return llvm::createStringError("-mfloat-abi does not apply to -mcpu=" + target.cpu);
+  if (!llvm::is_contained(toolchain.floatAbis, value))
+    return llvm::createStringError("-mfloat-abi for -mcpu=" + target.cpu + " takes " +
+                                   llvm::join(toolchain.floatAbis, " or ") + ", not '" + value +
+                                   "'");
+  toolchain.statedFloatAbi = value;
+  toolchain.flags.back() = (kFloatAbiFlag + value).str();
+  return llvm::Error::success();
+}
+
+StringRef spell(Rounding rounding) {
+  return rounding == Rounding::Tflite ? "tflite" : "nearest-even";
+}
+
+llvm::Error setRounding(Target &target, StringRef value) {
+  for (Rounding rounding : {Rounding::NearestEven, Rounding::Tflite}) {
+    if (value == spell(rounding)) {
+      target.rounding = rounding;
+      return llvm::Error::success();
+    }
+  }
+  return unknown("rounding", value, {spell(Rounding::NearestEven), spell(Rounding::Tflite)});
+}
+
+/// Settles what follows from several attributes.
+void deriveCapabilities(Target &target) {
+  target.blocksForCache &= target.fastMemory.bytes == 0;
+  const Toolchain &toolchain = target.toolchain;
+  bool lacksFloatUnit = toolchain.bareMetal && (toolchain.floatAbis.empty() ||
+                                                toolchain.flags.back() == "-mfloat-abi=soft");
+  if (target.rounding == Rounding::Unstated && lacksFloatUnit)
+    target.rounding = Rounding::Tflite;
+  if (target.rounding != Rounding::Unstated)
+    target.fixedPoint = target.rounding == Rounding::Tflite;
+}
+
 llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
+  if (name == "mfloat-abi")
+    return setFloatAbi(target, value);
+  if (name == "rounding")
+    return setRounding(target, value);
   if (name == FastMemory().attribute || name == target.fastMemory.attribute)
     return setFastMemory(target, name, value);
   if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
     return llvm::Error::success();
   const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
   if (option == std::end(kSwitches)) {
-    SmallVector<StringRef> names{"mcpu", FastMemory().attribute};
+    SmallVector<StringRef> names{"mcpu", "mfloat-abi", "rounding", FastMemory().attribute};
     llvm::append_range(names, llvm::map_range(kSwitches, [](const Switch &s) { return s.name; }));
     llvm::append_range(names, kInertAttributes);
     return unknown("target attribute", name, names);
@@ -200,8 +282,15 @@ llvm::Expected<Target> Target::parse(StringRef text) {
   for (auto [name, value] : attributes)
     if (llvm::Error error = applyAttribute(target, name, value))
       return std::move(error);
-  target.blocksForCache &= target.fastMemory.bytes == 0;
+  if (target.offloadsLayers && target.rounding != Rounding::Unstated)
+    return llvm::createStringError("-rounding does not apply with -mmalib=1: the accelerator has "
+                                   "a rounding of its own");
   target.text = "c_static -mcpu=" + cpu;
+  if (!target.toolchain.statedFloatAbi.empty())
+    target.text += (" " + kFloatAbiFlag + target.toolchain.statedFloatAbi).str();
+  if (target.rounding != Rounding::Unstated)
+    target.text += (" -rounding=" + spell(target.rounding)).str();
+  deriveCapabilities(target);
   for (const Switch &option : kSwitches)
     if (target.*option.field != *defaults.*option.field)
       target.text += (" -" + option.name + (target.*option.field ? "=1" : "=0")).str();
@@ -213,8 +302,10 @@ llvm::Expected<Target> Target::parse(StringRef text) {
 
 std::vector<Target> Target::all() {
   std::vector<Target> targets = knownCpus();
-  for (Target &target : targets)
+  for (Target &target : targets) {
     target.text = "c_static -mcpu=" + target.cpu;
+    deriveCapabilities(target);
+  }
   return targets;
 }
 

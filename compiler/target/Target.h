@@ -16,6 +16,19 @@ struct DotProduct {
   int64_t scratchRegisters;
   /// Whether it takes unsigned activations rather than signed ones.
   bool prefersUnsigned;
+  /// Whether a depthwise convolution takes such steps too, and not one product at a time.
+  bool servesDepthwise = true;
+};
+
+/// For a core that runs one instruction at a time and has few registers: the largest 8-bit tiles
+/// that its kernels hold without spilling, and the instructions that their steps take.
+struct SerialTiles {
+  /// Vectors of sums in a matmul's tile, and how many of them may lie along the channels.
+  int64_t matmulSums = 0, matmulVectors = 0;
+  /// A depthwise tile is one vector of channels.
+  int64_t depthwiseColumns = 0;
+  /// In a step: for each pixel, for each vector of channels, and for each vector of sums.
+  double perPixel = 1, perVector = 1, perSum = 1;
 };
 
 /// The vector unit that the kernels of one instruction set use.
@@ -26,6 +39,7 @@ struct VectorUnit {
   int64_t lanes;
   int64_t registers;
   DotProduct dot;
+  std::optional<SerialTiles> serial;
 };
 
 /// Figures for the cost model. They rank choices and predict no time.
@@ -63,6 +77,8 @@ struct FastMemory {
   llvm::StringRef attribute = "fast-memory-size";
   /// What messages call it, and the memory that it is filled from.
   llvm::StringRef name = "fast memory", slowName = "main memory";
+  /// Whether it is the weights that lie in slow memory, as in flash, and not the activations.
+  bool takesWeights = false;
 
   [[nodiscard]] bool canTransfer(int64_t size) const {
     return size > 0 && size / std::min(size & -size, largestBlock) <= mostBlocks;
@@ -71,7 +87,7 @@ struct FastMemory {
 
 /// How C for the target becomes machine code.
 struct Toolchain {
-  /// x86_64, aarch64 or arm; empty for portable C.
+  /// x86_64, aarch64, arm or riscv; empty for portable C.
   std::string architecture;
   /// The cross compiler, for a host of another architecture.
   std::string crossCompiler;
@@ -82,6 +98,19 @@ struct Toolchain {
   std::vector<std::string> requiredFeatures;
   /// There is no operating system, and so no shared object.
   bool bareMetal = false;
+  /// What `-mfloat-abi` may be, with the default first; empty where it does not apply.
+  std::vector<llvm::StringRef> floatAbis;
+  /// The one that the user asked for, which the C then insists on; otherwise empty.
+  std::string statedFloatAbi;
+};
+
+/// How a quantised layer changes scale.
+enum class Rounding : uint8_t {
+  /// As suits the model's format and the processor.
+  Unstated,
+  NearestEven,
+  /// In integers, as TensorFlow Lite Micro's reference kernels do.
+  Tflite
 };
 
 /// How the compiled code reaches the machine.
@@ -123,6 +152,12 @@ struct Target {
   /// Whether the code runs in a process, which can allocate memory and load shared libraries.
   [[nodiscard]] bool hasOperatingSystem() const { return platform.hasHost && !toolchain.bareMetal; }
 
+  /// Whether a quantised `.tflite` model keeps its own arithmetic, bit for bit. A library of layers
+  /// has another.
+  [[nodiscard]] bool keepsTfliteRounding() const {
+    return rounding == Rounding::Unstated ? !offloadsLayers : rounding == Rounding::Tflite;
+  }
+
   /// The canonical spelling, with `native` resolved. It parses back to the same target.
   std::string text;
   std::string cpu;
@@ -144,6 +179,7 @@ struct Target {
   bool offloadsLayers = false;
   /// Whether quantised layers change scale in fixed point, and so hold no float.
   bool fixedPoint = false;
+  Rounding rounding = Rounding::Unstated;
   bool profileLayers = false;
   bool skipRuntimeChecks = false;
   /// Whether the module also exports its entry function to TVM FFI.

@@ -3,11 +3,11 @@
 #ifndef FERRULE_ARMV7EM_H
 #define FERRULE_ARMV7EM_H
 
-#include "ferrule_lanes.h"
-
 #ifndef __ARM_FEATURE_SIMD32
-#error "this model was compiled for a Cortex-M7: build it with -mcpu=cortex-m7"
+#error "this model was compiled for a Cortex-M with the DSP extension, which the project lacks"
 #endif
+
+#include "ferrule_lanes.h"
 
 #include <arm_acle.h>
 
@@ -38,31 +38,80 @@ FR_INLINE fr_bytes fr_max_bytes(fr_bytes a, fr_bytes b, int is_unsigned) {
   return (__uqsub8(a ^ flip, b ^ flip) + (b ^ flip)) ^ flip;
 }
 
+/* The steps are volatile, so that they stay in the order that needs the fewest registers. */
 FR_INLINE fr_dot_inputs fr_dot_splat(const int8_t *input) {
-  const fr_bytes word = fr_load_bytes(input, 4);
   fr_dot_inputs halves;
-  halves.even = __sxtb16((int32_t)word);
-  __asm__("sxtb16 %0, %1, ror #8" : "=r"(halves.odd) : "r"(word));
+  __asm__ volatile("sxtb16 %1, %2, ror #8\n\tsxtb16 %0, %2"
+                   : "=r"(halves.even), "=&r"(halves.odd)
+                   : "r"(fr_load_bytes(input, 4)));
   return halves;
 }
 
 #define fr_dot_load fr_dot_splat
 
-FR_INLINE int32_t fr_pair(int32_t low, int32_t high) {
-  return (int32_t)(((uint32_t)low & 0xffff) | (uint32_t)high << 16);
-}
-
-FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int n,
-                                     ptrdiff_t count) {
-  fr_dot_inputs halves;
-  (void)count;
-  halves.even = fr_pair(input[0], n > 2 ? input[2 * stride] : 0);
-  halves.odd = fr_pair(n > 1 ? input[stride] : 0, n > 3 ? input[3 * stride] : 0);
-  return halves;
+/* Packed weights are aligned, so one load takes two groups. */
+#define fr_dot_load_pair fr_dot_load_pair
+FR_INLINE void fr_dot_load_pair(const int8_t *weights, fr_dot_weights *pair) {
+  __asm__ volatile("ldrd %0, %2, %4\n\t"
+                   "sxtb16 %1, %0, ror #8\n\tsxtb16 %0, %0\n\t"
+                   "sxtb16 %3, %2, ror #8\n\tsxtb16 %2, %2"
+                   : "=r"(pair[0].even), "=r"(pair[0].odd), "=r"(pair[1].even), "=r"(pair[1].odd)
+                   : "m"(*(const uint64_t *)(const void *)weights));
 }
 
 FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
-  return __smlad(x.odd, w.odd, __smlad(x.even, w.even, sums));
+  __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sums) : "r"(x.even), "r"(w.even));
+  __asm__ volatile("smlad %0, %1, %2, %0" : "+r"(sums) : "r"(x.odd), "r"(w.odd));
+  return sums;
 }
+
+#define FR_KEEP_DOT(sum) ((void)0)
+
+#include "ferrule_serial_depthwise.h"
+
+/* Two tiles take twelve registers, which no C compiler finds for them, and so are in assembly. Its
+ * operands must be constants, which they are only when the compiler optimises. */
+#if defined(__OPTIMIZE__)
+#define FR_WIDEN(even, odd)                                                                        \
+  "sxtb16 %[" #odd "], %[" #even "], ror #8\n\tsxtb16 %[" #even "], %[" #even "]\n\t"
+#define FR_NEXT_WEIGHTS "ldrd %[a], %[c], [%[w]], #8\n\t" FR_WIDEN(a, b) FR_WIDEN(c, d)
+#define FR_NEXT_INPUTS "ldr %[e], [%[x]], #4\n\t" FR_WIDEN(e, f)
+#define FR_ADD_PRODUCTS(first, second)                                                             \
+  "smlad %[" #first "], %[e], %[a], %[" #first "]\n\t"                                             \
+  "smlad %[" #second "], %[e], %[c], %[" #second "]\n\t"                                           \
+  "smlad %[" #first "], %[f], %[b], %[" #first "]\n\t"                                             \
+  "smlad %[" #second "], %[f], %[d], %[" #second "]\n\t"
+
+/* A compiler sizes assembly by its lines, to keep constants in reach of their loads. These stand
+ * for the longest repetition: 16 steps of 21 instructions. */
+#define FR_FOUR_TIMES(text) text text text text
+#define FR_REPEATED_LINES FR_FOUR_TIMES(FR_FOUR_TIMES(FR_FOUR_TIMES("\n\n\n\n\n") "\n"))
+#define FR_REPEAT(step)                                                                            \
+  __asm__ volatile(".rept %c[steps]\n\t" step ".endr" FR_REPEATED_LINES                            \
+                   : [s0] "+r"(sums[0]), [s1] "+r"(sums[1]), [s2] "+r"(sums[2]),                   \
+                     [s3] "+r"(sums[3]), [x] "+r"(*x), [w] "+r"(*w), [a] "=&r"(a), [b] "=&r"(b),   \
+                     [c] "=&r"(c), [d] "=&r"(d), [e] "=&r"(e), [f] "=&r"(f)                        \
+                   : [steps] "i"(steps), [apart] "i"(apart)                                        \
+                   : "memory")
+
+#define fr_dot_steps fr_dot_steps
+FR_INLINE int fr_dot_steps(fr_tile t, const int8_t **x, const int8_t **w, int steps,
+                           fr_i32v *sums) {
+  const ptrdiff_t apart = t.rows * t.columns == 2 ? fr_input_offset(t, 1) : 0, reach = 4096;
+  int32_t a, b, c, d, e, f;
+  if (!__builtin_constant_p(steps) || !__builtin_constant_p(apart) || apart < 0 || apart >= reach ||
+      t.rows * t.columns * t.vectors != 4 || t.weight_strides[2] != t.vectors * FR_DOT_GROUP)
+    return 0;
+  if (t.vectors == 2)
+    FR_REPEAT(FR_NEXT_WEIGHTS "ldr %[e], [%[x], %[apart]]\n\t" FR_WIDEN(e, f)
+                  FR_ADD_PRODUCTS(s2, s3) FR_NEXT_INPUTS FR_ADD_PRODUCTS(s0, s1));
+  if (t.vectors == 4)
+    FR_REPEAT(FR_NEXT_INPUTS FR_NEXT_WEIGHTS FR_ADD_PRODUCTS(s0, s1)
+                  FR_NEXT_WEIGHTS FR_ADD_PRODUCTS(s2, s3));
+  return t.vectors != 1;
+}
+#endif
+
+#include "ferrule_serial_matmul.h"
 
 #endif

@@ -11,6 +11,7 @@
 #include "llvm/ADT/ScopeExit.h"
 
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
@@ -114,6 +115,8 @@ void bindCompiler(nb::module_ &module) {
       .def_prop_ro("bare_metal", [](const Target &self) { return self.toolchain.bareMetal; })
       .def_prop_ro("cpu_features",
                    [](const Target &self) { return self.toolchain.requiredFeatures; })
+      .def_prop_ro("keeps_tflite_rounding", &Target::keepsTfliteRounding)
+      .def_ro("fixed_point", &Target::fixedPoint)
       .def_prop_ro("c_flags", cFlags);
 
   nb::class_<PipelineOptions>(module, "PipelineOptions")
@@ -124,6 +127,8 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("std", &PipelineOptions::std)
       .def_rw("outputs", &PipelineOptions::outputs)
       .def_rw("state", &PipelineOptions::state)
+      .def_rw("optimize", &PipelineOptions::optimize)
+      .def_rw("max_arena", &PipelineOptions::maxArena)
       .def_rw("integer_io", &PipelineOptions::integerIo)
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)

@@ -30,6 +30,10 @@ class Target:
     def cpu_features(self) -> list[str]: ...
     @property
     def c_flags(self) -> list[str]: ...
+    @property
+    def keeps_tflite_rounding(self) -> bool: ...
+    @property
+    def fixed_point(self) -> bool: ...
 
 class PipelineOptions:
     input_type: str
@@ -39,6 +43,8 @@ class PipelineOptions:
     outputs: Sequence[str]
     state: Sequence[str]
     integer_io: bool
+    optimize: str
+    max_arena: int | None
     require_integer: bool
     expose_layers: bool
     reference_after: str

@@ -8,7 +8,15 @@ import pytest
 
 from ferrule import _native
 from graphs import Graph
-from running import ALL_CPUS, X86_CPUS, assert_matches, compile_for, onnx_runtime, run_artifact
+from running import (
+    ALL_CPUS,
+    MICROCONTROLLERS,
+    X86_CPUS,
+    assert_matches,
+    compile_for,
+    onnx_runtime,
+    run_artifact,
+)
 
 LANES = {target.cpu: target.lanes for target in _native.Target.all()}
 
@@ -49,7 +57,8 @@ class Sweep:
 
     def check(self, cpu):
         model = self.g.model(*self.outputs)
-        artifact = compile_for(model, f"{cpu} -winograd=0")
+        whole_layers = {"disable_passes": "stream-rows"} if cpu in MICROCONTROLLERS else {}
+        artifact = compile_for(model, f"{cpu} -winograd=0 -rounding=nearest-even", **whole_layers)
         layers = artifact.manifest["layers"]
         assert not [layer for layer in layers if layer["declined"]]
         heavy = {layer["dtype"] for layer in layers if layer["macs"] or "pool" in layer["kernel"]}
@@ -76,8 +85,16 @@ def add_contractions(sweep, channels):
         sweep.output(g.Conv(x, weights, group=n, pads=[size // 2] * 4, strides=[stride] * 2))
 
 
-@pytest.mark.parametrize("precision", ["f32", "i8"])
-@pytest.mark.parametrize("cpu", ALL_CPUS)
+@pytest.mark.parametrize(
+    ("cpu", "precision"),
+    [
+        *((cpu, precision) for cpu in (*ALL_CPUS, "cortex-m55") for precision in ("f32", "i8")),
+        *(
+            pytest.param(cpu, "i8", marks=pytest.mark.slow)
+            for cpu in ("cortex-m0plus", "cortex-m3", "rv32imc")
+        ),
+    ],
+)
 def test_tiles(cpu, precision):
     sweep = Sweep(precision)
     add_contractions(sweep, channel_edges(cpu))

@@ -16,7 +16,7 @@ import pytest
 
 import ferrule
 from ferrule import _native
-from ferrule.c7x.dload import choose_mode
+from ferrule.c_build.boards import BOARDS
 from ferrule.c_build.linking import link_program
 from ferrule.c_build.toolchain import find_toolchain
 from ferrule.check import frameworks
@@ -32,9 +32,10 @@ def _cpus(*architectures):
 
 
 X86_CPUS = _cpus("x86_64")
-ARM_CPUS = _cpus("aarch64", "arm")
-ALL_CPUS = tuple(t.cpu for t in _native.Target.all() if not choose_mode(None, t.cpu))
-"""All but the DSP, whose quantised layers round in their own way."""
+MICROCONTROLLERS = tuple(t.cpu for t in _native.Target.all() if t.bare_metal)
+ARM_CPUS = (*_cpus("aarch64"), "cortex-m7")
+ALL_CPUS = ("generic", *X86_CPUS, *ARM_CPUS)
+"""One microcontroller stands for them all. The DSP's quantised layers round in their own way."""
 
 SANITIZER_FLAGS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
@@ -59,7 +60,7 @@ def require_cpu(cpu):
     """Skips the test unless this machine can run code for `cpu`, itself or under QEMU."""
     parsed = _native.Target(target(cpu))
     if parsed.bare_metal:
-        require_tools(parsed.cross_compiler, "qemu-system-arm")
+        require_tools(parsed.cross_compiler, BOARDS[parsed.cpu].emulator[0])
     elif parsed.architecture not in ("", platform.machine()):
         require_tools(parsed.cross_compiler, f"qemu-{parsed.architecture}")
     elif missing := {"bmi1" if f == "bmi" else f for f in parsed.cpu_features} - _host_flags():

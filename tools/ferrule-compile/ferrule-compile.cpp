@@ -98,8 +98,9 @@ Error completeRequest(CompileCommand &command) {
 
 Error checkBudgets(const CompileCommand &command, StringRef manifest) {
   StringRef label = command.request.label;
-  if (Error error =
-          command.maxArena ? checkArena(manifest, *command.maxArena, label) : Error::success())
+  if (Error error = command.request.pipeline.maxArena
+                        ? checkArena(manifest, *command.request.pipeline.maxArena, label)
+                        : Error::success())
     return error;
   if (!command.maxFlash)
     return Error::success();

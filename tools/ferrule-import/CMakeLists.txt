@@ -1,5 +1,5 @@
 add_executable(ferrule-import ferrule-import.cpp)
-target_link_libraries(ferrule-import PRIVATE FerruleImportOnnx)
+target_link_libraries(ferrule-import PRIVATE FerruleImportOnnx FerruleImportTflite)
 ferrule_use_precompiled_header(ferrule-import)
 # The precompiled header is built for a library.
 set_target_properties(ferrule-import PROPERTIES

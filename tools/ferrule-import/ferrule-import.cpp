@@ -1,7 +1,8 @@
-// Prints the graph IR of an ONNX model, before any pass.
+// Prints the graph IR of an ONNX or TensorFlow Lite model, before any pass.
 #include "analysis/Sources.h"
 #include "import/onnx/Import.h"
 #include "import/onnx/operators/Operators.h"
+#include "import/tflite/Import.h"
 #include "ir/Registry.h"
 
 #include "mlir/IR/AsmState.h"
@@ -49,8 +50,11 @@ int main(int argc, char **argv) {
   mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
   mlir::ScopedDiagnosticHandler handler(&context, printDiagnostic);
   llvm::StringRef folder = llvm::sys::path::parent_path(path);
-  mlir::OwningOpRef<mlir::ModuleOp> module = ferrule::importOnnx(
-      context, (*file)->getBuffer(), {shapes, folder.empty() ? "." : folder.str(), path});
+  mlir::OwningOpRef<mlir::ModuleOp> module =
+      ferrule::isTflite((*file)->getBuffer())
+          ? ferrule::importTflite(context, (*file)->getBuffer(), {path})
+          : ferrule::importOnnx(context, (*file)->getBuffer(),
+                                {shapes, folder.empty() ? "." : folder.str(), path});
   if (!module)
     return kRefused;
   if (failed(mlir::verify(*module)) || failed(ferrule::verifySources(*module)))

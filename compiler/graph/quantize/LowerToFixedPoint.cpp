@@ -4,6 +4,7 @@
 #include "graph/quantize/ScaledSum.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
+#include "ir/FixedPoint.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -135,9 +136,9 @@ std::optional<FixedPoint> approximate(const ScaledSum &form, const nn::Saturatio
 /// Builds a copy of a layer's body in which the roundings are integer arithmetic.
 class BodyLowering {
 public:
-  explicit BodyLowering(Operation *layer)
-      : layer(layer), type(tensorType(layer->getResult(0))), loc(layer->getLoc()), outer(layer),
-        body(loc) {}
+  BodyLowering(Operation *layer, bool asTflite)
+      : asTflite(asTflite), layer(layer), type(tensorType(layer->getResult(0))),
+        loc(layer->getLoc()), outer(layer), body(loc) {}
 
   void run() {
     Block &source = layer->getRegion(0).front();
@@ -165,6 +166,8 @@ private:
     if (std::optional<ScaledSum> form = ScaledSum::ofIntegers(round.getValue())) {
       axis = form->axis();
       int64_t channels = axis ? type.getDimSize(*axis) : 1;
+      if (Value rescaled = asTflite && channels > 0 ? rescale(*form, channels, round) : Value())
+        return rescaled;
       for (Precision precision : kPrecisions)
         if (auto fixed = approximate(*form, round.getSaturation(), channels, precision);
             fixed && channels > 0)
@@ -173,6 +176,31 @@ private:
     if (!readsFloats())
       recordDecline(layer, loc, "rounds in float: its arithmetic has no fixed-point form");
     return {};
+  }
+
+  /// Null unless `form` only scales an i32 down, as a convolution's or a matmul's does.
+  Value rescale(const ScaledSum &form, int64_t channels, nn::RoundSaturateOp round) {
+    if (form.terms.size() != 1 || form.terms[0].factors.size() != 1)
+      return {};
+    auto convert = form.terms[0].factors[0].getDefiningOp<arith::SIToFPOp>();
+    if (!convert || !convert.getIn().getType().isInteger(32))
+      return {};
+    SmallVector<double> fractions, shifts;
+    for (int64_t c = 0; c < channels; ++c) {
+      Multiplier by = Multiplier::of(form.terms[0].scale[c]);
+      if (form.offset[c] != 0 || !by.isNormal())
+        return {};
+      fractions.push_back(by.fraction);
+      shifts.push_back(by.rightShift());
+    }
+    noteDecision(loc, "rounds as TensorFlow Lite does");
+    Type word = body.getI32Type();
+    Value multiplier = constant(word, fractions);
+    Value shift = arith::ExtSIOp::create(body, loc, word, constant(body.getI8Type(), shifts));
+    Value result = nn::RescaleOp::create(body, loc, word, mapping.lookupOrDefault(convert.getIn()),
+                                         multiplier, shift, round.getZeroPoint(), round.getMin(),
+                                         round.getMax(), /*normal=*/true);
+    return convertScalarToDtype(body, loc, result, round.getType(), /*isUnsignedCast=*/false);
   }
 
   /// A layer that quantises floats has nothing to explain.
@@ -228,6 +256,7 @@ private:
                                 round.getType(), /*isUnsignedCast=*/false);
   }
 
+  bool asTflite;
   Operation *layer;
   RankedTensorType type;
   Location loc;
@@ -238,11 +267,13 @@ private:
 };
 
 struct LowerToFixedPoint : impl::LowerToFixedPointPassBase<LowerToFixedPoint> {
+  using Base::Base;
+
   void runOnOperation() override {
-    editGraph(getOperation(), [](Operation *op) {
+    editGraph(getOperation(), [&](Operation *op) {
       if ((asParallel(op) || isa<nn::AccumulatingOpInterface>(op)) && op->getNumResults() == 1 &&
           !op->getRegion(0).getOps<nn::RoundSaturateOp>().empty())
-        BodyLowering(op).run();
+        BodyLowering(op, asTflite).run();
     });
   }
 };

@@ -86,4 +86,7 @@ def LowerToFixedPointPass : GraphPass<"lower-to-fixed-point"> {
     `round(a * x + b * y + c)` becomes `(A * x + B * y + C) >> s`, in 32 bits where that is within
     a quarter of a unit and otherwise in 64. An accumulator first drops the bits that cannot matter.
   }];
+  let options = [
+    Option<"asTflite", "tflite", "bool", "false", "Make `nn.rescale` of a sum that is only scaled down">
+  ];
 }

@@ -65,7 +65,8 @@ loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
   op->walk([&](memref::LoadOp load) { weigh(load.getMemRef()); });
   operand = operand ? operand : output;
 
-  bool rounds = !op.getBlock()->getOps<nn::RoundSaturateOp>().empty();
+  bool rounds = !op.getBlock()->getOps<nn::RoundSaturateOp>().empty() ||
+                !op.getBlock()->getOps<math::RoundOp>().empty();
   bool picksElement = isa_and_present<memref::LoadOp>(
       op.getBlock()->getTerminator()->getOperand(0).getDefiningOp());
   StringRef kernel = "elementwise";

@@ -18,7 +18,7 @@ def StageTransfersPass : LoopPass<"stage-transfers"> {
 
 def DoubleBufferPass : LoopPass<"double-buffer"> {
   let summary = "Let the iterations of a loop take turns on two copies of their staging buffer";
-  let needs = ["stage-transfers"];
+  let follows = ["stage-transfers"];
 }
 
 def PipelineTransfersPass : LoopPass<"pipeline-transfers"> {

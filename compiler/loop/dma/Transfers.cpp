@@ -16,16 +16,6 @@ std::optional<int64_t> spanOf(const View &view) {
   return constantOf(span);
 }
 
-Value allocateForLayer(LoopBuilder &b, StringRef name, Type element, ArrayRef<int64_t> shape) {
-  Operation *layer = &*b.getInsertionPoint();
-  while (!isa<func::FuncOp>(layer->getParentOp()))
-    layer = layer->getParentOp();
-  OpBuilder ahead(layer);
-  auto alloc = memref::AllocOp::create(ahead, b.getLoc(), MemRefType::get(shape, element));
-  setNameHint(alloc, name);
-  return alloc;
-}
-
 int64_t fastMemoryGuard(ModuleOp module, const FastMemory &memory) {
   int64_t guard = 0;
   module.walk([&](Operation *op) {

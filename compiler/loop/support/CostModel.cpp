@@ -104,9 +104,36 @@ TileShape chooseDepthwiseTile(const Target &target, const Kernel &kernel,
       });
 }
 
+/// On a serial core nothing overlaps, so the cost is a count of instructions.
+TileShape chooseSerialTile(const Target &target, const Kernel &kernel,
+                           const ContractionShape &shape) {
+  constexpr double kPerTile = 24, kPerEpilogue = 8;
+  // The inputs beyond a depthwise tile's own columns, for each tap of a usual window.
+  constexpr double kHaloPerStep = 2.0 / 3;
+  const SerialTiles &serial = *target.vector.serial;
+  bool isMatmul = kernel.kind == loop::TileKind::Matmul;
+  return cheapestTile(
+      target, kernel, shape, isMatmul ? kMostTileRows : 1,
+      [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
+        int64_t pixels = rows * columns;
+        if (isMatmul ? pixels * vectors > serial.matmulSums || vectors > serial.matmulVectors
+                     : pixels > serial.depthwiseColumns || vectors > 1)
+          return std::nullopt;
+        return totalCycles(shape, rows, columns, vectors, target.vector.lanes, [&](int64_t used) {
+          double sums = real(pixels * used);
+          double step =
+              sums * serial.perSum + real(pixels) * serial.perPixel + real(used) * serial.perVector;
+          return real(shape.steps) * (isMatmul ? step : 1 + kHaloPerStep + sums * 1.5) + kPerTile +
+                 kPerEpilogue * sums;
+        });
+      });
+}
+
 } // namespace
 
 TileShape chooseTile(const Target &target, const Kernel &kernel, const ContractionShape &shape) {
+  if (target.vector.serial && kernel.usesRegisters && kernel.input.bits == 8)
+    return chooseSerialTile(target, kernel, shape);
   TileShape tile = kernel.kind == loop::TileKind::Matmul
                        ? chooseMatmulTile(target, kernel, shape)
                        : chooseDepthwiseTile(target, kernel, shape);

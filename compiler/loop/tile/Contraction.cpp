@@ -1,9 +1,11 @@
 #include "loop/tile/Contraction.h"
 
 #include "analysis/Decisions.h"
+#include "analysis/Sources.h"
 #include "ir/Constants.h"
 #include "loop/support/CostModel.h"
 #include "loop/support/Epilogue.h"
+#include "loop/support/LayerBuffer.h"
 #include "loop/tile/PackWeights.h"
 
 using namespace mlir;
@@ -34,6 +36,63 @@ public:
                                  tile.rows, tile.columns, tile.channels,
                                  isPacked ? "packed at compile time" : "read where they lie"));
     layOutWeights(tile.channels);
+    panels = channels().ceilDiv(tile.channels);
+    firstPanel = b.constant(0);
+    if (std::optional<int64_t> count = panelsPerTransfer())
+      streamPanels(tile, *count);
+    else
+      emitPanels(tile);
+  }
+
+private:
+  /// How many panels of weights to bring into fast memory at a time, if they go through it.
+  std::optional<int64_t> panelsPerTransfer() {
+    const FastMemory &memory = target.fastMemory;
+    if (memory.bytes == 0 || !memory.takesWeights || !isPacked)
+      return std::nullopt;
+    auto decline = [&](const Twine &reason) {
+      recordDecline(op, op.getLoc(), "reads its weights from " + memory.slowName + ": " + reason);
+      return std::nullopt;
+    };
+    if (auto scope = op->getParentOfType<loop::ScopeOp>(); scope && !scope.getLayer())
+      return decline("it runs a row at a time");
+    int64_t all = largest(panels);
+    int64_t panelBytes = bytesOf(c.weights, outerRank + 1);
+    if (allWeightBytes() != all * panelBytes)
+      return decline("they differ from group to group");
+    // Two buffers take turns, so that all but the first transfer are hidden.
+    for (int64_t count = std::max<int64_t>(all / 2, 1); count > 0; --count) {
+      auto bytes = static_cast<int64_t>(llvm::alignTo(count * panelBytes, memory.lineBytes));
+      if (all % count == 0 && bytes * (count == all ? 1 : 2) <= memory.bytes)
+        return count;
+    }
+    return decline("two panels of " + Twine(panelBytes) + " bytes do not fit in " + memory.name);
+  }
+
+  /// Leaves the transfers for `double-buffer` and `pipeline-transfers`.
+  void streamPanels(const TileShape &tile, int64_t count) {
+    View packedWeights = c.weights;
+    int64_t parts = largest(panels) / count;
+    Index span = packedWeights.strides[outerRank] * count;
+    c.weights.root = allocateForLayer(b, "staged", c.weights.elementType(), largest(span));
+    mark::kFast.set(c.weights.root.getDefiningOp());
+    noteDecision(op.getLoc(), llvm::formatv("streams its weights through {0} in {1} x {2} panels",
+                                            target.fastMemory.name, parts, count));
+    panels = b.constant(count);
+    auto emitPart = [&](Index part) {
+      Value from = View{packedWeights.root, part * span, {span}, {b.constant(1)}}.materialize(b);
+      loop::DmaStartOp::create(b, from, View::dense(b, c.weights.root, span).materialize(b));
+      loop::DmaWaitOp::create(b);
+      firstPanel = part * count;
+      emitPanels(tile);
+    };
+    if (parts == 1)
+      emitPart(b.constant(0));
+    else
+      mark::kStream.set(b.forLoop("part", b.constant(0), b.constant(parts), 1, emitPart));
+  }
+
+  void emitPanels(const TileShape &tile) {
     // A symbolic extent may turn out smaller than the tile.
     TileShape single{1, 1, tile.channels, 0};
     if (equals(columns() % tile.columns, 0))
@@ -44,7 +103,6 @@ public:
           [&] { emitLoops(tile); });
   }
 
-private:
   [[nodiscard]] bool isMatmul() const { return c.kind == loop::TileKind::Matmul; }
   [[nodiscard]] Index rows() const { return c.output.sizes[outerRank - 2]; }
   [[nodiscard]] Index columns() const { return c.output.sizes[outerRank - 1]; }
@@ -135,7 +193,8 @@ private:
     if (perBlock == 1 && isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
         streamsWeights(target, allWeightBytes()))
       perBlock = largest(tiles);
-    bool prefetches = isMatmul() && isPacked && perBlock > 1 && perBlock <= kMostTilesToPrefetch;
+    bool prefetches = !target.vector.serial && isMatmul() && isPacked && perBlock > 1 &&
+                      perBlock <= kMostTilesToPrefetch;
 
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))
@@ -146,7 +205,7 @@ private:
     // A block is sized for the largest shape, and a small run must not walk all of it.
     Index blockTiles = perBlock == 1 ? b.constant(1) : b.min(tiles, b.constant(perBlock));
     ranges.append({{perBlock == 1 ? "tile" : "block", tiles.ceilDiv(perBlock)},
-                   {"panel", channels().ceilDiv(tile.channels)},
+                   {"panel", panels},
                    {"tile", blockTiles}});
     auto body = [&](ArrayRef<Index> at) {
       Index number = at[batchRank] * perBlock + at.back();
@@ -156,7 +215,7 @@ private:
         TileSpan row = TileSpan::of(b, "y", y, tile.rows, rows());
         TileSpan column = TileSpan::of(b, "x", x, tile.columns, columns());
         Index panel = at[batchRank + 1];
-        withPanel(b, panel, channels(), tile.channels, target.vector.lanes,
+        withPanel(b, firstPanel + panel, channels(), tile.channels, target.vector.lanes,
                   [&](Index n, Index count) {
                     loop::TileOp tileOp =
                         emitTile(tile, at.take_front(batchRank), row, column, panel, n, count);
@@ -218,6 +277,8 @@ private:
   Kernel kernel{};
   size_t outerRank = 0;
   bool isPacked = false;
+  /// The panels that `c.weights` holds, which in fast memory are only some.
+  Index firstPanel, panels;
 };
 
 } // namespace

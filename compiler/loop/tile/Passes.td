@@ -22,6 +22,23 @@ def FuseBandsPass : LoopPass<"fuse-bands"> {
   }];
 }
 
+def StreamRowsPass : LoopPass<"stream-rows"> {
+  let summary = "Run layers together, a few rows at a time, so that the arena is small enough";
+  let needs = ["form-layers"];
+  let follows = ["materialize-padding", "elide-copies"];
+  let description = [{
+    Convolutions, pools without padding, elementwise layers and padding copies that follow one another
+    become one loop over rows, through residual connections too. A result that only they read shrinks
+    to a window of rows, and no row is computed twice. Of the groupings whose live bytes are within
+    the limit, it takes the one that copies least; if there is none, the smallest. Shapes must be
+    static, with a batch of one.
+  }];
+  let options = [
+    Option<"arena", "arena", "int64_t", "-1",
+           "The limit in bytes; by default what an interpreter needs, less the inputs and outputs">
+  ];
+}
+
 def TileWinogradPass : LoopPass<"tile-winograd"> {
   let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
   let needs = ["form-layers"];
@@ -47,6 +64,7 @@ def TileLayersPass : LoopPass<"tile-layers"> {
   let description = [{
     Chooses the tile and the loop order from the cost model, and packs constant weights in the
     order that the tile reads them. Layers that have the same weights share one packed copy.
+    On a microcontroller with a fast memory, it also stages them there, a few panels at a time.
   }];
 }
 

@@ -251,6 +251,7 @@ private:
         })
         .Case([&](arith::CmpIOp compare) { return vectorizeComparison(compare); })
         .Case([&](nn::RoundSaturateOp round) { return vectorizeRounding(round); })
+        .Case([&](nn::RescaleOp) { return Lanes{widen(op)}; })
         .Case<nn::LookupOp, loop::EncodeFloatOp>([&](auto) { return Lanes{widen(op), true}; })
         .Case([&](loop::DecodeFloatOp) { return Lanes{widen(op)}; })
         .Default(Lanes());
@@ -370,13 +371,22 @@ void vectorize(scf::ForOp loop, int64_t width) {
   LoopVectorizer(loop, width, reduction).run();
 }
 
+/// Whether the loop's vector form would hold masks, which GCC 12 miscompiles for Helium.
+bool computesMasks(scf::ForOp loop) {
+  return llvm::any_of(*loop.getBody(), [](Operation &op) {
+    return isa<arith::CmpFOp, arith::CmpIOp, arith::SelectOp, math::IsNaNOp, loop::EncodeFloatOp,
+               loop::DecodeFloatOp>(op);
+  });
+}
+
 struct VectorizeLoop : impl::VectorizeLoopPassBase<VectorizeLoop> {
   using Base::Base;
 
   void runOnOperation() override {
-    int64_t width = enableVectorize ? Target::of(getOperation()).vector.lanes : 1;
+    const auto unit = Target::of(getOperation()).vector;
+    int64_t width = enableVectorize ? unit.lanes : 1;
     getOperation().walk([&](scf::ForOp loop) {
-      if (mark::kVectorize.takeFrom(loop) && width > 1)
+      if (mark::kVectorize.takeFrom(loop) && width > 1 && !(unit.serial && computesMasks(loop)))
         vectorize(loop, width);
     });
     eraseDeadCode(getOperation());

@@ -44,7 +44,9 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
 
         # module.c holds the processor check's first caller, so it must not assume the target's
         # instructions. Bare metal has no such check, and its objects must agree on the float ABI.
-        module_flags = flags if toolchain.is_bare_metal else ["-O2", *placement]
+        module_flags = ["-O2", *placement]
+        if toolchain.is_bare_metal:
+            module_flags = [*flags, "-DFERRULE_BUILD_MODULE"]
         objects = [code, scratch / "module.o"]
         if toolchain.is_gnu:
             # The assembler takes in weights.bin far faster than the compiler parses lib1.c.

@@ -4,27 +4,19 @@ import platform
 from collections.abc import Sequence
 from pathlib import Path
 
+from .. import _native
 from ..folder.artifact import LIBRARY, WEIGHTS_SCRIPT, Artifact, Manifest
+from .boards import BOARDS
 from .toolchain import Toolchain
 
-PROGRAMS = Path(__file__).parents[1] / "programs"
-"""The C that the package carries."""
-
 Arguments = Sequence[str | Path]
-
-# For QEMU's mps2-an500. Its largest memory, 16 MiB at 0x60000000, holds the program, the weights
-# and the arena.
-_BARE_METAL_PROGRAM: Arguments = (
-    PROGRAMS / "cortex_m_startup.c",
-    "--specs=rdimon.specs",
-    "-Wl,--section-start=.vectors=0",
-    "-Wl,-Ttext-segment=0x60000000",
-)
 
 
 def code_flags(toolchain: Toolchain, manifest: Manifest) -> list[str]:
     """The options that lib0.c needs, for a compiler that takes them."""
-    return list(manifest["c_flags"]) if toolchain.is_gnu else []
+    # The usual RISC-V compiler comes with no C library.
+    library = ["--specs=picolibc.specs"] if toolchain.architecture == "riscv" else []
+    return [*manifest["c_flags"], *library] if toolchain.is_gnu else []
 
 
 def emulation_flags(manifest: Manifest) -> list[str]:
@@ -40,7 +32,7 @@ def weights_link_flags(manifest: Manifest) -> list[str]:
 def link_module(toolchain: Toolchain, manifest: Manifest, objects: Arguments, folder: Path) -> None:
     """Writes lib0.out: a shared library, or a relocatable object where the target has no loader."""
     if toolchain.is_bare_metal:
-        flags = [*code_flags(toolchain, manifest), "-r", "-nostdlib"]
+        flags = [*manifest["c_flags"], "-r", "-nostdlib"]
         toolchain.run([*flags, *objects, "-o", LIBRARY], folder)
         return
     # Without -Bsymbolic, a model of the same name in the host program would take over.
@@ -55,12 +47,8 @@ def link_program(toolchain: Toolchain, arguments: Arguments, program: Path, fold
 
     Relative paths in `arguments` start at `folder`.
     """
-    flags: Arguments = ()
-    if toolchain.is_bare_metal:
-        flags = _BARE_METAL_PROGRAM
-    elif toolchain.architecture != platform.machine():
-        flags = ("-static",)
-    _link(toolchain, [*flags, *arguments], program, folder)
+    is_cross = toolchain.architecture != platform.machine() and not toolchain.is_bare_metal
+    _link(toolchain, [*["-static"] * is_cross, *arguments], program, folder)
 
 
 def model_sources(manifest: Manifest) -> list[str]:
@@ -76,7 +64,9 @@ def link_with_model(
     sources = model_sources(manifest)
     weights = weights_link_flags(manifest) if "lib1.c" in sources else []
     model = [*code_flags(toolchain, manifest), *weights, "-I.", *sources]
-    link_program(toolchain, [*model, *arguments], program, artifact.path)
+    board = BOARDS.get(_native.Target(manifest["target"]).cpu)
+    start_up = board.link_arguments if board else ()
+    link_program(toolchain, [*start_up, *model, *arguments], program, artifact.path)
 
 
 def _link(toolchain: Toolchain, arguments: Arguments, output: str | Path, folder: Path) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
 
-from .linking import PROGRAMS
+from .boards import PROGRAMS
 from .toolchain import Toolchain
 
 SOURCE = PROGRAMS / "module_math.c"

@@ -33,7 +33,8 @@ class Toolchain:
 
     @property
     def architecture(self) -> str:
-        known = (name for name in ("x86_64", "aarch64", "arm") if f"__{name}__" in self.macros)
+        marks = ("__x86_64__", "__aarch64__", "__arm__", "__riscv")
+        known = (mark.strip("_") for mark in marks if mark in self.macros)
         return next(known, platform.machine())
 
     @property

@@ -20,6 +20,7 @@ from .rounding import Rounding
 from .running import Row, Samples, Step
 from .silence import barely_varies, silent_outputs
 from .standard import Standard
+from .tflite_hearing import judge_stream
 from .verdicts import Finding, Outcome, Report, over_samples
 
 SUSPICIOUS_ERROR = 3e-5
@@ -80,6 +81,9 @@ class Hearing:
     ) -> Report:
         """With `is_thorough`, a float model has its layers judged even if nothing seems amiss."""
         standard = self._standard
+        if standard.interpreter is not None:
+            results = [step.outputs for step in steps]
+            return judge_stream(standard, self._interface, self._manifest, self._samples, results)
         self._rows = [row for row, _ in self._line_up(steps)]
         if (count := len(self._rows[0].expected)) != len(self._names):
             detail = f"{standard.name} gives {count} outputs, not {len(self._names)}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from .. import _native
 from ..folder.artifact import Manifest
 from ..folder.interface import Interface, TensorInfo
 from ..quantization import onnx_graph
@@ -33,7 +34,8 @@ _PICKING = operators_named("""
 def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
     """An offloaded layer's `error_units` widens the ties of the rounding that ends it."""
     is_pytorch = standard.run_precisely is not None
-    if "dsp_mode" not in manifest or standard.model is None:
+    is_fixed_point = "target" in manifest and _native.Target(manifest["target"]).fixed_point
+    if not is_fixed_point or standard.model is None:
         return Latitude(any_of_equals=is_pytorch)
     graph = standard.model.graph
     nodes, readers = nodes_by_source(graph), onnx_graph.consumers(graph)

@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 
 from .. import ir
-from ..driver.compiler import compile
+from ..driver.compiler import compile, text_list
 from ..driver.source import Source
 from ..errors import InputError
 from ..folder.interface import Interface
@@ -21,6 +21,7 @@ from .domains import Domain
 from .exact import Evaluation, ExactModel
 from .frameworks import Reference
 from .ir_domains import ir_domains
+from .tflite import Interpreter, open_interpreter
 from .unordered import Sets, with_sorted_results
 from .wiring import nodes_in
 
@@ -44,6 +45,8 @@ class Standard:
     sets: Sets = field(default_factory=lambda: Sets(onnx.GraphProto(), ()))
     domains: Sequence[Domain] = ()
     """Of the inputs, where there is no `model` to trace them in."""
+    interpreter: Interpreter | None = None
+    """For a .tflite model. Each call of `run` then starts from the initial state."""
 
     @functools.cached_property
     def exact(self) -> ExactModel:
@@ -61,6 +64,12 @@ class Standard:
     @functools.cached_property
     def signature(self) -> onnx.ModelProto | None:
         """A model with only the inputs that a caller gives."""
+        if self.interpreter is not None:
+            codes = map(onnx.helper.np_dtype_to_tensor_dtype, self.interpreter.input_types)
+            inputs = [
+                onnx.helper.make_tensor_value_info(str(i), x, None) for i, x in enumerate(codes)
+            ]
+            return onnx.ModelProto(graph=onnx.GraphProto(input=inputs))
         if self.model is None:
             return None
         given = set(self.input_names) - set(self.zero_states)
@@ -111,6 +120,8 @@ def find_standard(
         plain = {**options, "passes": (), "reference_after": "import"}
         run = open_machine(compile(source, **plain)).run
         return Standard("the reference lowering", run, domains=ir_domains(ir.load(source)))
+    if source.is_tflite:
+        return _of_tflite(source, options, float_model)
     standard = _of_source(source, options)
     assert standard.model is not None
     if float_model is not None and qdq.is_quantised(standard.model):
@@ -121,6 +132,20 @@ def find_standard(
     elif standard.rounds_activations:
         standard.run_float = _stand_in(standard, source.label)
     return standard
+
+
+def _of_tflite(source: Source, options: Mapping[str, Any], float_model: Source | None) -> Standard:
+    assert source.path is not None
+    if float_model is not None:
+        raise InputError(f"{source.label}: --float-model does not apply to a .tflite model")
+    outputs = text_list("outputs", options.get("outputs"))
+    interpreter = open_interpreter(source.path.read_bytes(), source.label, outputs)
+    return Standard(
+        interpreter.name,
+        lambda inputs: interpreter.stream([inputs])[0],
+        options=options,
+        interpreter=interpreter,
+    )
 
 
 def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:

@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from .. import _native
 from ..driver.compiler import compile
 from ..errors import Error, ToolchainError
 from ..folder.artifact import Artifact
+from ..folder.interface import Interface
+from ..runtime.counting import CountingMachine
 from ..runtime.peak import measure_peak
 from ..runtime.vm import Timing, VirtualMachine
 from ..tensors.files import Array
@@ -32,7 +35,7 @@ _WARM_UP_SHARE = 0.1
 _MIN_RUNS = 5
 _MAX_RUNS = 100_000
 _PROFILE_OPTION = "-profile-layers=1"
-_MODEL_SUFFIXES = (".onnx", ".pt2", ".mlir")
+_MODEL_SUFFIXES = (".onnx", ".tflite", ".pt2", ".mlir")
 
 _EXAMPLES = """\
   ferrule bench out
@@ -47,7 +50,7 @@ def add_parser(subparsers: Any) -> None:
         "bench",
         "measure a compiled model's latency",
         "Time a model on this machine, after a warm-up. Given a model file in place of a folder, "
-        "compile it first.",
+        "compile it first. For a microcontroller, count its instructions under QEMU instead.",
         _EXAMPLES,
         handler=_bench,
     )
@@ -76,27 +79,81 @@ def add_parser(subparsers: Any) -> None:
 def _bench(arguments: argparse.Namespace) -> int:
     with Progress() as progress:
         artifact = _open(arguments, progress)
-        with VirtualMachine(artifact.path, arguments.threads) as vm:
-            if arguments.layers and not artifact.manifest["profile_layers"]:
-                raise Error(
-                    f"{artifact.path}: has no layer counters; compile it with "
-                    f"--target '{artifact.manifest['target']} {_PROFILE_OPTION}', "
-                    "or give `ferrule bench` the model file"
-                )
-            given = arguments.input
-            inputs = load_inputs(given, vm.interface) if given else vm.interface.random_inputs(0)
-            progress("Timing")
-            timing = _measure(vm, inputs, arguments.runs, arguments.seconds)
-        # The manifest counts MACs at the largest shapes.
-        at_largest = [a.shape for a in inputs] == [i.max_shape for i in vm.interface.inputs]
-        macs = [layer["macs"] * at_largest for layer in artifact.manifest["layers"]]
-        report = _report(timing, sum(macs), arguments.threads)
-        if arguments.layers:
-            progress("Measuring the machine's peak")
-            report["peak_macs_per_second"] = _peak(artifact, arguments.threads)
-            report["layers"] = _layers(artifact, timing, macs, report["peak_macs_per_second"])
-    print(json.dumps(report, indent=2) if arguments.json else _format(report))
+        if arguments.layers and not artifact.manifest["profile_layers"]:
+            raise Error(
+                f"{artifact.path}: has no layer counters; compile it with "
+                f"--target '{artifact.manifest['target']} {_PROFILE_OPTION}', "
+                "or give `ferrule bench` the model file"
+            )
+        is_emulated = _native.Target(artifact.manifest["target"]).bare_metal
+        report = (_count if is_emulated else _time)(artifact, arguments, progress)
+    text = _format_counts if is_emulated else _format
+    print(json.dumps(report, indent=2) if arguments.json else text(report))
     return 0
+
+
+def _inputs(interface: Interface, given: list[str]) -> tuple[list[Array], bool]:
+    """With whether they have the largest shapes, at which the manifest counts MACs."""
+    inputs = load_inputs(given, interface) if given else interface.random_inputs(0)
+    return inputs, [a.shape for a in inputs] == [i.max_shape for i in interface.inputs]
+
+
+def _count(artifact: Artifact, arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]:
+    progress("Counting")
+    with CountingMachine(artifact.path) as machine:
+        inputs, at_largest = _inputs(machine.interface, arguments.input)
+        counts = machine.count(inputs)
+    layers = artifact.manifest["layers"]
+    report: dict[str, Any] = {
+        "instructions": counts.total,
+        "macs": at_largest * sum(layer["macs"] for layer in layers),
+    }
+    if arguments.layers:
+        report["layers"] = [
+            {key: layer[key] for key in ("name", "kernel", "dtype")}
+            | {"macs": layer["macs"] * at_largest, "instructions": count}
+            | {"share": count / max(sum(counts.layers), 1)}
+            for layer, count in zip(layers, counts.layers, strict=True)
+        ]
+    return report
+
+
+def _format_counts(report: dict[str, Any]) -> str:
+    def per_mac(row: dict[str, Any]) -> str:
+        return f"{row['instructions'] / row['macs']:.2f}" if row["macs"] else "-"
+
+    rows: list[tuple[str, ...]] = [
+        ("#", "layer", "kernel", "dtype", "MACs", "instructions", "share", "per MAC")
+    ]
+    rows += [
+        (
+            str(index),
+            *(layer[key] for key in ("name", "kernel", "dtype")),
+            format_count(layer["macs"]) if layer["macs"] else "-",
+            f"{layer['instructions']:,}",
+            f"{layer['share']:.1%}",
+            per_mac(layer),
+        )
+        for index, layer in enumerate(report.get("layers", ()))
+    ]
+    table = [format_table(rows, right=(0, 4, 5, 6, 7)), ""] if "layers" in report else []
+    rate = f", {per_mac(report)} per MAC" if report["macs"] else ""
+    total = f"{report['instructions']:,} instructions under QEMU{rate}; they are not cycles"
+    return "\n".join([*table, total])
+
+
+def _time(artifact: Artifact, arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]:
+    with VirtualMachine(artifact.path, arguments.threads) as vm:
+        inputs, at_largest = _inputs(vm.interface, arguments.input)
+        progress("Timing")
+        timing = _measure(vm, inputs, arguments.runs, arguments.seconds)
+    macs = [layer["macs"] * at_largest for layer in artifact.manifest["layers"]]
+    report = _report(timing, sum(macs), arguments.threads)
+    if arguments.layers:
+        progress("Measuring the machine's peak")
+        report["peak_macs_per_second"] = _peak(artifact, arguments.threads)
+        report["layers"] = _layers(artifact, timing, macs, report["peak_macs_per_second"])
+    return report
 
 
 def _open(arguments: argparse.Namespace, progress: Progress) -> Artifact:

@@ -32,7 +32,7 @@ def add_parser(subparsers: Any) -> None:
         _EXAMPLES,
         handler=_bisect,
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2 or .mlir file")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2 or .mlir file")
     add_input_option(parser, "one set of inputs (default: several random ones)")
     parser.add_argument(
         "-o",

@@ -40,7 +40,8 @@ def add_parser(subparsers: Any) -> None:
         subparsers,
         "check",
         "compile a model and compare its results with the source framework's",
-        "Compile a model, run it, and compare it with ONNX Runtime (.onnx), PyTorch (.pt2) or the "
+        "Compile a model, run it, and compare it with ONNX Runtime (.onnx), PyTorch (.pt2), "
+        "TensorFlow Lite Micro (.tflite, bit for bit where it is quantised) or the "
         "reference lowering (.mlir); an f64 evaluation settles any dispute. Each part of an output "
         "may be off by 1e-3 of its own scale. A quantised model is judged layer by layer, and its "
         "loss from the float model is shown. A mismatch exits with 1, and inputs that cannot tell "
@@ -48,7 +49,7 @@ def add_parser(subparsers: Any) -> None:
         _EXAMPLES,
         handler=_check,
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2 or .mlir file")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2 or .mlir file")
     add_input_option(parser, "one set of inputs (default: several random ones)")
     parser.add_argument(
         "--samples",
@@ -103,6 +104,8 @@ def _check(arguments: argparse.Namespace) -> int:
         @functools.cache
         def expose(**changes: Any) -> Artifact:
             progress("Judging each layer")
+            # Exposed layers stay whole, so the limit on the arena is not theirs to meet.
+            changes["max_arena"] = None
             return compile(source, expose_layers=True, **options | changes)
 
         progress("Running")

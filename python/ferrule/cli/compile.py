@@ -28,7 +28,7 @@ def add_parser(subparsers: Any) -> None:
         _EXAMPLES,
         handler=_compile,
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .pt2 or .mlir file")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2 or .mlir file")
     add_compile_options(parser)
 
 

@@ -30,7 +30,7 @@ def per_layer_table(
     expose: Callable[[], Artifact] | None = None,
 ) -> str:
     """Compiles the model again with each fused layer's result as an output, and compares those."""
-    if source.is_mlir:
+    if source.is_mlir or source.is_tflite:
         raise Error(f"{source.label}: --per-layer needs an .onnx or a .pt2 model")
     model = frameworks.load_onnx(source)
     floats = frameworks.load_onnx(float_model) if float_model else None

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from .staging import staged
 
 DEFAULT_TARGET = _native.DEFAULT_TARGET
 
+_GOALS = ("speed", "ram", "flash")
+
 
 def compile(
     model: object,
@@ -36,6 +39,7 @@ def compile(
     weights_section: str | None = None,
     max_flash: int | None = None,
     max_arena: int | None = None,
+    optimize: str = "speed",
     require_integer: bool = False,
     integer_io: bool = False,
     input_type: str | None = None,
@@ -56,8 +60,8 @@ def compile(
     """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
 
     Args:
-        model: A path (.onnx, .pt2 or .mlir), an onnx.ModelProto, a torch.export.ExportedProgram
-            or a ferrule.ir.Module.
+        model: A path (.onnx, .tflite, .pt2 or .mlir), an onnx.ModelProto, a
+            torch.export.ExportedProgram or a ferrule.ir.Module.
         target: Such as "c_static -mcpu=x86-64-v3".
         output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
             was. The default is a temporary folder that lasts until the process exits.
@@ -70,7 +74,8 @@ def compile(
         embed_weights: Also write the weights as constant data, in lib1.c.
         weights_section: The linker section for that data. It implies `embed_weights`.
         max_flash: Fail if the code and the weights need more bytes than this.
-        max_arena: Fail if the arena needs more bytes than this.
+        max_arena: Take the fastest schedule whose arena fits in this many bytes, or else fail.
+        optimize: What to favour: "speed", "ram" or "flash".
         require_integer: Fail if a layer of a quantised model computes in float.
         integer_io: Drop the quantise at each input and the dequantise at each output.
         input_type: Take the input as this type, such as "uint8".
@@ -107,6 +112,11 @@ def compile(
     pipeline.state = state_arguments(state)
     pipeline.require_integer = bool(require_integer)
     pipeline.integer_io = bool(integer_io)
+    if optimize not in _GOALS:
+        raise CompileError(f"optimize must be one of {', '.join(_GOALS)}, not {optimize!r}")
+    pipeline.optimize = optimize
+    if max_arena is not None:
+        pipeline.max_arena = min(max(int(max_arena), 0), sys.maxsize)
     pipeline.expose_layers = bool(expose_layers)
     pipeline.reference_after = _text("reference_after", reference_after or "")
     pipeline.disabled_steps = name_list("disable_passes", disable_passes)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source:
-    """Exactly one of `path` (an .onnx or .mlir file), `proto` and `text` is set."""
+    """Exactly one of `path` (an .onnx, .tflite or .mlir file), `proto` and `text` is set."""
 
     label: str
     """What messages call the model."""
@@ -29,6 +29,14 @@ class Source:
     @property
     def is_mlir(self) -> bool:
         return self.text is not None or (self.path is not None and self.path.suffix == ".mlir")
+
+    @property
+    def is_tflite(self) -> bool:
+        """As for the compiler, the file's mark counts whatever its name."""
+        if self.path is None:
+            return False
+        with self.path.open("rb") as stream:
+            return stream.read(8)[4:] == b"TFL3"
 
 
 def open_source(model: object) -> Source:

@@ -91,7 +91,8 @@ def _keep_one_sample(subject: Subject, artifact: Artifact, index: int) -> None:
 
 
 def _smallest_wrong_slice(whole: Subject, progress: Progress) -> Subject | None:
-    if whole.source.is_mlir or any(whole.options.get(key) for key in _INTERFACE_OPTIONS):
+    is_onnx = not (whole.source.is_mlir or whole.source.is_tflite)
+    if not is_onnx or any(whole.options.get(key) for key in _INTERFACE_OPTIONS):
         return None
     label = whole.source.label
     try:

@@ -84,6 +84,8 @@ def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
     """Returns the `ferrule check` command that shows the fault when it is run in `folder`."""
     subject, culprit = finding.subject, finding.culprit
     model = "model.mlir" if subject.source.is_mlir else "model.onnx"
+    if subject.source.is_tflite:
+        model = "model.tflite"
     command = ["ferrule", "check", model, "--input", "inputs.npz"]
     for key, value in subject.options.items():
         flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
@@ -100,7 +102,7 @@ def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
         (folder / README).write_text(text, encoding="utf-8")
         if subject.source.text is not None:
             (folder / model).write_bytes(subject.source.text)
-        elif subject.source.path and subject.source.is_mlir:
+        elif subject.source.path and model != "model.onnx":
             (folder / model).write_bytes(subject.source.path.read_bytes())
         else:
             onnx.save(frameworks.load_onnx(subject.source), folder / model)

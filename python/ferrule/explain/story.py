@@ -29,6 +29,7 @@ _DECISION_VERBS = {
     "offload-mma": "Offloaded",
     "call-firmware-kernels": "Offloaded",
     "fuse-rows": "Fused",
+    "stream-rows": "Fused",
     "tile-winograd": "Tiled",
     "tile-layers": "Tiled",
     "tile-for-fast-memory": "Tiled",
@@ -86,6 +87,7 @@ def _pass_of(step: str) -> str:
 def _built_in_passes(artifact: Artifact) -> set[str]:
     options = _native.PipelineOptions()
     options.input_type, options.integer_io, options.expose_layers = "u8", True, True
+    options.max_arena = 0
     try:
         return {
             "import",

@@ -4,7 +4,8 @@
  * directory and writes outputs.bin. A tensor in those files is a `record`, then its data.
  * inputs.bin holds the number of runs, the state block and the inputs of each run; outputs.bin
  * holds the tensors of each run and the state block. Before anything can fail, it writes what the
- * model declares about itself to declaration.json.
+ * model declares about itself to declaration.json. With -DFERRULE_TICKS=board_ticks it also times
+ * the last run, in ticks.bin.
  *
  * Every buffer has its exact size and starts out poisoned, so that a model which strays, or reads
  * what it has not written, is found out. The exit status is the model's, or HARNESS_FAILURE. */
@@ -104,6 +105,37 @@ static void write_tensors(FILE *file, const ferrule_tensor *tensors, int32_t cou
   }
 }
 
+#ifdef FERRULE_TICKS
+uint32_t board_ticks(void);
+void board_spin(void);
+
+/* Writes the ticks of a loop of known length, of the whole run, and of each layer. */
+static int call(const ferrule_model *model, ferrule_context *context, ferrule_tensor *inputs) {
+  const size_t count = 2 + (size_t)model->num_layers;
+  uint64_t *ticks = calloc(count, sizeof *ticks);
+  FILE *file = open_file("ticks.bin", "wb");
+  uint32_t start = board_ticks();
+  int status;
+  require(ticks != NULL, "out of memory");
+  board_spin();
+  ticks[0] = board_ticks() - start;
+  context->layer_ticks = ticks + 2;
+  start = board_ticks();
+  status = model->call(context, inputs, model->num_inputs, inputs + model->num_inputs,
+                       model->num_outputs);
+  ticks[1] = board_ticks() - start;
+  fwrite(ticks, sizeof *ticks, count, file);
+  fclose(file);
+  free(ticks);
+  return status;
+}
+#else
+static int call(const ferrule_model *model, ferrule_context *context, ferrule_tensor *inputs) {
+  return model->call(context, inputs, model->num_inputs, inputs + model->num_inputs,
+                     model->num_outputs);
+}
+#endif
+
 static void run(const ferrule_model *model, ferrule_context *context, FILE *from, FILE *to) {
   const int32_t count = model->num_inputs + model->num_outputs;
   ferrule_tensor *inputs = allocate((size_t)count * sizeof *inputs, 8);
@@ -117,7 +149,7 @@ static void run(const ferrule_model *model, ferrule_context *context, FILE *from
     context->arena = allocate(context->arena_bytes, FERRULE_ALIGNMENT);
   }
   memset(context->arena, POISON, context->arena_bytes);
-  check(model->call(context, inputs, model->num_inputs, outputs, model->num_outputs));
+  check(call(model, context, inputs));
   /* The inputs go back too, so that the caller can see that they were not written. */
   write_tensors(to, inputs, count);
 }

@@ -1,7 +1,8 @@
 """Measures this machine's arithmetic peak, which a layer's speed is judged against."""
 
 from .. import _native
-from ..c_build.linking import PROGRAMS, link_program
+from ..c_build.boards import PROGRAMS
+from ..c_build.linking import link_program
 from ..c_build.toolchain import find_toolchain
 from ..errors import ToolchainError
 from ..host.environment import scratch_folder

@@ -12,7 +12,8 @@ import numpy as np
 
 from .. import _native
 from ..c7x.dload import DLOAD
-from ..c_build.linking import PROGRAMS, emulation_flags, link_with_model, model_sources
+from ..c_build.boards import BOARDS, PROGRAMS
+from ..c_build.linking import emulation_flags, link_with_model, model_sources
 from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
@@ -30,8 +31,6 @@ _RECORD = struct.Struct(f"<{3 + _MAX_RANK}q")
 _COUNT = struct.Struct("<q")
 # Each `ferrule_status` for weights: of an unknown format, of other code, and damaged.
 _WRONG_WEIGHTS = (8, 9, 10)
-
-_CORTEX_M_BOARD = "-M mps2-an500 -display none -monitor none -serial none -semihosting -kernel"
 
 
 class StandaloneMachine(Machine):
@@ -98,7 +97,7 @@ class StandaloneMachine(Machine):
         if runs_in_process(self.artifact):
             return ()
         if toolchain.is_bare_metal:
-            return ("qemu-system-arm", *_CORTEX_M_BOARD.split())
+            return (*BOARDS[target.cpu].emulator, "-kernel")
         # QEMU knows a core by the name that the C compiler does. An instruction set has no core.
         cores = (flag.partition("=")[2] for flag in target.c_flags if flag.startswith("-mcpu="))
         return (f"qemu-{toolchain.architecture}", "-cpu", next(cores, "max"))
@@ -117,6 +116,7 @@ class StandaloneMachine(Machine):
             head = _COUNT.pack(len(packed)) + self._state.tobytes()
             self._start(folder, head + b"".join(packed))
             returned = io.BytesIO((folder / "outputs.bin").read_bytes())
+            self._collect(folder)
         results = []
         for given in packed:
             if returned.read(len(given)) != given:
@@ -124,6 +124,9 @@ class StandaloneMachine(Machine):
             results.append([_unpack(returned, info) for info in self.interface.outputs])
         self._state[:] = np.frombuffer(returned.read(), np.uint8)
         return results
+
+    def _collect(self, folder: Path) -> None:
+        """For a subclass, to read what else the program wrote."""
 
     def _start(self, folder: Path, inputs: bytes) -> None:
         (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())

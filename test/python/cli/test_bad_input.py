@@ -147,8 +147,8 @@ def test_a_missing_or_broken_c_compiler(compile_file, save, tiny, tmp_path, monk
     assert_error(compile_file(model), "no C compiler found")
 
 
-def test_max_arena_names_the_tensors_at_the_peak(compile_file, save, cnn, cnn_artifact):
-    needed = cnn_artifact.manifest["memory"]["arena_bytes"]
+def test_max_arena_names_the_tensors_at_the_peak(compile_file, save, cnn):
+    needed = compile_for(cnn, optimize="ram").manifest["memory"]["arena_bytes"]
     result = compile_file(save("m.onnx", cnn), "--max-arena", needed - 1)
     assert_error(result, "m.onnx", f"needs {needed} bytes, 1 more", "'stem'", lines=None)
 

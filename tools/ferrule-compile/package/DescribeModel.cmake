@@ -9,6 +9,10 @@ string(JSON flags GET "${manifest}" c_flags)
 
 # Quoted words are the same in JSON and in a response file.
 string(REGEX MATCHALL "\"[^\"]*\"" flags "${flags}")
+# Firmware has chosen its processor and its ABI. lib0.c checks that they suit it.
+if(flags MATCHES "-mthumb|-mabi=ilp32")
+  list(FILTER flags EXCLUDE REGEX "^\"-m")
+endif()
 list(JOIN flags "\n" flags)
 file(WRITE "${WORK}/compile.rsp" "${flags}\n")
 

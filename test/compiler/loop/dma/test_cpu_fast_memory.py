@@ -1,5 +1,6 @@
 """The passes that tile for the C7x's L2 serve any CPU that is given a fast memory."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -45,6 +46,16 @@ def test_a_tiled_model_is_right_and_keeps_to_its_budget(cpu, threads):
     assert 0 < artifact.manifest["memory"]["l2_bytes"] <= BUDGET
     assert "FR_DMA_START" in (artifact.path / "lib0.c").read_text()
     assert artifact.manifest["target"].endswith(FAST)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", pytest.param("cortex-m55", marks=pytest.mark.slow)])
+def test_a_microcontroller_streams_its_weights(cpu):
+    model, inputs = small_network()
+    artifact = compile_for(model, f"{cpu} -fast-memory-size=1024")
+    code = (artifact.path / "lib0.c").read_text()
+    assert re.search(r"FR_DMA_START\([^;]*weights[^;]*part", code)
+    assert 0 < artifact.manifest["memory"]["l2_bytes"] <= 1024
+    np.testing.assert_array_equal(run_artifact(artifact, inputs), run(model, inputs, "generic"))
 
 
 def test_tiling_changes_no_bit_of_a_quantised_model():

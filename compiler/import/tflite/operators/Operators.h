@@ -1,0 +1,28 @@
+// The table of operators. Each family adds its own.
+#pragma once
+
+#include "import/tflite/Node.h"
+
+namespace ferrule::importer::tflite {
+
+using OperatorTable = std::map<file::Code, Importer>;
+using Exact = std::optional<Tensor>;
+using X = const Scalar &;
+
+const OperatorTable &operatorTable();
+
+/// For an operator that only moves or picks elements.
+inline Importer onStored(std::function<Tensor(Node &)> import) {
+  return {std::move(import), nullptr, /*takesStored=*/true};
+}
+
+void addActivations(OperatorTable &table);
+void addArithmetic(OperatorTable &table);
+void addControlFlow(OperatorTable &table);
+void addIndexing(OperatorTable &table);
+void addLayers(OperatorTable &table);
+void addMovement(OperatorTable &table);
+void addRecurrent(OperatorTable &table);
+void addReductions(OperatorTable &table);
+
+} // namespace ferrule::importer::tflite
