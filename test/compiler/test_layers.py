@@ -64,9 +64,10 @@ def test_only_the_target_folder_names_the_firmwares_library_or_exports():
     header = (ROOT / "include" / "c7x" / "ferrule_firmware.h").read_text()
     exports = re.findall(r"^FR_FIRMWARE .*?(\w+)\(", header, re.M)
     assert "tvm_dsp_dma_copy" in exports
+    names = "|".join(["mmalib(?!=1)", *exports])  # The command's help may spell the attribute.
     naming = {
         file.relative_to(COMPILER).parts[0]
         for file in COMPILER.rglob("*.*")
-        if re.search("|".join(["mmalib", *exports]), file.read_text(), re.I)
+        if re.search(names, file.read_text(), re.I)
     }
     assert naming == {"target"}

@@ -279,6 +279,13 @@ def test_streams_that_cannot_be_written():
     assert "standard output: cannot be written: No space left" in result.stderr
 
 
+def test_a_depfile_inside_the_output_folder_is_refused(here):
+    Path("out").mkdir()
+    result = native("tiny.onnx", "-o", "out", "--depfile", "out/x.d")
+    assert "must lie outside the output folder" in result.stderr
+    assert list(Path("out").iterdir()) == []
+
+
 def test_the_depfile_names_the_model_and_its_external_data(here):
     assert native("a folder/m.onnx", "-o", "out", "--depfile", "out.d").returncode == 0
     assert Path("out.d").read_text().replace(f"{here}/", "").split(" \\\n  ") == [

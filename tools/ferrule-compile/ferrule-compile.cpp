@@ -118,6 +118,10 @@ Error writeFolder(Arguments &arguments, CompileResult &result) {
     return createStringError(arguments.pythonOption + " needs Python; use `ferrule compile`");
   if (Error error = completeRequest(command))
     return error;
+  if (!arguments.depfile.empty() &&
+      isInside(resolvePath(arguments.depfile), resolvePath(*command.output)))
+    return createStringError(
+        "--depfile must lie outside the output folder, which is replaced whole");
   if (Error error = staging.create(*command.output))
     return error;
   command.request.destination = staging->path();

@@ -1,6 +1,6 @@
 """Runs an ONNX model for its inner tensors, or with the compiled model's values in their place."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -44,6 +44,25 @@ def _running_for(copy: onnx.ModelProto, tensors: Sequence[str]) -> frameworks.Re
 def with_outputs(model: onnx.ModelProto, tensors: Sequence[str]) -> frameworks.Reference:
     """Runs the model for these tensors, among which there may be repeats."""
     return _running_for(onnx_graph.load(model), tensors)
+
+
+def with_constants_as_inputs(
+    model: onnx.ModelProto, constants: Mapping[str, Array], tensors: Sequence[str]
+) -> frameworks.Reference:
+    """Runs the model for `tensors`. It takes values for these constants after its own inputs."""
+    copy = onnx_graph.load(model)
+    graph = copy.graph
+    for values in graph.initializer, graph.input:
+        for place in reversed(range(len(values))):
+            if values[place].name in constants:
+                del values[place]
+    for place in reversed(range(len(graph.node))):
+        if not constants.keys().isdisjoint(graph.node[place].output):
+            del graph.node[place]
+    for name, array in constants.items():
+        kind = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        graph.input.append(onnx.helper.make_tensor_value_info(name, kind, array.shape))
+    return _running_for(copy, tensors)
 
 
 def cut_at(

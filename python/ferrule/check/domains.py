@@ -131,7 +131,7 @@ class Tracer:
                         _note_preprocessing(domain, affine)
         return domain
 
-    def _constant(self, name: str) -> Array | None:
+    def constant(self, name: str) -> Array | None:
         tensor, node = self._weights.get(name), self._producers.get(name)
         if node and node.op_type == "Constant":
             value = helper.get_attribute_value(node.attribute[0])
@@ -139,13 +139,13 @@ class Tracer:
                 return np.asarray(value) if isinstance(value, int | float | list) else None
             tensor = value
         elif node and node.op_type in ("Cast", "CastLike", "Identity", "Reshape", "Unsqueeze"):
-            return self._constant(node.input[0])
+            return self.constant(node.input[0])
         if tensor is None or not 0 < math.prod(tensor.dims) <= _LARGEST_KEPT_CONSTANT:
             return None
         return numpy_helper.to_array(tensor)
 
     def _operand(self, node: onnx.NodeProto, place: int) -> Array | None:
-        value = self._constant(node.input[place]) if 0 <= place < len(node.input) else None
+        value = self.constant(node.input[place]) if 0 <= place < len(node.input) else None
         return None if value is None else value.astype(np.float64)
 
     def _onward(self, node: onnx.NodeProto, place: int, affine: Affine) -> list[tuple[str, Affine]]:
@@ -217,7 +217,7 @@ class Tracer:
     def _note_quantiser(self, domain: Domain, node: onnx.NodeProto, affine: Affine) -> None:
         scale = self._operand(node, 1)
         kind = attributes_of(node).get("output_dtype") or onnx.TensorProto.UINT8
-        zero = self._constant(node.input[2]) if len(node.input) > 2 else None
+        zero = self.constant(node.input[2]) if len(node.input) > 2 else None
         zero = np.zeros((), helper.tensor_dtype_to_np_dtype(kind)) if zero is None else zero
         if scale is not None and not is_float(zero.dtype):
             low, high = ((end - zero.astype(float)) * scale for end in integer_range(zero.dtype))

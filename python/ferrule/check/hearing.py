@@ -100,7 +100,8 @@ class Hearing:
             is_backed = inner and inner.layers and inner.layers.decide(standard.output_names[index])
             if findings[index].outcome == Outcome.PASS and not is_backed:
                 findings[index] = Finding(Outcome.INCONCLUSIVE, why)
-        return Report(list(zip(self._names, findings, strict=True)), layers, losses)
+        tensors = inner.layers.tensors if inner and inner.layers else []
+        return Report(list(zip(self._names, findings, strict=True)), layers, losses, tensors)
 
     def _silent(self) -> dict[int, str]:
         given = [array for sample in self._samples for array in sample]

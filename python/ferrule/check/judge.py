@@ -14,12 +14,17 @@ from .layers import decision_operands
 from .reach import Reach
 from .running import Runner, Samples, Step, run_samples
 from .samples import Sampler
+from .sensitivity import Sensitivity
 from .standard import Standard
-from .verdicts import Finding, Report
+from .verdicts import Finding, Outcome, Report
 
 # Up to these sizes, a second compile costs so little that every layer is judged as a rule.
 _MOST_LAYERS = 100
 _MOST_WEIGHT_BYTES = 32 << 20
+
+
+def _macs_of(manifest: Manifest) -> int:
+    return sum(layer["macs"] for layer in manifest["layers"])
 
 
 class Judge:
@@ -30,16 +35,20 @@ class Judge:
         self.is_thorough = True
         """If False, a float model has its layers judged only when its outputs raise a doubt."""
         self._unreached: list[Finding] = []
+        self._sensitivity: Sensitivity | None = None
 
-    def take_sample(self, sample: Sequence[Array], interface: Interface) -> None:
+    def take_sample(self, sample: Sequence[Array], manifest: Manifest) -> None:
         """Judges on this one, which is the user's."""
         standard, reach = self.standard, Reach(self.standard)
-        reach.add(standard.feed(interface, sample, standard.zero_states))
+        reach.add(feed := standard.feed(Interface(manifest), sample, standard.zero_states))
+        if not reach.has_open_loops:
+            self._sensitivity = Sensitivity(standard, _macs_of(manifest))
+            self._sensitivity.add([feed])
         self.samples, self.is_drawn = [sample], False
         self._unreached = reach.findings(is_drawn=False)
 
     def draw_samples(self, manifest: Manifest, count: int | None = None, seed: int = 0) -> None:
-        macs = sum(layer["macs"] for layer in manifest["layers"])
+        macs = _macs_of(manifest)
         standard, self.is_drawn = self.standard, True
         try:
             sampler = Sampler(standard, Interface(manifest), seed)
@@ -56,6 +65,7 @@ class Judge:
             sampler = Sampler(standard, Interface(manifest), seed)
             self.samples = sampler.draw(count, macs)
         self._unreached = sampler.reach.findings(is_drawn=True)
+        self._sensitivity = sampler.sensitivity
 
     def judge(
         self, artifact: Artifact, expose: Callable[..., Artifact], run: Runner = run_samples
@@ -72,8 +82,13 @@ class Judge:
         is_small = len(manifest["layers"]) <= _MOST_LAYERS
         is_small &= manifest["memory"]["weights_bytes"] <= _MOST_WEIGHT_BYTES
         hearing = Hearing(self.standard, interface, manifest, self.samples, self.is_drawn)
-        report = hearing.report(run(artifact, self.samples), exposed, self.is_thorough and is_small)
-        report.unreached = self._unreached
+        # Weights that no output shows may show in their own layer.
+        sensitivity = self._sensitivity if self.is_thorough else None
+        wants_layers = self.is_thorough and (is_small or bool(sensitivity and sensitivity.unseen))
+        report = hearing.report(run(artifact, self.samples), exposed, wants_layers)
+        report.unreached = list(self._unreached)
+        if sensitivity and report.worst.outcome == Outcome.PASS:
+            report.unreached += sensitivity.findings(report.judged_tensors, self.is_drawn)
         return report
 
     def _second_build(self, interface: Interface, expose: Callable[..., Artifact]) -> Artifact:

@@ -106,6 +106,10 @@ class Layers:
         return len(self._layers)
 
     @property
+    def tensors(self) -> list[str]:
+        return list(self._layers)
+
+    @property
     def floats_get_rounded(self) -> bool:
         """Whether a last bit of some float layer can change an integer further on."""
         roundings = [n for n in self._model.graph.node if any(map(qdq.rounds, _within(n)))]

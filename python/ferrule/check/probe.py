@@ -121,8 +121,8 @@ class Probe:
                 lists.append(self._trace_loop(node, new, scope, own or parent))
             else:
                 new.nodes += [node] * is_needed
-                if node.op_type in _GATHERS and node.input[0] in self._weights:
-                    lists += self._trace_gather(node, new, scope)
+                if self._reads_table(node):
+                    lists += self._trace_table(node, new, scope)
             needed.update(name for each in new.nodes for name in names_read(each) if name)
             backwards += reversed(new.nodes)
         outputs.append(_vector(last.add("Concat", *lists, axis=0), TensorProto.INT64))
@@ -148,6 +148,12 @@ class Probe:
         new.nodes.append(helper.make_node("If", node.input, outputs, **branches))
         return outputs[-1]
 
+    def _reads_table(self, node: onnx.NodeProto) -> bool:
+        is_moving_slice = node.op_type == "Slice" and not self._by_values.isdisjoint(
+            node.input[1:2]
+        )
+        return (node.op_type in _GATHERS or is_moving_slice) and node.input[0] in self._weights
+
     def _is_open_ended(self, node: onnx.NodeProto) -> bool:
         return (
             node.op_type == "Loop" and attributes_of(node)["body"].input[0].name in self._by_values
@@ -155,9 +161,7 @@ class Probe:
 
     def _is_watched_loop(self, node: onnx.NodeProto) -> bool:
         return node.op_type in ("Loop", "Scan") and any(
-            inner.op_type == "If"
-            or (inner.op_type in _GATHERS and inner.input[0] in self._weights)
-            or self._is_open_ended(inner)
+            inner.op_type == "If" or self._reads_table(inner) or self._is_open_ended(inner)
             for inner in (node, *nodes_in(attributes_of(node)["body"]))
         )
 
@@ -191,13 +195,21 @@ class Probe:
         new.nodes.append(helper.make_node(node.op_type, inputs, outputs, **options))
         return new.add("Reshape", new.add("NonZero", flags), new.constant([-1]))
 
-    def _trace_gather(self, node: onnx.NodeProto, new: "_Nodes", scope: _Scope) -> list[str]:
-        table, index = node.input
+    def _trace_table(self, node: onnx.NodeProto, new: "_Nodes", scope: _Scope) -> list[str]:
+        table, index = node.input[:2]
         owner, shape = scope.get(table) or (None, self._tracer.shape(table))
         if not is_weight(shape):
             return []
         options = attributes_of(node)
         axis = options.get("axis", options.get("batch_dims", 0)) % len(shape)
+        if node.op_type == "Slice":
+            has_axes = any(node.input[3:4])
+            axes = self._tracer.constant(node.input[3]) if has_axes else np.zeros(1, np.int64)
+            if axes is None or axes.size != 1 or self._tracer.shape(index) not in ((), (1,)):
+                return []
+            axis = int(axes.item()) % len(shape)
+            numbers = new.constant(list(range(shape[axis])))
+            index = new.add("Slice", numbers, *node.input[1:3], "", *node.input[4:])
         rows = shape[axis]
         if node.op_type == "GatherND":
             width = (self._tracer.shape(index) or (1,))[-1] or 1
@@ -249,4 +261,4 @@ def _name_of(node: onnx.NodeProto) -> str:
 
 
 def may_have_sites(graph: onnx.GraphProto) -> bool:
-    return any(node.op_type in ("If", *_GATHERS) for node in nodes_in(graph))
+    return any(node.op_type in ("If", "Loop", "Slice", *_GATHERS) for node in nodes_in(graph))

@@ -25,9 +25,7 @@ class Reach:
         self._standard = standard
         model = standard.model
         self._probe = Probe(model, Tracer(model)) if model and may_have_sites(model.graph) else None
-        sites = self._probe.sites[::-1] if self._probe else []
-        # Loops are watched only for the sake of branches and tables.
-        self.sites = sites if any(site.kind != Kind.LOOP for site in sites) else []
+        self.sites = self._probe.sites[::-1] if self._probe else []
         self._counts = np.zeros(self._probe.slot_count if self._probe else 0, np.int64)
         self._wanted = np.zeros_like(self._counts)
         self._from_start = np.arange(self._counts.size)
@@ -59,6 +57,11 @@ class Reach:
             except RunError as error:
                 log.debug("%s", error)
                 self._is_blind = True
+
+    @property
+    def has_open_loops(self) -> bool:
+        """Whether values decide when some loop ends, so that other values may never end it."""
+        return any(site.kind == Kind.LOOP for site in self.sites)
 
     def trips_in(self, slots: Array) -> int:
         """The length of the longest loop among those whose length the inputs decide."""

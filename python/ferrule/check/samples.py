@@ -16,6 +16,7 @@ from .inputs import Drawer, Style, Texture
 from .probe import MOST_TRIPS, Kind, Site
 from .reach import Reach
 from .search import Recipe, Search
+from .sensitivity import Sensitivity
 from .silence import nan_share, silent_outputs
 from .standard import Standard
 from .wiring import nodes_in
@@ -53,7 +54,12 @@ _LEAST_TRIES_FOR_WEIGHTS = 64
 # A search ends after so many tries in a row have reached nothing new.
 _PATIENCE_WITH_VALUES = 2000
 _PATIENCE_WITH_SIZES = 32
+_PATIENCE_WITH_GATES = 200
 _STEPS_FOR_A_STATE = 256
+# One sample may wake few of a layer's units.
+_SAMPLES_PER_GATE = 4
+_SATURATING = ("Clip", "HardSigmoid", "HardSwish", "Min")
+_GAIN_TO_SATURATE = 300
 
 Sample = list[Array]
 
@@ -72,6 +78,8 @@ class Sampler:
         self._refusal: RunError | None = None
         self._largest = [array.shape for array in interface.random_inputs(0)]
         self.reach = Reach(standard)
+        self._feeds: list[Sample] = []
+        self.sensitivity: Sensitivity | None = None
         self.samples: list[Sample] = []
         self.results: list[list[Array]] = []
 
@@ -81,13 +89,19 @@ class Sampler:
             self._add(*_PLAN[index % len(_PLAN)])
         if not self.samples:
             raise self._refusal or RunError("no input could be drawn")
+        work = self._work_of_a_run(macs)
         if count is None:
-            work = self._work_of_a_run(macs)
             self._cover_tables(work)
             self._seek_calibration()
+            self._seek_saturation()
             self._break_silence()
             self._extend_reach(work, tables=False)
             self._extend_reach(work, tables=True)
+        if self._standard.model and not self.reach.has_open_loops:
+            self.sensitivity = Sensitivity(self._standard, self._work_of_a_try(work))
+            self.sensitivity.add(self._feeds)
+            if count is None:
+                self._open_gates(self.sensitivity, self._work_of_a_try(work))
         return self.samples
 
     def _largest_sample(self) -> Sample:
@@ -98,6 +112,12 @@ class Sampler:
         bound = sum(math.prod(info.max_shape) for info in self._interface.inputs)
         work = macs * sum(array.size for array in self._largest_sample()) / max(bound, 1)
         return work + _WORK_OF_AN_OUTPUT * sum(array.size for array in self.results[0])
+
+    def _work_of_a_try(self, work_of_a_run: float) -> float:
+        assert self._standard.model is not None
+        work = _WORK_OF_A_NODE * sum(1 for _ in nodes_in(self._standard.model.graph))
+        work += _WORK_OF_A_VALUE_DRAWN * sum(array.size for array in self._largest_sample())
+        return max(work_of_a_run + work, _LEAST_WORK)
 
     def _cover_tables(self, work: float) -> None:
         """Sweeps each input that is itself an index. That needs no measuring."""
@@ -122,6 +142,14 @@ class Sampler:
             for interval in _WIDER_INTERVALS[:4]:
                 self._add(Style(Texture.SMOOTH, interval=interval), 0.2)
 
+    def _seek_saturation(self) -> None:
+        """A model for pixels up to 255 reaches the upper bound of a Relu6 on no input near 1."""
+        model = self._standard.model
+        if model is None or self._standard.rounds_activations:
+            return
+        if any(node.op_type in _SATURATING for node in nodes_in(model.graph)):
+            self._add(Style(Texture.NOISE, gain=_GAIN_TO_SATURATE), 0.2)
+
     def _break_silence(self) -> None:
         for index, interval in enumerate(_WIDER_INTERVALS * 2):
             if not silent_outputs(self._standard, self.results):
@@ -134,9 +162,7 @@ class Sampler:
         model, reach = self._standard.model, self.reach
         if model is None or not (sites := reach.open_sites(tables)):
             return
-        work += _WORK_OF_A_NODE * sum(1 for _ in nodes_in(model.graph))
-        work += _WORK_OF_A_VALUE_DRAWN * sum(array.size for array in self._largest_sample())
-        work = max(work, _LEAST_WORK)
+        work = self._work_of_a_try(work)
         spent = work * len(self.samples) * tables
         sizes = [site.size for site in reach.sites if site.kind == Kind.TABLE]
         search, tries = Search(len(self._drawers), sizes, self._random), 0
@@ -155,6 +181,21 @@ class Sampler:
             search.note(is_new)
             sites, tries = reach.open_sites(tables) if has_grown else sites, tries + 1
 
+    def _open_gates(self, sensitivity: Sensitivity, work: float) -> None:
+        """Keeps the tries on which damage would show in weights that the samples left untested."""
+        wanted = dict.fromkeys(sensitivity.unseen, _SAMPLES_PER_GATE)
+        search, spent = Search(len(self._drawers), (), self._random), 0.0
+        while wanted and search.misses < _PATIENCE_WITH_GATES and spent < _WORK_FOR_TABLES:
+            spent += work * (1 + len(wanted))
+            sample, shown = self._follow(search.recipe), []
+            if feed := self._feed_if_new(sample):
+                shown = sensitivity.shows(feed, [*wanted])
+            has_grown = bool(shown) and self._keep_if_sound(sample, feed)
+            if has_grown:
+                sensitivity.add([feed])
+                wanted = {x: n - (x in shown) for x, n in wanted.items() if n > (x in shown)}
+            search.note(has_grown)
+
     def _patience(self, sites: Sequence[Site]) -> int:
         if any(site.follows_values for site in sites):
             return _PATIENCE_WITH_VALUES
@@ -163,23 +204,36 @@ class Sampler:
     def _try(self, recipe: Recipe, counts_rows: bool) -> tuple[bool, int]:
         """Whether a sample that reaches something new was added, and how long its loops ran."""
         sample, trips = self._follow(recipe), recipe.trips or 0
-        is_repeat = any(all(map(np.array_equal, sample, x)) for x in self.samples[-len(_PLAN) :])
-        if is_repeat or not all(np.isfinite(array).all() for array in sample):
+        if not (feed := self._feed_if_new(sample)):
             return False, 0
         try:
-            self._interface.accept(sample)
-            feed = self._standard.feed(self._interface, sample, self._states)
             slots = self.reach.slots_of(feed)
-            is_new, trips = self.reach.is_new(slots, counts_rows), self.reach.trips_in(slots)
-            if trips == MOST_TRIPS or not is_new:
-                return False, trips
+        except RunError:
+            return False, trips
+        is_new, trips = self.reach.is_new(slots, counts_rows), self.reach.trips_in(slots)
+        return is_new and trips != MOST_TRIPS and self._keep_if_sound(sample, feed, slots), trips
+
+    def _feed_if_new(self, sample: Sample) -> Sample:
+        """Empty for a repeat of a recent sample, and for one that the model does not take."""
+        is_repeat = any(all(map(np.array_equal, sample, x)) for x in self.samples[-len(_PLAN) :])
+        if is_repeat or not all(np.isfinite(array).all() for array in sample):
+            return []
+        try:
+            self._interface.accept(sample)
+        except InputError:
+            return []
+        return self._standard.feed(self._interface, sample, self._states)
+
+    def _keep_if_sound(self, sample: Sample, feed: Sample, slots: Array | None = None) -> bool:
+        """Unless the reference refuses it, or gives more NaN than on the first sample."""
+        try:
             results = self._standard.results_for(sample, feed)
-        except (RunError, InputError):
-            return False, trips
+        except RunError:
+            return False
         if sum(map(nan_share, results)) > sum(map(nan_share, self.results[0])):
-            return False, trips
+            return False
         self._keep(sample, results, slots)
-        return True, trips
+        return True
 
     def _follow(self, recipe: Recipe) -> Sample:
         # Where the model has refused sizes before, every other try takes round ones.
@@ -198,8 +252,8 @@ class Sampler:
         return sample
 
     def _keep(self, sample: Sample, results: list[Array], slots: Array | None = None) -> None:
-        if self.reach.sites:
-            self.reach.add(self._standard.feed(self._interface, sample, self._states), slots)
+        self._feeds.append(self._standard.feed(self._interface, sample, self._states))
+        self.reach.add(self._feeds[-1], slots)
         self.samples.append(sample)
         self.results.append(results)
         self._states = self._standard.next_states(results)

@@ -40,8 +40,10 @@ class Report:
     layers: Finding | None = None
     """None if the outputs gave no reason to look at the layers."""
     losses: list[Loss] = field(default_factory=list)
-    unreached: Sequence[Finding] = ()
-    """The branches and the rows of tables that no sample reached."""
+    judged_tensors: Sequence[str] = ()
+    """The source's names for the results of the layers that were judged."""
+    unreached: list[Finding] = field(default_factory=list)
+    """The branches, rows of tables and weights that no sample reached."""
 
     @property
     def worst(self) -> Finding:

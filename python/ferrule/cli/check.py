@@ -96,7 +96,7 @@ def _check(arguments: argparse.Namespace) -> int:
         progress(f"Running {judge.standard.name}")
         if arguments.input:
             interface = Interface(artifact.manifest)
-            judge.take_sample(load_inputs(arguments.input, interface), interface)
+            judge.take_sample(load_inputs(arguments.input, interface), artifact.manifest)
         else:
             judge.draw_samples(artifact.manifest, arguments.samples, arguments.seed)
 
@@ -145,7 +145,7 @@ def _conclusion(report: Report, model: str, scope: str) -> str:
         return f"FAIL: {model} does not match {scope}"
     if report.worst.outcome == Outcome.INCONCLUSIVE:
         advice = (
-            "Pass a real input that takes each untested branch with --input FILE."
+            "Pass a real input that reaches what is untested with --input FILE."
             if any(finding.outcome == Outcome.INCONCLUSIVE for finding in report.unreached)
             else "Pass a real input that gives varied outputs with --input FILE, or check the "
             "tensors before those outputs with --outputs NAME."

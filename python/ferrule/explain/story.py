@@ -107,9 +107,10 @@ class Storyteller:
         for layer in history.layers:
             for source in layer:
                 self._layers_of[source].append(layer)
+        # A while loop has an `if` of its own inside it, so the first line of a source decides.
         self._control_flow = {
             source: _CONTROL_FLOW[word]
-            for line in listing.functions.get(f"{artifact.manifest['name']}_forward", ())
+            for line in reversed(listing.functions.get(f"{artifact.manifest['name']}_forward", ()))
             if (word := listing.lines[line - 1].lstrip().partition(" ")[0]) in _CONTROL_FLOW
             for source in listing.sources.get(line, ())[:1]
         }
@@ -140,7 +141,8 @@ class Storyteller:
 
         self._buffers: dict[int, list[tuple[str, Buffer]]] = defaultdict(list)
         """By the layer that is the first to use them."""
-        for memory, buffers in ("arena", history.buffers), ("L2", history.l2_buffers):
+        fast = "L2" if "dsp_mode" in artifact.manifest else "fast memory"
+        for memory, buffers in ("arena", history.buffers), (fast, history.l2_buffers):
             for buffer in buffers:
                 self._buffers[buffer.first].append((memory, buffer))
 
@@ -281,7 +283,7 @@ class Storyteller:
             ]
             yield ("its results take " if places[1:] else "its result takes ") + join(places)
         elif layers:
-            yield "its result is written in place, into an output, a state or a shared buffer"
+            yield "its result goes to an output, a state or a buffer that is in use already"
         if scratch := [(memory, b) for memory, b in begun if b.last == b.first]:
             yield f"its scratch takes {_total(scratch)}"
 

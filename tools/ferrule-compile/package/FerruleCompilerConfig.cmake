@@ -45,6 +45,7 @@ function(ferrule_add_model name)
     set(arg_TARGET "c_static -mcpu=generic")
   endif()
   string(MAKE_C_IDENTIFIER "${name}" prefix)
+  string(REGEX REPLACE "^_" "model_" prefix "${prefix}") # A prefix starts with a letter.
   set(options --name "${prefix}")
   if(arg_TARGET)
     list(APPEND options --target "${arg_TARGET}")
