@@ -93,6 +93,7 @@ std::vector<float> channelGains(nn::ConvOp conv) {
     squares[i / (kKernelSize * kKernelSize) % channels] += double{weight} * weight;
   double most = std::max(*llvm::max_element(squares), std::numeric_limits<double>::min());
   std::vector<float> gains;
+  gains.reserve(squares.size());
   for (double square : squares)
     gains.push_back(static_cast<float>(square / most));
   return gains;

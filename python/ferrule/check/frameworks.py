@@ -54,9 +54,13 @@ def onnx_runtime(model: onnx.ModelProto, label: str = "<model>") -> Reference:
 def onnx_evaluator(model: onnx.ModelProto, label: str = "<model>") -> Reference:
     """The ONNX project's own evaluator: slow, but it runs much that ONNX Runtime refuses."""
     from onnx.reference import ReferenceEvaluator
+    from onnx.reference.ops import load_op
 
+    # It has these only from opset 19. Later versions add to the earlier ones, and change nothing.
+    names = ("QuantizeLinear", "DequantizeLinear")
+    newest = [type(name, (load_op("", name),), {"op_domain": ""}) for name in names]
     try:
-        evaluator = ReferenceEvaluator(model)
+        evaluator = ReferenceEvaluator(model, new_ops=newest)
     except Exception as error:
         raise RunError(f"{label}: onnx.reference cannot load it: {error}") from None
     return _by_position(evaluator, model, f"{label}: onnx.reference")

@@ -292,3 +292,11 @@ def test_pytorch_is_the_authority_and_not_its_translation(check, tmp_path):
     assert result.status == 0, result.out
     other = torch.export.export(Net(), example)
     assert check(tmp_path / "net.pt2", compiled=lambda _: other).status == 1
+
+
+def test_the_second_reference_runs_quantisers_of_an_early_opset(check):
+    """ONNX Runtime has no ThresholdedRelu for f64, and onnx.reference no Q/DQ before opset 19."""
+    g = Graph(opset=13)
+    y = g.MatMul(g.qdq(g.input("x", (2, 8)), 0.05), g.quantised_weights(8, 4, axis=1))
+    result = check(g.model(g.ThresholdedRelu(g.Cast(y, to=11), alpha=0.1)))
+    assert (result.status, "onnx.reference" in result.out) == (0, True), result.out
