@@ -11,8 +11,9 @@ import onnx.inliner
 from .. import ir
 from ..driver.compiler import compile
 from ..driver.source import Source
-from ..errors import InputError
+from ..errors import InputError, RunError
 from ..folder.interface import Interface
+from ..host.environment import log
 from ..runtime.standalone import open_machine
 from ..tensors.files import Array
 from . import frameworks, qdq, submodel
@@ -134,11 +135,30 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     sets = Sets(model.graph, [value.name for value in model.graph.output])
     model = with_sorted_results(model)
     if exported is None:
-        name, run = frameworks.any_onnx_reference(model, source.label)
+        name, run = _reference_for(model, source.label)
         return Standard(name, run, model, options, zero_states=states, sets=sets)
     precisely = frameworks.pytorch(exported, source.label, in_f64=True)
     run = frameworks.pytorch(exported, source.label)
     return Standard("PyTorch", run, model, options, run_precisely=precisely, sets=sets)
+
+
+def _reference_for(model: onnx.ModelProto, label: str) -> tuple[str, Reference]:
+    """Where neither runtime takes the whole model, onnx.reference runs it a node at a time."""
+    try:
+        return frameworks.any_onnx_reference(model, label)
+    except RunError as refusal:
+        log.warning("%s", refusal)
+    exact, names, outputs = ExactModel(model), frameworks.input_names(model), model.graph.output
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        known = dict(zip(names, inputs, strict=True))
+        results = Evaluation(exact).run(known, [value.name for value in outputs])
+        return [
+            y.astype("f") if value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT else y
+            for y, value in zip(results, outputs, strict=True)
+        ]
+
+    return "onnx.reference", run
 
 
 def _stand_in(standard: Standard, label: str) -> Reference:
@@ -147,7 +167,7 @@ def _stand_in(standard: Standard, label: str) -> Reference:
     model = qdq.without_rounding(standard.model)
     read = {name for node in nodes_in(model.graph) for name in node.input}
     if not any(qdq.rounds(n) and n.output[0] in read for n in nodes_in(model.graph)):
-        return frameworks.any_onnx_reference(model, label)[1]
+        return _reference_for(model, label)[1]
 
     def run(inputs: Sequence[Array]) -> list[Array]:
         known = dict(zip(standard.input_names, inputs, strict=True))

@@ -24,7 +24,8 @@ def sweep(check, seeds):
 
 
 def test_a_few(check):
-    sweep(check, range(1, 5))
+    # Neither runtime loads the last as a whole.
+    sweep(check, [1, 2, 3, 4, 38])
 
 
 @pytest.mark.slow
