@@ -100,7 +100,8 @@ private:
     b.setInsertionPointAfter(entry);
     auto wrapper = func::FuncOp::create(b, kPackedName, b.getFunctionType(types, b.getI32Type()));
     mark::kPacked.set(wrapper);
-    for (auto [number, name] : llvm::enumerate(ArrayRef{"self", "values", "count", "result"}))
+    constexpr StringLiteral kParameters[] = {"self", "values", "count", "result"};
+    for (auto [number, name] : llvm::enumerate(kParameters))
       mark::kName.set(wrapper, number, b.getStringAttr(name));
     if (arena)
       mark::kArena.set(wrapper, types.size() - 1);
