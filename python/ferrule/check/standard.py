@@ -9,7 +9,7 @@ import onnx
 import onnx.inliner
 
 from .. import ir
-from ..driver.compiler import compile, text_list
+from ..driver.compiler import compile, state_arguments, text_list
 from ..driver.source import Source
 from ..errors import InputError, RunError
 from ..folder.interface import Interface
@@ -152,6 +152,8 @@ def _of_tflite(source: Source, options: Mapping[str, Any], float_model: Source |
 def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
     model, exported, states = frameworks.load_onnx(source), source.exported, {}
+    if source.state:
+        options = {**options, "state": [*state_arguments(options.get("state")), *source.state]}
     if options.get("outputs") or options.get("state"):
         part = submodel.Part(model, options)
         model, exported, states = part.with_states_last(), None, part.zero_states()

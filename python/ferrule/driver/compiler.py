@@ -16,6 +16,7 @@ from ..folder.artifact import Artifact, Manifest
 from ..host.environment import discard, folder_until_exit, log
 from ..transform.pipeline import Hooks, Passes, join
 from . import budget
+from .cache import cached
 from .inspection import inspection_options, name_list
 from .shapes import Shapes, shape_arguments
 from .source import Source, open_source
@@ -24,6 +25,8 @@ from .staging import staged
 DEFAULT_TARGET = _native.DEFAULT_TARGET
 
 _GOALS = ("speed", "ram", "flash")
+# The arguments of `compile` that say what the model is, or that leave the output as it is.
+_NOT_SETTINGS = {"model", "example_inputs", "dynamic_shapes", "output_dir", "cache", "progress"}
 
 
 def compile(
@@ -32,6 +35,9 @@ def compile(
     output_dir: str | os.PathLike[str] | None = None,
     shapes: Shapes | None = None,
     *,
+    example_inputs: object = None,
+    dynamic_shapes: object = None,
+    cache: bool | str | os.PathLike[str] = False,
     name: str = "model",
     outputs: str | Sequence[str] = (),
     state: Mapping[str, str] | str | Sequence[str] = (),
@@ -60,12 +66,16 @@ def compile(
     """Compiles a model to C, and the C to lib0.out where the target's compiler is present.
 
     Args:
-        model: A path (.onnx, .tflite, .pt2 or .mlir), an onnx.ModelProto, a
+        model: A path (.onnx, .tflite, .pt2 or .mlir), an onnx.ModelProto, a torch.nn.Module, a
             torch.export.ExportedProgram or a ferrule.ir.Module.
         target: Such as "c_static -mcpu=x86-64-v3".
         output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
             was. The default is a temporary folder that lasts until the process exits.
         shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
+        example_inputs: For an nn.Module, the arguments of one call: a tuple, or a dict by name.
+        dynamic_shapes: For an nn.Module, the sizes that vary, as `torch.export.export` takes them.
+        cache: A folder, or True for ~/.cache/ferrule, in which a compile is kept for the next one
+            of the same model with the same options.
         name: The prefix of every C symbol.
         outputs: The tensors to return instead of the model's outputs. What they do not need is not
             imported, so it may be unsupported.
@@ -96,6 +106,9 @@ def compile(
         time_passes: Print the time of each step on standard error.
         progress: Called with a description of each step as it starts.
     """
+    settings = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}
+    if cache and (passes or dump_ir or time_passes):
+        raise CompileError("a cached compile cannot take passes, dump_ir or time_passes")
 
     def announce(description: str) -> None:
         log.debug("%s", description)
@@ -137,11 +150,12 @@ def compile(
     hooks = join(passes, parsed, pipeline)
 
     announce("Reading the model")
-    source = open_source(model)
+    source = open_source(model, example_inputs, dynamic_shapes)
+    pipeline.state = [*dict.fromkeys([*pipeline.state, *source.state])]
     steps = ["import", *_native.pipeline_steps(parsed, pipeline)]
     inspection = inspection_options(steps, dump_ir, dump_dir, output_dir, time_passes)
-    destination = folder_until_exit() if output_dir is None else Path(output_dir)
-    try:
+
+    def build(destination: Path) -> Manifest:
         with staged(destination) as staging:
             manifest = _emit(
                 source,
@@ -165,11 +179,24 @@ def compile(
                 announce(f"Compiling the C with {toolchain.version}")
                 manifest = _record_library(staging, manifest, _build(staging, manifest, toolchain))
                 budget.check_flash(manifest, max_flash, source.label)
+        return manifest
+
+    if cache:
+        tools = [toolchain and (toolchain.command, toolchain.version), str(ti_compiler), dsp_mode]
+        return cached(
+            cache,
+            source,
+            settings | {"target": [parsed.text, parsed.cpu, *tools]},
+            build,
+            output_dir,
+        )
+    destination = folder_until_exit() if output_dir is None else Path(output_dir)
+    try:
+        return Artifact(destination.absolute(), build(destination))
     except BaseException:
         if output_dir is None:
             discard(destination)
         raise
-    return Artifact(destination.absolute(), manifest)
 
 
 def pipeline_steps(target: str = DEFAULT_TARGET) -> list[str]:
@@ -217,17 +244,10 @@ def _emit(
     staging: Path,
     announce: Callable[[str], None],
 ) -> Manifest:
-    try:
-        onnx = b"" if source.proto is None else source.proto.SerializeToString()
-    except Exception as error:  # Each protobuf back end has its own.
-        raise CompileError(
-            f"{source.label}: cannot be serialised ({error}); save a model above 2 GB with "
-            "external data, and compile the file"
-        ) from None
     with _writing():
         text, warnings = _native.compile(
             bytes(source.path) if source.path else b"",
-            source.text or onnx,
+            source.serialised(),
             os.fsencode(source.label),
             target,
             shapes,

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..editing.handles import Module
 from ..errors import CompileError, Error
+from ..folder.interface import STATE_KEY
 
 if TYPE_CHECKING:
     import onnx
@@ -27,6 +28,23 @@ class Source:
     """An MLIR module."""
 
     @property
+    def state(self) -> list[str]:
+        """The pairs that the PyTorch front end has marked as state, as arguments of --state."""
+        entries = self.proto.metadata_props if self.proto is not None else ()
+        marked = (entry for entry in entries if entry.key.startswith(STATE_KEY))
+        return [f"{entry.key.removeprefix(STATE_KEY)}={entry.value}" for entry in marked]
+
+    def serialised(self) -> bytes:
+        """The text or the proto; nothing for a file."""
+        try:
+            return self.text or (b"" if self.proto is None else self.proto.SerializeToString())
+        except Exception as error:  # Each protobuf back end has its own.
+            raise CompileError(
+                f"{self.label}: cannot be serialised ({error}); save a model above 2 GB with "
+                "external data, and compile the file"
+            ) from None
+
+    @property
     def is_mlir(self) -> bool:
         return self.text is not None or (self.path is not None and self.path.suffix == ".mlir")
 
@@ -39,7 +57,15 @@ class Source:
             return stream.read(8)[4:] == b"TFL3"
 
 
-def open_source(model: object) -> Source:
+def open_source(
+    model: object, example_inputs: object = None, dynamic_shapes: object = None
+) -> Source:
+    if _is_instance(model, "torch.nn", "Module"):
+        label = f"<{type(model).__name__}>"
+        export = _pytorch_front_end(label).export.export_module
+        return _from_exported(export(model, example_inputs, dynamic_shapes), label)
+    if example_inputs is not None or dynamic_shapes is not None:
+        raise CompileError("example_inputs and dynamic_shapes are only for a torch.nn.Module")
     if isinstance(model, Source):
         return model
     if isinstance(model, str | os.PathLike):
@@ -56,10 +82,9 @@ def open_source(model: object) -> Source:
         return Source("<model>", proto=proto)
     if _is_instance(model, "torch.export", "ExportedProgram"):
         return _from_exported(model, "<exported program>")
-    hint = "; pass it through torch.export.export" * _is_instance(model, "torch.nn", "Module")
     raise CompileError(
         f"cannot compile a {type(model).__name__}: expected a path, an onnx.ModelProto, a "
-        f"torch.export.ExportedProgram or a ferrule.ir.Module{hint}"
+        "torch.nn.Module, a torch.export.ExportedProgram or a ferrule.ir.Module"
     )
 
 

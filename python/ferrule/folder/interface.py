@@ -1,6 +1,6 @@
 """A model's inputs and outputs as the manifest declares them, and the arrays that fit them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,6 +13,11 @@ from ..units import plural
 from .artifact import Manifest
 
 Shape = tuple[int, ...]
+Inputs = Sequence[object] | Mapping[str, object]
+"""In graph order, or by name."""
+
+STATE_KEY = "ferrule.state."
+"""With an input's name, the key under which a model's metadata names that state's next value."""
 
 # How far above its least a dimension with no bound goes in random inputs.
 _UNBOUNDED_SPAN = 32
@@ -76,8 +81,23 @@ class Interface:
         }
         self.unbounded = {dim["name"] for dim in manifest.get("dims", []) if dim.get("unbounded")}
 
-    def accept(self, values: Sequence[object]) -> list[Array]:
+    def in_order(self, first: Sequence[object], named: Mapping[str, object]) -> list[object]:
+        """The first inputs, and then the others, which are given by name."""
+        names = [info.name for info in self.inputs]
+        others = names[len(first) :]
+        problems = [
+            *(f"the model has no input '{name}'" for name in named if name not in names),
+            *(f"input '{name}' is given twice" for name in named if name in names[: len(first)]),
+            *(f"input '{name}' is missing" for name in others if name not in named),
+        ]
+        if problems:
+            raise InputError(f"{problems[0]}; the inputs are: {', '.join(names)}")
+        return [*first, *(named[name] for name in others)]
+
+    def accept(self, values: Inputs) -> list[Array]:
         """Checks a caller's tensors, and makes them dense and aligned. Nothing is ever cast."""
+        if isinstance(values, Mapping):
+            values = self.in_order((), values)
         if len(values) != len(self.inputs):
             names = ", ".join(f"'{info.name}'" for info in self.inputs)
             raise InputError(

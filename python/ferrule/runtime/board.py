@@ -7,7 +7,6 @@ import os
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import numpy as np
 from ..c7x.dload import VARIABLE
 from ..errors import InputError, LoadError, RunError
 from ..folder.artifact import LIBRARY, MANIFEST
-from ..folder.interface import TensorInfo, format_shape
+from ..folder.interface import Inputs, TensorInfo, format_shape
 from ..host.environment import scratch_folder
 from ..host.processes import run_program
 from ..tensors.element_types import abi_code
@@ -53,7 +52,7 @@ class BoardMachine(Machine):
             )
         self._command = command
 
-    def run(self, inputs: Sequence[object]) -> list[Array]:
+    def run(self, inputs: Inputs) -> list[Array]:
         arrays = [
             array.view(np.uint8) if array.dtype == bool else array
             for array in self.interface.accept(inputs)

@@ -18,7 +18,7 @@ from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration, check_header
-from ..folder.interface import TensorInfo
+from ..folder.interface import Inputs, TensorInfo
 from ..host.environment import discard, folder_until_exit, log, scratch_folder
 from ..host.processes import run_program
 from ..tensors.element_types import abi_code
@@ -102,13 +102,13 @@ class StandaloneMachine(Machine):
         cores = (flag.partition("=")[2] for flag in target.c_flags if flag.startswith("-mcpu="))
         return (f"qemu-{toolchain.architecture}", "-cpu", next(cores, "max"))
 
-    def run(self, inputs: Sequence[object]) -> list[Array]:
+    def run(self, inputs: Inputs) -> list[Array]:
         return self.stream([inputs])[0]
 
     def _state_block(self) -> Array:
         return self._state
 
-    def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
+    def stream(self, frames: Iterable[Inputs]) -> list[list[Array]]:
         if self._is_closed:
             raise Error(f"{self.artifact.path}: the machine is closed")
         packed = [b"".join(map(_pack, self.interface.accept(frame))) for frame in frames]

@@ -6,7 +6,7 @@ import mmap
 import os
 import platform
 import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,7 @@ from ..c7x.emulator import Emulator
 from ..errors import Error, LoadError, RunError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration
-from ..folder.interface import Interface
+from ..folder.interface import Inputs, Interface
 from ..folder.seal import has_broken_seal
 from ..host.environment import scratch_folder
 from ..tensors.element_types import as_bits
@@ -35,14 +35,14 @@ class Machine(abc.ABC):
         self.interface = Interface(self.artifact.manifest)
 
     @abc.abstractmethod
-    def run(self, inputs: Sequence[object]) -> list[Array]:
-        """Takes the inputs in graph order, and returns new arrays in graph order."""
+    def run(self, inputs: Inputs) -> list[Array]:
+        """Takes the inputs in graph order or by name, and returns new arrays in graph order."""
 
     @abc.abstractmethod
     def close(self) -> None:
         """Unloads the model. Outputs stay valid, and closing again does nothing."""
 
-    def stream(self, frames: Iterable[Sequence[object]]) -> list[list[Array]]:
+    def stream(self, frames: Iterable[Inputs]) -> list[list[Array]]:
         """Runs on each set of inputs in turn, and returns the outputs of each."""
         return [self.run(frame) for frame in frames]
 
@@ -64,9 +64,19 @@ class Machine(abc.ABC):
             raise Error(f"{self.artifact.path}: no function '{name}'; a model has only 'main'")
         return self._main
 
-    def _main(self, *inputs: object) -> Array | tuple[Array, ...]:
-        outputs = self.run(inputs)
+    def _main(self, /, *inputs: object, **named: object) -> Array | tuple[Array, ...]:
+        outputs = self._call(inputs, named)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run_named(self, /, *inputs: object, **named: object) -> dict[str, Array]:
+        """Takes what `machine["main"]` takes, and returns the outputs by name."""
+        outputs = zip(self.interface.outputs, self._call(inputs, named), strict=True)
+        return {info.name: array for info, array in outputs}
+
+    def _call(self, inputs: Sequence[object], named: Mapping[str, object]) -> list[Array]:
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping) and not named:
+            return self.run(inputs[0])
+        return self.run(self.interface.in_order(inputs, named) if named else inputs)
 
     def __enter__(self) -> Self:
         return self
@@ -134,7 +144,7 @@ class VirtualMachine(Machine):
                 raise
             raise RunError(f"{self.artifact.path}: {emulator.failure()}") from None
 
-    def run(self, inputs: Sequence[object]) -> list[Array]:
+    def run(self, inputs: Inputs) -> list[Array]:
         with self._naming_failed_layer():
             arrays = self._open_session().run(self._accept(inputs))
         return [
@@ -142,10 +152,10 @@ class VirtualMachine(Machine):
             for array, info in zip(arrays, self.interface.outputs, strict=True)
         ]
 
-    def _accept(self, inputs: Sequence[object]) -> list[Array]:
+    def _accept(self, inputs: Inputs) -> list[Array]:
         return [as_bits(array) for array in self.interface.accept(inputs)]
 
-    def measure(self, inputs: Sequence[object], runs: int) -> Timing:
+    def measure(self, inputs: Inputs, runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them. A full state is reset."""
         with self._naming_failed_layer():
             return Timing(*self._open_session().measure(self._accept(inputs), runs))

@@ -1,11 +1,11 @@
-"""The PyTorch front end: exported programs in, and a quantizer for PT2E."""
+"""The PyTorch front end: modules and exported programs in, and a quantizer for PT2E."""
 
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
 
-if _missing := [name for name in ("torch", "onnxscript", "torchao") if find_spec(name) is None]:
+if _missing := [name for name in ("torch", "torchao") if find_spec(name) is None]:
     raise Error(
         f"PyTorch models need {', '.join(_missing)}; install Ferrule with its extra, [torch]"
     )

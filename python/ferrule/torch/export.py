@@ -1,33 +1,29 @@
-"""Turns an exported program into ONNX, through PyTorch's own exporter."""
+"""Turns an exported program into ONNX, by PyTorch's decompositions and our translations."""
 
 import contextlib
 import logging
 import os
+import traceback
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import onnx
-import onnx_ir as ir
-import onnxscript.optimizer
 import torch
-from onnx_ir.passes import common as passes
 from torch.export import ExportedProgram
-from torch.export.graph_signature import OutputKind
+from torch.utils import _pytree as pytree
 
 from ..errors import CompileError
-from . import dimensions, locations, unsupported
-from .translations import OPSET, TRANSLATIONS, Translations
+from ..tensors.element_types import to_torch
+from . import unsupported
+from .aliases import merge_aliases
+from .boundary import translate_program
+from .decompositions import decompose
 
-_NOISY_LOGGERS = (
-    "torch.utils._pytree",
-    "torch.onnx",
-    "torch.export",
-    "torch._export",
-    "onnxscript",
-    "onnx_ir",
-)
+_NOISY_LOGGERS = ("torch.utils._pytree", "torch.export", "torch._export", "torch._subclasses")
 
 
 def from_exported_program(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProto:
@@ -55,19 +51,62 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
         )
     with quiet():
         try:
-            model = _translate(program)
-        except torch.onnx.OnnxExporterError as error:
+            functional = decompose(merge_aliases(program))
+        except Exception as error:  # A decomposition may refuse its arguments in any way.
             raise CompileError(
-                f"PyTorch cannot export the program: {unsupported.root_cause(error)}"
+                f"PyTorch cannot decompose the program{unsupported.place_in(str(error))}: "
+                f"{type(error).__name__}: {unsupported.root_cause(error)}"
             ) from error
-        locations.annotate(model)
-        _fold_scalar_arithmetic(model)
-        locations.annotate(model)
-        locations.annotate_boundary(model)
-        locations.name_nodes(model)
-        dimensions.record_ranges(program, model)
-    proto: onnx.ModelProto = ir.to_proto(model)
-    return proto
+        return translate_program(functional)
+
+
+def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
+    """Exports the module in evaluation mode, and leaves it in the mode that it had.
+
+    `example_inputs` is a tuple or a list of arguments, a dict of them by name, or the only one.
+    """
+    if not isinstance(module, torch.nn.Module):
+        raise CompileError(f"example_inputs is for an nn.Module, not a {type(module).__name__}")
+    if example_inputs is None:
+        raise CompileError("an nn.Module needs example_inputs, the arguments of one call")
+    if isinstance(example_inputs, Mapping):
+        arguments = (), dict(example_inputs)
+    else:
+        is_several = isinstance(example_inputs, tuple | list)
+        arguments = tuple(example_inputs) if is_several else (example_inputs,), {}
+    args, kwargs = pytree.tree_map_only(np.ndarray, to_torch, arguments)
+    # Export takes one tensor that is passed twice for one input.
+    seen: set[int] = set()
+
+    def distinct(tensor: torch.Tensor) -> torch.Tensor:
+        is_repeat = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.clone() if is_repeat else tensor
+
+    args, kwargs = pytree.tree_map_only(torch.Tensor, distinct, (args, kwargs))
+    # Tracing really writes to a buffer that the module reaches through another object.
+    buffers = [
+        (buffer, buffer.detach().clone())
+        for buffer in module.buffers()
+        if not buffer.is_inference()
+    ]
+    versions = [buffer._version for buffer, _ in buffers]
+    modes = {part: part.training for part in module.modules()}
+    try:
+        for part in modes:  # A module that came from an exported program refuses eval().
+            part.training = False
+        with quiet(), torch.no_grad():
+            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+    except Exception as error:  # The user's forward() may raise anything.
+        place = unsupported.place_in("".join(traceback.format_tb(error.__traceback__)[1:]))
+        reason = unsupported.root_cause(error)
+        raise CompileError(f"PyTorch cannot export the module{place}: {reason}") from error
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+        for (buffer, value), version in zip(buffers, versions, strict=True):
+            if buffer._version != version:
+                buffer.detach().copy_(value)
 
 
 def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
@@ -83,52 +122,6 @@ def load_program(path: str | os.PathLike[str]) -> ExportedProgram:
     except Exception as error:  # PyTorch has no one exception for a bad archive.
         reason = unsupported.root_cause(error)
         raise CompileError(f"{path}: cannot be read as an exported program: {reason}") from None
-
-
-def _translate(program: ExportedProgram) -> ir.Model:
-    try:
-        return _export(program, TRANSLATIONS)
-    except torch.onnx.OnnxExporterError:
-        # The exporter stops at the first operator that it cannot translate.
-        return _export(program, unsupported.with_placeholders(program, TRANSLATIONS))
-
-
-def _export(program: ExportedProgram, translations: Translations) -> ir.Model:
-    # The exporter's optimiser merges nodes, and with them their source lines.
-    result = torch.onnx.export(
-        program,
-        opset_version=OPSET,
-        custom_translation_table=translations,
-        optimize=False,
-        verbose=False,
-    )
-    assert result is not None
-    assert result.exported_program is not None
-    _reject_state(result.exported_program)
-    return result.model
-
-
-def _reject_state(functional: ExportedProgram) -> None:
-    """The exporter drops writes to buffers, which would give wrong answers from the second call."""
-    written = [
-        f"'{spec.target}'"
-        for spec in functional.graph_signature.output_specs
-        if spec.kind == OutputKind.BUFFER_MUTATION
-    ]
-    if written:
-        raise CompileError(
-            f"the model writes to its buffer {', '.join(written[:3])}; call eval() before "
-            "exporting it, and pass any state through inputs and outputs"
-        )
-
-
-def _fold_scalar_arithmetic(model: ir.Model) -> None:
-    """Folds the casts and reshapes with which the exporter spells each constant operand."""
-    onnxscript.optimizer.fold_constants(model)
-    passes.RemoveUnusedNodesPass()(model)
-    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
-    passes.IdentityEliminationPass()(model)
-    passes.NameFixPass()(model)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,9 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-from ..errors import CompileError
 from ..tensors.files import Array
+from . import export
 from .quantizer import C7xMMAQuantizer
-from .unsupported import root_cause
 
 
 def user_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
@@ -28,10 +27,7 @@ def user_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
 
 def export_module(module: torch.nn.Module, example: Sequence[Array]) -> ExportedProgram:
     """Exports a copy of the module in evaluation mode."""
-    try:
-        return torch.export.export(copy.deepcopy(module).eval(), tuple(map(torch.tensor, example)))
-    except Exception as error:  # The user's forward() may raise anything.
-        raise CompileError(f"PyTorch cannot export the module: {root_cause(error)}") from error
+    return export.export_module(copy.deepcopy(module).eval(), tuple(example))
 
 
 def quantize_program(

@@ -1,41 +1,42 @@
-"""Finds every operator that PyTorch cannot translate to ONNX, not only the first."""
+"""Keeps what has no translation in the graph, so that one run can list all of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 import torch
-from onnxscript import opset21 as op
-from torch.export import ExportedProgram
 
 from ..errors import CompileError
 from ..units import plural
-from .locations import FILE, LINE
-from .translations import OPSET, Translations
+from .locations import FILE, LINE, users_frame
+from .onnx_graph import Graph, Value
+from .translations.complex_numbers import Complex
+from .translations.sizes import number_type
 
 DOMAIN = "pytorch"
+NO_TRANSLATION = "Ferrule has no verified translation for this operator"
 
-_NO_TRANSLATION = "PyTorch has no ONNX translation for this operator"
+
+def name_of(target: Any) -> str:
+    """The name of an operator, or of a Python function."""
+    return str(target.name() if hasattr(target, "name") else getattr(target, "__name__", target))
 
 
-def with_placeholders(program: ExportedProgram, translations: Translations) -> Translations:
-    """Translations for all of the program's operators, which give a placeholder where they fail."""
-    # No public interface says which operators the exporter knows.
-    from torch.onnx._internal.exporter import _fx_passes, _registration
-
-    registry = _registration.ONNXRegistry.from_torchlib(OPSET)
-    try:
-        decomposed = _fx_passes.decompose_with_registry(program, registry)
-    except Exception as error:
-        raise CompileError(f"PyTorch cannot decompose the program: {root_cause(error)}") from error
-
-    result = dict(translations)
-    for node in _operator_nodes(decomposed):
-        known = [entry for entry in registry.get_decomps(node.target) if not entry.is_complex]
-        translation = translations.get(node.target) or (known[0].onnx_function if known else None)
-        result[node.target] = _or_placeholder(node, translation)
-    return result
+def placeholder(
+    g: Graph, node: Any, inputs: Sequence[Value], examples: Sequence[Any], reason: str
+) -> list[Any]:
+    """A node that the compiler refuses with `reason`, if an output of the model needs it."""
+    name = name_of(node.target)
+    for origin in node.meta.get("from_node", ())[:1]:
+        if origin.target != str(node.target):
+            reason += f"; it is part of {origin.target}"
+    types = [e.dtype.to_real() if torch.is_tensor(e) else number_type(e) for e in examples]
+    results = g.add(name.partition(".")[0], *inputs, dtype=types, domain=DOMAIN, reason=reason)
+    values = [result.like(example) for result, example in zip(results, examples, strict=True)]
+    return [
+        Complex(v, v) if torch.is_tensor(v.example) and v.example.is_complex() else v
+        for v in values
+    ]
 
 
 def raise_if_any(model: onnx.ModelProto) -> None:
@@ -57,12 +58,10 @@ def root_cause(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _operator_nodes(program: ExportedProgram) -> Iterator[Any]:
-    for module in program.graph_module.modules():
-        if isinstance(module, torch.fx.GraphModule):
-            yield from (
-                n for n in module.graph.nodes if isinstance(n.target, torch._ops.OpOverload)
-            )
+def place_in(trace: str) -> str:
+    """The user's line in a stack trace, such as PyTorch quotes when a graph fails to run again."""
+    frame = users_frame(trace)
+    return f" ({':'.join(frame)})" if frame else ""
 
 
 def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -70,41 +69,3 @@ def _all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from _all_nodes(attribute.g)
-
-
-def _or_placeholder(node: Any, translation: Callable[..., Any] | None) -> Callable[..., Any]:
-    def translate(*args: Any, **kwargs: Any) -> Any:
-        reason = _NO_TRANSLATION
-        if translation is not None:
-            try:
-                return translation(*args, **kwargs)
-            except Exception as error:  # A translation may refuse its arguments in any way.
-                reason = f"PyTorch cannot translate it to ONNX: {root_cause(error)}"
-        return _placeholder(node, list(_tensors([*args, *kwargs.values()])), reason)
-
-    return translate
-
-
-def _tensors(arguments: Any) -> Iterator[ir.Value]:
-    for argument in arguments:
-        if isinstance(argument, ir.Value):
-            yield argument
-        elif isinstance(argument, list | tuple):
-            yield from _tensors(argument)
-
-
-def _placeholder(node: Any, inputs: list[ir.Value], reason: str) -> Any:
-    """The exporter records only operators that have a schema, so one of those is relabelled."""
-    placeholder = op.Constant(value_int=0).producer()
-    placeholder.domain, placeholder.op_type = DOMAIN, node.target.name().partition(".")[0]
-    placeholder.version = 1
-    placeholder.attributes.clear()
-    placeholder.attributes["reason"] = ir.AttrString("reason", reason)
-    placeholder.resize_inputs(len(inputs))
-    for index, value in enumerate(inputs):
-        placeholder.replace_input_with(index, value)
-    example = node.meta.get("val")
-    if not isinstance(example, list | tuple):
-        return placeholder.outputs[0]
-    placeholder.resize_outputs(len(example))
-    return placeholder.outputs

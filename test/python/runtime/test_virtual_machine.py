@@ -194,3 +194,21 @@ def test_a_hand_written_module_may_use_linalgs_named_operations(tmp_path):
         }""")
     with ferrule.VirtualMachine(ferrule.compile(tmp_path / "double.mlir").path) as vm:
         assert vm["main"](np.float32([1, 2, 3, 4])).tolist() == [2, 4, 6, 8]
+
+
+def test_inputs_and_outputs_go_by_name():
+    g = Graph()
+    model = g.model(g.Sub(g.input("self", (2,)), g.input("b:0", (2,)), outputs=["y"]))
+    a, b = np.float32([5, 7]), np.float32([1, 2])
+    with ferrule.VirtualMachine(compile_for(model, "generic").path) as vm:
+        named = {"b:0": b, "self": a}
+        results = [vm["main"](named), vm["main"](**named), vm["main"](a, **{"b:0": b})]
+        for y in (*results, *vm.run(named), vm.run_named(a, b)["y"]):
+            np.testing.assert_array_equal(y, [4, 5])
+        for inputs, others, problem in [
+            ((a,), {"c": b}, "no input 'c'; the inputs are: self, b:0"),
+            ((a,), named, "'self' is given twice"),
+            ((), {"self": a}, "'b:0' is missing"),
+        ]:
+            with pytest.raises(ferrule.InputError, match=problem):
+                vm["main"](*inputs, **others)

@@ -1,0 +1,150 @@
+"""A program's inputs, weights, outputs and state, around the translation of its graph."""
+
+from typing import Any
+
+import onnx
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from ..errors import CompileError
+from ..folder.interface import STATE_KEY
+from ..tensors.element_types import from_torch
+from .aliases import identity, stored_value
+from .conversion import convert
+from .dimensions import Dimensions
+from .onnx_graph import Graph, UnsupportedError, Value, require
+from .serialisation import Names, serialise
+from .translations.complex_numbers import Complex
+from .translations.sizes import number_type
+
+_STATE_KINDS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+
+
+def translate_program(program: ExportedProgram) -> onnx.ModelProto:
+    """`program` is decomposed already. A buffer that it writes is an input and an output."""
+    try:
+        return _Boundary(program).translate()
+    except UnsupportedError as error:
+        raise CompileError(f"the model's inputs, weights and outputs: {error}") from None
+
+
+class _Boundary:
+    def __init__(self, program: ExportedProgram) -> None:
+        self.program, self.g, self.names = program, Graph(), Names()
+        self.signature = program.graph_signature
+        self.written = {s.target for s in self.signature.output_specs if s.kind in _STATE_KINDS}
+        self.states: dict[str, Value] = {}
+        self.flags: list[Value] = []
+        self.weights: dict[Any, Any] = {}
+        self.metadata: dict[str, str] = {}
+
+    def translate(self) -> onnx.ModelProto:
+        g, graph = self.g, self.program.graph
+        self._refuse_training()
+        pairs = list(
+            zip(self.signature.input_specs, graph.find_nodes(op="placeholder"), strict=True)
+        )
+        given = {n: self._input(s, n) for s, n in pairs if s.kind == InputKind.USER_INPUT}
+        dimensions = Dimensions(self.program, [(self.names[v.name], v) for v in g.body.inputs])
+        inputs = [given[n] if n in given else self._weight(s, n) for s, n in pairs]
+
+        results = convert(g, self.program.graph_module, inputs)
+        outputs = list(zip(self.signature.output_specs, results, strict=True))
+        own = [(spec, result) for spec, result in outputs if spec.kind == OutputKind.USER_OUTPUT]
+        for (spec, result), key in zip(own, _keys(self.program, len(own)), strict=True):
+            if result is not None:
+                self._output(result, key or spec.arg.name or "output")
+        for spec, result in outputs:
+            if spec.kind in _STATE_KINDS:
+                self._next_state(self.states[str(spec.target)], result)
+        for flag in self.flags:
+            self._next_state(flag, g.constant(True, torch.bool).like(flag.example))
+        return serialise(g, self.names, dimensions.names, self.metadata | dimensions.metadata)
+
+    def _refuse_training(self) -> None:
+        for spec in self.signature.output_specs:
+            if spec.kind in _STATE_KINDS and str(spec.target).endswith("running_mean"):
+                raise CompileError(
+                    f"the model updates '{spec.target}', as a batch norm does in training mode; "
+                    "call eval() before exporting it"
+                )
+
+    def _new_input(self, name: str, dtype: torch.dtype, example: Any) -> Value:
+        require(not dtype.is_complex, f"'{name}' is complex; pass it through view_as_real")
+        value = self.g.new_value(dtype, example)
+        self.g.body.inputs.append(value)
+        self.names.give(value.name, name)
+        return value
+
+    def _input(self, spec: Any, node: Any) -> Any:
+        if hasattr(spec.arg, "value"):
+            return spec.arg.value
+        example = node.meta["val"]
+        dtype = example.dtype if torch.is_tensor(example) else number_type(example)
+        return self._new_input(node.name, dtype, example)
+
+    def _weight(self, spec: Any, node: Any) -> Any:
+        stored = stored_value(self.program, spec.target)
+        if not isinstance(stored, torch.Tensor):
+            return stored
+        require(not stored.is_meta, f"'{spec.target}' is on the meta device, so it has no values")
+        require(stored.layout == torch.strided, f"'{spec.target}' is a sparse tensor")
+        if spec.target not in self.written:
+            # Tied weights are stored once.
+            key = identity(stored)
+            if key not in self.weights:
+                self.weights[key] = self._constant(stored, spec.target)
+            return self.weights[key]
+        state = self.states[spec.target] = self._new_input(
+            spec.target, stored.dtype, node.meta["val"]
+        )
+        if not stored.any():
+            return state
+        # State starts as zeros, so a second state says whether the first has been written.
+        flag = self._new_input(f"{spec.target}.is_set", torch.bool, torch.empty(()))
+        self.flags.append(flag)
+        return self.g.Where(flag, state, self._constant(stored, f"{spec.target}.initial"))
+
+    def _constant(self, tensor: torch.Tensor, name: str) -> Any:
+        if tensor.is_complex():
+            parts = ((tensor.real, "real"), (tensor.imag.resolve_neg(), "imag"))
+            return Complex(*(self._constant(part, f"{name}.{role}") for part, role in parts))
+        value = self.g.constant(from_torch(tensor.detach().cpu().contiguous()), tensor.dtype)
+        self.names.give(value.name, name)
+        return value
+
+    def _output(self, result: Any, name: str) -> str:
+        require(not isinstance(result, Complex), f"'{name}' is complex; return view_as_real of it")
+        require(not isinstance(result, str), f"'{name}' is a string")
+        if not isinstance(result, Value):
+            result = self.g.constant(result, number_type(result)).like(result)
+        if result.name in self.names or result.name in self.g.constants:
+            self.g.place = None
+            result = self.g.Identity(result).like(result.example)
+        self.g.body.outputs.append(result)
+        return self.names.give(result.name, name)
+
+    def _next_state(self, state: Value, result: Value) -> None:
+        name = self.names[state.name]
+        self.metadata[STATE_KEY + name] = self._output(result.to(state.dtype), f"{name}.next")
+
+
+def _keys(program: ExportedProgram, count: int) -> list[str]:
+    """For each output that lies in a dict or has a field's name, its path; otherwise ''."""
+    stand_ins = [torch.empty(0) for _ in range(count)]
+    try:
+        tree = pytree.tree_unflatten(stand_ins, program.call_spec.out_spec)
+        paths = {id(leaf): path for path, leaf in pytree.tree_flatten_with_path(tree)[0]}
+    except ValueError:  # A class may be registered with no names for its parts.
+        paths = {}
+
+    def spell(path: Any) -> str:
+        if all(isinstance(step, pytree.SequenceKey) for step in path):
+            return ""
+        return ".".join(
+            str(getattr(s, "key", getattr(s, "name", getattr(s, "idx", s)))) for s in path
+        )
+
+    return [spell(paths.get(id(leaf), ())) for leaf in stand_ins]

@@ -1,0 +1,204 @@
+"""Reduces a program to the operators that have translations, and makes it free of writes.
+
+PyTorch's default decompositions do most of that. A few more of PyTorch's are named here, and a few
+operators are written here in terms of others.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export import ExportedProgram
+
+from .translations import TRANSLATIONS
+
+aten = torch.ops.aten
+
+_MORE_OF_PYTORCHS = """
+    _batch_norm_no_update _native_batch_norm_legit_functional _softmax_backward_data addmv dist
+    _batch_norm_with_update_functional narrow_copy native_group_norm native_layer_norm permute_copy
+    tril_indices triu_indices unbind_copy.int view_copy
+"""
+
+
+def _kth(x: torch.Tensor, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+    if x.dim() == 0:
+        return x.clone(), torch.zeros_like(x, dtype=torch.int64)
+    found = [part.narrow(dim, k - 1, 1) for part in torch.sort(x, dim=dim, stable=True)]
+    return tuple((part if keepdim else part.squeeze(dim)).clone() for part in found)
+
+
+def _median(skips_nan: bool, x: torch.Tensor, dim: Any = None, keepdim: bool = False) -> Any:
+    if dim is None:
+        return _median(skips_nan, x.reshape(-1), 0)[0] if x.numel() else NotImplemented
+    if x.dim() == 0:
+        return _kth(x, 1)
+    numbers = (x == x).sum(dim, keepdim=True)
+    place = (numbers - 1).clamp(min=0) // 2
+    if not skips_nan:  # NaN sorts last.
+        place = torch.where(numbers < x.shape[dim], numbers, place)
+    found = [part.gather(dim, place) for part in torch.sort(x, dim=dim, stable=True)]
+    return tuple(part if keepdim else part.squeeze(dim) for part in found)
+
+
+def _searchsorted(
+    sequence: torch.Tensor,
+    x: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: torch.Tensor | None = None,
+) -> Any:
+    """A binary search, written out for the longest that it can take."""
+    length = sequence.shape[-1]
+    if not isinstance(length, int):
+        return NotImplemented
+    x = x if torch.is_tensor(x) else torch.full((), x)
+    sequence = sequence if sorter is None else sequence.gather(-1, sorter)
+    found = torch.zeros_like(x, dtype=torch.int64)
+    for bit in reversed(range(length.bit_length())):
+        further = found + (1 << bit)
+        last = further.clamp(max=length) - 1
+        passed = sequence.take(last) if sequence.dim() == 1 else sequence.gather(-1, last)
+        stops = passed > x if right or side == "right" else passed >= x
+        found = torch.where(stops | (further > length), found, further)
+    return found.int() if out_int32 else found
+
+
+def _repeat_interleave(repeats: torch.Tensor, *, output_size: Any = None) -> Any:
+    if output_size is None:
+        return NotImplemented
+    found = _searchsorted(repeats.cumsum(0), torch.arange(output_size), right=True)
+    return found if found is NotImplemented else found.to(repeats.dtype)
+
+
+def _embedding_bag(
+    weight: torch.Tensor,
+    indices: torch.Tensor,
+    offsets: torch.Tensor,
+    _scale_grad_by_freq: bool,
+    mode: int,
+    _sparse: bool,
+    per_sample_weights: torch.Tensor | None,
+    include_last_offset: bool,
+    padding_idx: int | None = None,
+) -> Any:
+    rows = weight[indices]
+    if per_sample_weights is not None:
+        rows = rows * per_sample_weights[:, None]
+    count, offsets = offsets.shape[0] - include_last_offset, offsets.long()
+    starts = offsets.new_zeros(indices.shape[0] + 1).scatter_add(
+        0, offsets, torch.ones_like(offsets)
+    )
+    bags = (starts.cumsum(0)[:-1] - 1).clamp(max=count)
+    if padding_idx is not None:  # Padding goes to a bag of its own, which is dropped.
+        bags = torch.where(indices == padding_idx % weight.shape[0], count, bags)
+    reduced = weight.new_zeros(count + 1, weight.shape[1]).scatter_reduce(
+        0, bags[:, None].expand_as(rows), rows, ("sum", "mean", "amax")[mode], include_self=False
+    )
+    # The other results serve only the backward pass.
+    return reduced[:count], *(offsets.new_zeros(0) for _ in range(3))
+
+
+def _distances(x: torch.Tensor, y: torch.Tensor, p: float, _compute_mode: Any = None) -> Any:
+    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
+
+
+def _pairwise_distances(x: torch.Tensor, p: float = 2) -> Any:
+    first, second = torch.triu_indices(x.shape[0], x.shape[0], 1)
+    return torch.linalg.vector_norm(x[first] - x[second], p, dim=-1)
+
+
+def _index_reduce(
+    x: torch.Tensor,
+    dim: int,
+    index: torch.Tensor,
+    source: torch.Tensor,
+    reduce: str,
+    **options: Any,
+) -> Any:
+    shape = [-1 if axis == dim % source.dim() else 1 for axis in range(source.dim())]
+    return x.scatter_reduce(
+        dim, index.long().view(shape).expand_as(source), source, reduce, **options
+    )
+
+
+def _put(
+    x: torch.Tensor, index: torch.Tensor, source: torch.Tensor, accumulate: bool = False
+) -> Any:
+    return x.flatten().index_put((index.flatten(),), source.flatten(), accumulate).view(x.shape)
+
+
+def _addbmm(x: torch.Tensor, first: torch.Tensor, second: torch.Tensor, **factors: Any) -> Any:
+    return torch.addmm(x, first.transpose(0, 1).flatten(1), second.flatten(0, 1), **factors)
+
+
+def _fake_quantize(x: torch.Tensor, scale: Any, zero_point: Any, low: int, high: int) -> Any:
+    steps = torch.round(x * (1 / scale)) + zero_point
+    return (steps.clamp(low, high) - zero_point) * scale
+
+
+def _fake_quantize_channels(
+    x: torch.Tensor, scale: torch.Tensor, zero_point: torch.Tensor, axis: int, low: int, high: int
+) -> Any:
+    shape = [-1] + [1] * (x.dim() - 1 - axis)
+    return _fake_quantize(x, scale.view(shape), zero_point.view(shape), low, high)
+
+
+def _angle(x: torch.Tensor) -> Any:
+    if x.is_complex():
+        return NotImplemented
+    return torch.where(x < 0, math.pi, torch.where(x == x, 0, x))
+
+
+def _round(x: torch.Tensor, *, decimals: int) -> Any:
+    power = 10.0 ** abs(decimals)
+    return torch.round(x * power) / power if decimals >= 0 else torch.round(x / power) * power
+
+
+def _ldexp(x: torch.Tensor, exponent: torch.Tensor) -> Any:
+    dtype = torch.result_type(x, exponent)
+    return x * torch.exp2(exponent.to(dtype if dtype.is_floating_point else torch.float32))
+
+
+_OURS: dict[Any, Callable[..., Any]] = {
+    aten._cdist_forward.default: _distances,
+    aten._pdist_forward.default: _pairwise_distances,
+    aten.addbmm.default: _addbmm,
+    aten.angle.default: _angle,
+    aten.bucketize.Tensor: lambda x, boundaries, **options: _searchsorted(boundaries, x, **options),
+    aten.embedding_bag.padding_idx: _embedding_bag,
+    aten.fake_quantize_per_channel_affine.default: _fake_quantize_channels,
+    aten.fake_quantize_per_tensor_affine.default: _fake_quantize,
+    aten.fake_quantize_per_tensor_affine.tensor_qparams: _fake_quantize,
+    aten.index_reduce.default: _index_reduce,
+    aten.kthvalue.default: _kth,
+    aten.ldexp.Tensor: _ldexp,
+    aten.median.default: lambda *arguments: _median(False, *arguments),
+    aten.median.dim: lambda *arguments: _median(False, *arguments),
+    aten.nanmedian.default: lambda *arguments: _median(True, *arguments),
+    aten.nanmedian.dim: lambda *arguments: _median(True, *arguments),
+    aten.put.default: _put,
+    aten.repeat_interleave.Tensor: _repeat_interleave,
+    aten.round.decimals: _round,
+    aten.searchsorted.Scalar: _searchsorted,
+    aten.searchsorted.Tensor: _searchsorted,
+}
+
+
+def _operator(name: str) -> Any:
+    family, _, overload = name.partition(".")
+    return getattr(getattr(aten, family), overload or "default")
+
+
+def decompose(program: ExportedProgram) -> ExportedProgram:
+    defaults: Any = torch.export.default_decompositions()
+    table = dict(defaults.items())
+    table |= get_decompositions([_operator(name) for name in _MORE_OF_PYTORCHS.split()]) | _OURS
+    result: ExportedProgram = program.run_decompositions(
+        {operator: rule for operator, rule in table.items() if operator.name() not in TRANSLATIONS}
+    )
+    return result

@@ -1,0 +1,261 @@
+"""Operators that make tensors, or move elements to places that the data does not decide."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..onnx_graph import Graph, Value, require, shape_of
+from .table import translates
+
+END = 2**63 - 1
+
+
+@translates("alias clone detach _to_copy", "dtype")
+def _same(_: Graph, x: Value) -> Any:
+    return x
+
+
+@translates("prims::convert_element_type", "dtype")
+def _converted(_: Graph, a: Value) -> Any:
+    return a
+
+
+@translates("copy")
+def _copy(g: Graph, x: Value, src: Any) -> Any:
+    src = g.operand(src, x.dtype)
+    return src if src.example is not None and src.shape == x.shape else g.Expand(src, x.sizes())
+
+
+@translates("full", "dtype")
+def _full(g: Graph, size: list[Any], fill_value: Any) -> Any:
+    return g.fill(size, fill_value, g.result.dtype)
+
+
+@translates("empty.memory_format empty_strided empty_permuted", "dtype stride physical_layout")
+def _empty(g: Graph, size: list[Any]) -> Any:
+    return _full(g, size, 0)
+
+
+@translates("full_like", "dtype")
+def _full_like(g: Graph, x: Value, fill_value: Any) -> Any:
+    return _full(g, x.sizes(), fill_value)
+
+
+@translates("scalar_tensor", "dtype")
+def _scalar_tensor(g: Graph, s: Any) -> Any:
+    return g.operand(s, g.result.dtype)
+
+
+@translates("arange.start_step", "dtype")
+def _arange(g: Graph, start: Any, end: Any, step: Any) -> Any:
+    def is_whole(n: Any) -> bool:
+        return not n.dtype.is_floating_point if isinstance(n, Value) else float(n).is_integer()
+
+    if all(map(is_whole, (start, end, step))):
+        return g.Range(*map(g.operand, (start, end, step)))
+    (count,) = shape_of(g.result)
+    require(isinstance(count, int), "a range of fractions must have a fixed length")
+    first, stride = (
+        g.operand(n, g.result.dtype if not g.result.is_floating_point() else torch.float64)
+        for n in (start, step)
+    )
+    return g.arange(count).to(first.dtype) * stride + first
+
+
+@translates("view")
+def _view(g: Graph, x: Value, size: list[Any]) -> Any:
+    traced = shape_of(g.result)
+    if traced == x.shape:
+        return x
+    return g.reshape(x, [t if isinstance(t, int) else s for s, t in zip(size, traced, strict=True)])
+
+
+@translates("permute")
+def _permute(g: Graph, x: Value, dims: list[int]) -> Any:
+    return g.permute(x, [axis % x.rank for axis in dims])
+
+
+@translates("unsqueeze")
+def _unsqueeze(g: Graph, x: Value, dim: int) -> Any:
+    return g.Unsqueeze(x, [dim])
+
+
+@translates("squeeze.dims")
+def _squeeze(g: Graph, x: Value, dim: list[int]) -> Any:
+    axes = [axis for axis in dim if x.shape[axis] == 1]
+    return g.Squeeze(x, axes) if axes else x
+
+
+@translates("expand", "implicit")
+def _expand(g: Graph, x: Value, size: list[Any]) -> Any:
+    return x if shape_of(g.result) == x.shape else g.Expand(x, [1 if s == -1 else s for s in size])
+
+
+@translates("repeat")
+def _repeat(g: Graph, x: Value, repeats: list[Any]) -> Any:
+    return g.Tile(g.unsqueeze(x, range(len(repeats) - x.rank)), repeats) if repeats else x
+
+
+@translates("cat")
+def _cat(g: Graph, tensors: list[Value], dim: int) -> Any:
+    parts = [part.to(g.result.dtype) for part in tensors if 0 not in part.shape]
+    return g.Concat(*parts, axis=dim) if len(parts) > 1 else parts[0]
+
+
+@translates("slice.Tensor")
+def _slice(g: Graph, x: Value, dim: int, start: Any, end: Any, step: Any) -> Any:
+    if start in (0, None) and end in (END, None) and step == 1:
+        return x
+    return g.Slice(x, [0 if start is None else start], [END if end is None else end], [dim], [step])
+
+
+@translates("select.int")
+def _select(g: Graph, x: Value, dim: int, index: Any) -> Any:
+    return g.Gather(x, g.operand(index), axis=dim)
+
+
+@translates("split_with_sizes")
+def _split(g: Graph, x: Value, split_sizes: list[Any], dim: int) -> Any:
+    return g.Split(x, split_sizes, axis=dim, dtype=[x.dtype] * len(split_sizes))
+
+
+@translates("flip")
+def _flip(g: Graph, x: Value, dims: list[int]) -> Any:
+    count = len(dims) if x.rank else 0
+    return g.Slice(x, [-1] * count, [-END] * count, dims, [-1] * count) if count else x
+
+
+@translates("slice_scatter")
+def _slice_scatter(
+    g: Graph, x: Value, src: Value, dim: int, start: Any, end: Any, step: Any
+) -> Any:
+    src = src.to(x.dtype)
+    if 0 in src.shape or src.shape == x.shape:
+        return x if 0 in src.shape else src
+    if step == 1:
+        before = [] if start in (0, None) else [_slice(g, x, dim, 0, start, 1)]
+        after = [] if end in (END, None) else [_slice(g, x, dim, end, END, 1)]
+        return g.Concat(*before, src, *after, axis=dim)
+    positions = _slice(g, g.arange(x.size(dim)), 0, start, end, step)
+    indices = g.Expand(g.unsqueeze(positions, range(1, x.rank - dim % x.rank)), src.sizes())
+    return g.ScatterElements(x, indices, src, axis=dim)
+
+
+@translates("select_scatter")
+def _select_scatter(g: Graph, x: Value, src: Value, dim: int, index: Any) -> Any:
+    dim %= x.rank
+    start = index % x.size(dim) if isinstance(index, Value) else index
+    if isinstance(start, int) and start < 0:
+        start = x.size(dim) + start
+    before, after = _slice(g, x, dim, 0, start, 1), _slice(g, x, dim, start + 1, END, 1)
+    sizes = [size for axis, size in enumerate(x.sizes()) if axis != dim]
+    return g.Concat(before, g.Unsqueeze(g.Expand(src.to(x.dtype), sizes), [dim]), after, axis=dim)
+
+
+@translates("unfold")
+def _unfold(g: Graph, x: Value, dimension: int, size: int, step: int) -> Any:
+    if x.rank == 0:
+        return g.Unsqueeze(x, [0])
+    axis = dimension % x.rank
+    starts = g.arange((x.size(axis) - size) // step + 1) * step
+    windows = g.Gather(x, g.Unsqueeze(starts, [1]) + g.arange(size), axis=axis)
+    return g.permute(windows, [*range(axis + 1), *range(axis + 2, x.rank + 1), axis + 1])
+
+
+def _fixed(shape: Any) -> Any:
+    require(all(isinstance(size, int) for size in shape), "its sizes must be fixed")
+    return shape
+
+
+def _diagonal_positions(x: Value, offset: int, dim1: int, dim2: int) -> tuple[list[int], Any]:
+    """The order that puts the two axes last, and the diagonal's positions when they are merged."""
+    pair = [dim1 % x.rank, dim2 % x.rank]
+    rows, columns = _fixed([x.shape[axis] for axis in pair])
+    steps = np.arange(min(rows + min(offset, 0), columns - max(offset, 0)))
+    positions = steps * (columns + 1) + (offset if offset > 0 else -offset * columns)
+    return [axis for axis in range(x.rank) if axis not in pair] + pair, positions
+
+
+@translates("diagonal")
+def _diagonal(g: Graph, x: Value, offset: int, dim1: int, dim2: int) -> Any:
+    order, positions = _diagonal_positions(x, offset, dim1, dim2)
+    merged = g.reshape(g.permute(x, order), [*map(x.size, order[:-2]), -1])
+    return g.Gather(merged, g.constant(positions), axis=-1)
+
+
+@translates("diagonal_scatter")
+def _diagonal_scatter(g: Graph, x: Value, src: Value, offset: int, dim1: int, dim2: int) -> Any:
+    if 0 in src.shape:
+        return x
+    order, positions = _diagonal_positions(x, offset, dim1, dim2)
+    merged = g.reshape(g.permute(x, order), [*map(x.size, order[:-2]), -1])
+    indices = g.Expand(g.constant(positions), src.sizes())
+    written = g.ScatterElements(merged, indices, src.to(x.dtype), axis=-1)
+    return g.permute(g.reshape(written, list(map(x.size, order))), np.argsort(order).tolist())
+
+
+def _strided_positions(x: Value, size: Any, stride: Any, offset: Any) -> tuple[list[int], Any]:
+    """The order of the axes of `x` in PyTorch's memory, and the view's positions in that order."""
+    own = x.example
+    _fixed([*x.shape, *own.stride(), own.storage_offset(), *size, *stride, offset or 0])
+    order = sorted(range(x.rank), key=lambda axis: -own.stride(axis))
+    steps = [math.prod(x.shape[a] for a in order[place + 1 :]) for place in range(x.rank)]
+    is_dense = all(x.shape[a] == 1 or own.stride(a) == s for a, s in zip(order, steps, strict=True))
+    grid = np.indices(size, sparse=True)
+    positions = np.asarray(sum(index * step for index, step in zip(grid, stride, strict=True)))
+    positions = positions + (0 if offset is None else offset - own.storage_offset())
+    require(
+        is_dense and positions.min() >= 0 and positions.max() < math.prod(x.shape),
+        "it may reach memory that is not its input's",
+    )
+    return order, positions
+
+
+@translates("as_strided as_strided_copy")
+def _as_strided(g: Graph, x: Value, size: Any, stride: Any, storage_offset: Any) -> Any:
+    order, positions = _strided_positions(x, size, stride, storage_offset)
+    flat = g.reshape(g.permute(x, order), [-1])
+    if np.array_equal(positions.ravel(), np.arange(math.prod(x.shape))):
+        return g.reshape(flat, size)
+    return g.Gather(flat, g.constant(positions))
+
+
+@translates("as_strided_scatter")
+def _as_strided_scatter(
+    g: Graph, x: Value, src: Value, size: Any, stride: Any, storage_offset: Any
+) -> Any:
+    order, positions = _strided_positions(x, size, stride, storage_offset)
+    flat = g.reshape(g.permute(x, order), [-1])
+    written = g.ScatterElements(flat, g.constant(positions.ravel()), g.reshape(src, [-1]))
+    return g.permute(g.reshape(written, list(map(x.size, order))), np.argsort(order).tolist())
+
+
+def _pad(g: Graph, x: Value, pad: list[Any], mode: str, value: Any = None) -> Any:
+    """PyTorch lists both ends of each axis from the last on. A negative amount crops."""
+    pairs = [(0, 0)] * (x.rank - len(pad) // 2) + list(zip(pad[-2::-2], pad[::-2], strict=True))
+    crops = [[min(n, 0) if isinstance(n, int) else 0 for n in pair] for pair in pairs]
+    amounts = [
+        max(n, 0) if isinstance(n, int) else n for n in itertools.chain(*zip(*pairs, strict=True))
+    ]
+    if any(amount != 0 for amount in amounts):
+        x = g.Pad(x, amounts, None if value is None else g.operand(value, x.dtype), mode=mode)
+    for axis, (before, after) in enumerate(crops):
+        x = _slice(g, x, axis, -before, after or END, 1)
+    return x
+
+
+@translates("constant_pad_nd")
+def _constant_pad(g: Graph, x: Value, pad: list[Any], value: Any) -> Any:
+    return _pad(g, x, pad, "constant", value)
+
+
+def _padding(mode: str) -> Callable[..., Any]:
+    return lambda g, x, padding: _pad(g, x, padding, mode)
+
+
+translates("reflection_pad1d reflection_pad2d reflection_pad3d")(_padding("reflect"))
+translates("replication_pad1d replication_pad2d replication_pad3d")(_padding("edge"))

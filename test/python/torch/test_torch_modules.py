@@ -1,0 +1,166 @@
+"""From an nn.Module: its arguments, its state, its structure, and sizes that vary."""
+
+import copy
+import inspect
+import types
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import ferrule
+from running import assert_close, target
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+from ferrule.torch_backend import CompiledModule  # noqa: E402
+
+GENERIC = target("generic")
+
+
+class Pair(NamedTuple):
+    low: torch.Tensor
+    high: torch.Tensor
+
+
+class Structured(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(3, 3), nn.Dropout())
+
+    def forward(self, x, extras, gain=1):
+        y = self.body(x) * gain + extras["shift"]
+        return {
+            "scores": y,
+            "same": y,
+            "range": Pair(y.amin(), y.amax()),
+            "none": None,
+            "n": x.shape[0],
+        }
+
+
+def test_a_call_takes_and_gives_the_modules_own_structure():
+    net, x = Structured(), torch.randn(2, 3)
+    batch = torch.export.Dim("batch", max=8)
+    shapes = {"x": {0: batch}, "extras": {"shift": {0: batch}}, "gain": None}
+    example = {"x": x, "extras": {"shift": x}, "gain": 2}
+    compiled = CompiledModule(net, example, shapes, target=GENERIC)
+    assert net.body[1].training
+
+    x, shift = torch.randn(2, 5, 3)
+    result = compiled(x, gain=2, extras={"shift": shift})
+    assert isinstance(result["range"], Pair)
+    torch.testing.assert_close(result, net.eval()(x, {"shift": shift}, 2))
+    named = compiled.machine.run_named(extras_shift=shift, x=x)
+    assert list(named) == ["scores", "same", "range.low", "range.high", "n"]
+    with pytest.raises(ferrule.InputError, match="'gain' was compiled as 2, not 3"):
+        compiled(x, {"shift": shift}, 3)
+    with pytest.raises(ferrule.InputError, match="not like the example's"):
+        compiled(x, shift, 2)
+
+
+class Streaming(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("history", torch.zeros(1, 2, 2))
+        self.register_buffer("level", torch.tensor([1.0, -2.0]))
+        self.register_buffer("frames", torch.tensor(0))
+        self.conv = nn.Conv1d(2, 2, 3)
+
+    def forward(self, x):
+        x = torch.cat([self.history, x], -1)
+        self.history.copy_(x[..., -2:])
+        self.level[0] += x.mean()
+        self.frames += 1
+        return self.conv(x) * self.level[:, None] + self.frames
+
+
+def test_written_buffers_are_state_that_starts_at_their_values(tmp_path, cli):
+    net, frames = Streaming(), torch.randn(3, 1, 2, 4)
+    artifact = ferrule.compile(net, GENERIC, example_inputs=frames[0])
+    with ferrule.VirtualMachine(artifact.path) as vm, torch.no_grad():
+        for _ in range(2):
+            fresh = copy.deepcopy(net)
+            for frame in frames:
+                assert_close(vm["main"](frame), fresh(frame).numpy())
+            assert_close(vm.state["level"], fresh.level.numpy())
+            vm.reset_state()
+    torch.export.save(torch.export.export(net, (frames[0],)), tmp_path / "net.pt2")
+    outcome = cli("check", tmp_path / "net.pt2", "--target", GENERIC)
+    assert outcome.status == 0, outcome
+
+
+class Cached(nn.Module):
+    """Its cache is a buffer and also part of another object, as in transformers."""
+
+    def __init__(self):
+        super().__init__()
+        self.cache = types.SimpleNamespace(keys=torch.zeros(1, 2, 4, 3), used=torch.tensor([0]))
+        self.register_buffer("keys", self.cache.keys, persistent=False)
+        self.register_buffer("used", self.cache.used)
+
+    def forward(self, x):
+        return self.cache.keys.index_copy_(2, self.cache.used.add_(1) - 1, x).sum(2)
+
+
+def test_a_buffer_with_two_names_is_one_state():
+    rows = torch.randn(3, 1, 2, 1, 3)
+    compiled = CompiledModule(Cached(), rows[0], target=GENERIC)
+    assert list(compiled.machine.state) == ["keys", "used"]
+    sums = [compiled(row) for row in rows]
+    torch.testing.assert_close(torch.stack(sums), rows.cumsum(0).squeeze(3))
+
+
+class Loops(nn.Module):
+    def forward(self, x):
+        from torch._higher_order_ops import scan
+
+        count, grown = torch.while_loop(
+            lambda n, v: v.abs().sum() < 100, lambda n, v: (n + 1, v * 2), (torch.tensor(0), x)
+        )
+        return count, grown, *scan(lambda total, row: (total + row, total * row), x[0] + 1, x)
+
+
+def test_loops_stay_loops():
+    x = torch.arange(6.0).view(3, 2)
+    compiled = CompiledModule(Loops(), x, target=GENERIC)
+    count, grown, total, products = compiled(x)
+    assert count == 3
+    torch.testing.assert_close((grown, total), (x * 8, x.sum(0) + x[0] + 1))
+    torch.testing.assert_close(products, (x.cumsum(0) - x + x[0] + 1) * x)
+    assert compiled(x + 100)[0] == 0
+
+
+class Branching(nn.Module):
+    def forward(self, x):
+        return x if x.sum() > 0 else -x
+
+
+def test_what_cannot_be_exported_is_explained(tiny):
+    line = inspect.getsourcelines(Branching.forward)[1] + 1
+    with pytest.raises(ferrule.CompileError, match=rf"cannot export the module \(.*py:{line}\)"):
+        ferrule.compile(Branching(), example_inputs=np.ones(2, np.float32))
+    with pytest.raises(ferrule.CompileError, match="needs example_inputs"):
+        ferrule.compile(Branching())
+    with pytest.raises(ferrule.CompileError, match=r"only for a torch\.nn\.Module"):
+        ferrule.compile(tiny, example_inputs=())
+
+
+def test_dynamic_quantisation_follows_pytorchs():
+    from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
+    from torchao.quantization.pt2e.quantizer import x86_inductor_quantizer as x86
+
+    torch.manual_seed(0)
+    x, config = (
+        torch.randn(4, 16),
+        x86.get_default_x86_inductor_quantization_config(is_dynamic=True),
+    )
+    graph = torch.export.export(nn.Linear(16, 8).eval(), (x,)).module()
+    observed = prepare_pt2e(graph, x86.X86InductorQuantizer().set_global(config))
+    observed(x)
+    converted = convert_pt2e(observed)
+    assert "choose_qparams" in converted.code
+    compiled = CompiledModule(converted, x, target=GENERIC)
+    for values in (x, x * 100, x.abs(), x * 0):
+        assert_close(compiled(values).numpy(), converted(values).detach().numpy())

@@ -1,0 +1,60 @@
+"""`torch.compile` with Ferrule as its backend."""
+
+import copy
+import importlib.metadata
+import tomllib
+
+import pytest
+
+from build_tree import ROOT
+from running import target
+
+torch = pytest.importorskip("torch")
+nn = torch.nn
+
+
+@pytest.fixture
+def compiled(tmp_path):
+    """Through the entry point that the package declares."""
+    group = "torch_dynamo_backends"
+    value = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"][group]
+    backend = importlib.metadata.EntryPoint("ferrule", value["ferrule"], group).load()
+    options = {"cache": tmp_path, "target": target("generic")}
+    torch.compiler.reset()
+    with torch.no_grad():
+        yield lambda model: torch.compile(model, backend=backend, options=options)
+
+
+class Broken(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(3, 4), nn.Linear(2, 2)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        self.calls += 1
+        y = self.first(x.relu_()).t()
+        torch._dynamo.graph_break()
+        return self.second(y.t().view(-1, 2)) + self.calls
+
+
+def test_a_model_with_a_graph_break_follows_its_weights_and_writes(compiled, tmp_path):
+    net = Broken()
+    twin, run = copy.deepcopy(net), compiled(net)
+
+    def compare(rows):
+        x = torch.randn(rows, 3)
+        y = x.clone()
+        torch.testing.assert_close((run(x), x, net.calls), (twin(y), y, twin.calls))
+        return len(list(tmp_path.iterdir()))
+
+    first = compare(2)
+    net.calls.zero_(), twin.calls.zero_()
+    torch.compiler.reset()
+    assert compare(2) == first >= 2
+    for model in (net, twin):
+        model.first.weight.mul_(2)
+    assert compare(2) > first
+    settled = compare(2)
+    assert compare(2) == settled
+    compare(5)
