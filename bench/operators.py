@@ -101,6 +101,11 @@ def judge(case: TestCase, **options: Any) -> Result:
         prepared = onnx_backend.prepare(model_of(case), **options)
         for inputs, expected in data_sets(case):
             outputs = prepared.run(inputs)
+            if frameworks.draws_random_numbers(model_of(case)):
+                assert [(y.dtype, y.shape) for y in outputs] == [
+                    (y.dtype, y.shape) for y in expected
+                ]
+                return DISPUTED, "the stored type and shape; the values are random"
             try:
                 Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
             except AssertionError:
@@ -165,7 +170,11 @@ def _operator_of(case: TestCase, by_name: dict[str, TestCase]) -> str:
 def _reason(message: str) -> str:
     """The first problem of a refusal, without the place."""
     problem = next(line for line in message.splitlines() if "': " in line or line == message)
-    return re.sub(r"; it comes from.*", "", problem.partition("': ")[2] or problem)
+    return re.sub(
+        r"; it comes from.*| \(\d+ \w+( nodes)? in all\)$",
+        "",
+        problem.partition("': ")[2] or problem,
+    )
 
 
 def _describe(verdict: str, detail: str) -> str:

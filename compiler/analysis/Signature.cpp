@@ -27,6 +27,15 @@ std::optional<DataSize> parseDataSize(DictionaryAttr fields) {
   return DataSize{range->name, range->min, range->max, bound.getValue().getResult(0)};
 }
 
+std::optional<SizeCondition> parseCondition(DictionaryAttr fields) {
+  auto valid = fields.getAs<IntegerSetAttr>("valid");
+  auto text = fields.getAs<StringAttr>("text");
+  auto branch = fields.getAs<StringAttr>("branch");
+  if (!valid || !text || valid.getValue().getNumDims() != 0)
+    return std::nullopt;
+  return SizeCondition{valid.getValue(), text.str(), branch ? branch.str() : ""};
+}
+
 std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
   auto name = fields.getAs<StringAttr>("name");
   auto dtype = fields.getAs<StringAttr>("dtype");
@@ -47,7 +56,8 @@ std::optional<TensorInfo> parseTensor(DictionaryAttr fields) {
 }
 
 template <typename T>
-bool parseList(Attribute list, std::optional<T> (*parse)(DictionaryAttr), SmallVector<T> &items) {
+bool parseList(Attribute list, std::optional<T> (*parse)(DictionaryAttr),
+               SmallVectorImpl<T> &items) {
   if (!list)
     return true;
   if (!isa<ArrayAttr>(list))
@@ -105,6 +115,15 @@ Attribute toAttribute(Builder &builder, const SymbolicDim &dim) {
   return builder.getDictionaryAttr(fields);
 }
 
+Attribute toAttribute(Builder &builder, const SizeCondition &condition) {
+  NamedAttrList fields;
+  fields.set("valid", IntegerSetAttr::get(condition.valid));
+  fields.set("text", builder.getStringAttr(condition.text));
+  if (!condition.branch.empty())
+    fields.set("branch", builder.getStringAttr(condition.branch));
+  return builder.getDictionaryAttr(fields);
+}
+
 Attribute toAttribute(Builder &builder, const DataSize &size) {
   NamedAttrList fields(
       cast<DictionaryAttr>(toAttribute(builder, SymbolicDim{size.name, size.min, size.max})));
@@ -132,6 +151,7 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
   }
   if (!parseList(fields.get("dims"), parseDim, signature.dims) ||
       !parseList(fields.get("data_sizes"), parseDataSize, signature.dataSizes) ||
+      !parseList(fields.get("conditions"), parseCondition, signature.conditions) ||
       !parseList(fields.get("inputs"), parseTensor, signature.inputs) ||
       !parseList(fields.get("outputs"), parseTensor, signature.outputs))
     return entry.emitError() << mark::kSignature.name << " is malformed";
@@ -139,7 +159,10 @@ FailureOr<Signature> Signature::read(func::FuncOp entry) {
   SmallVector<Type> types(entry.getArgumentTypes());
   llvm::append_range(types, entry.getResultTypes());
   size_t count = signature.dims.size() + signature.inputs.size() + signature.outputs.size();
-  bool matches = types.size() >= count;
+  bool matches = types.size() >= count &&
+                 llvm::all_of(signature.conditions, [&](const SizeCondition &condition) {
+                   return condition.valid.getNumSymbols() == signature.dims.size();
+                 });
   for (unsigned i = 0; matches && i < count; ++i) {
     const TensorInfo *tensor = signature.tensorOfArgument(i);
     matches = tensor ? isa<ShapedType>(types[i]) && tensor->shape.getNumDims() == 0 &&
@@ -173,7 +196,27 @@ void Signature::write(func::FuncOp entry) const {
   fields.set("outputs", list(outputs));
   if (!dataSizes.empty())
     fields.set("data_sizes", list(dataSizes));
+  if (!conditions.empty())
+    fields.set("conditions", list(conditions));
   mark::kSignature.set(entry, builder.getDictionaryAttr(fields));
+}
+
+void Signature::eraseDim(unsigned position, MLIRContext *context) {
+  auto renumbered =
+      llvm::map_to_vector(llvm::seq<unsigned>(dims.size() + dataSizes.size()), [&](unsigned old) {
+        return getAffineSymbolExpr(old > position ? old - 1 : old, context);
+      });
+  for (TensorInfo &tensor : llvm::concat<TensorInfo>(inputs, outputs)) {
+    unsigned known = tensor.shape.getNumSymbols();
+    tensor.shape =
+        tensor.shape.replaceDimsAndSymbols({}, renumbered, 0, known > position ? known - 1 : known);
+  }
+  for (SizeCondition &condition : conditions)
+    condition.valid = condition.valid.replaceDimsAndSymbols({}, renumbered, 0, dims.size() - 1);
+  renumbered[position] = getAffineConstantExpr(dims[position].max, context);
+  for (DataSize &size : dataSizes)
+    size.bound = size.bound.replaceSymbols(renumbered);
+  dims.erase(dims.begin() + position);
 }
 
 bool Signature::hasUnboundedDims() const {

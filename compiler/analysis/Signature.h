@@ -8,6 +8,7 @@
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/AffineMap.h"
 #include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/IntegerSet.h"
 
 namespace ferrule {
 
@@ -15,9 +16,23 @@ namespace ferrule {
 struct SymbolicDim {
   std::string name;
   int64_t min, max;
-  /// The user gave no bound, so memory is not sized for `max`, which only keeps sizes in 64 bits.
+  /// The user gave no bound, so memory is not sized for `max`. That only keeps sizes in 64 bits,
+  /// unless a condition says otherwise.
   bool isUnbounded = false;
 };
+
+/// Something that the model needs of its dimensions.
+struct SizeCondition {
+  /// The values of `Signature::dims` that meet it.
+  mlir::IntegerSet valid;
+  /// Such as "height must be a multiple of 32".
+  std::string text;
+  /// The side of a branch that needs it, and checks it. If empty, a run checks it at its start.
+  std::string branch;
+};
+
+/// The `kind` of a `loop.assert` that checks a condition in a branch.
+constexpr llvm::StringLiteral kShapeError = "ShapeError";
 
 /// A size that the data decides on each run, such as the number of boxes that are kept.
 struct DataSize {
@@ -53,6 +68,7 @@ struct Signature {
   llvm::SmallVector<SymbolicDim> dims;
   llvm::SmallVector<TensorInfo> inputs, outputs;
   llvm::SmallVector<DataSize> dataSizes;
+  llvm::SmallVector<SizeCondition, 0> conditions;
 
   /// Reads the attribute. Without one, as in hand-written IR, it is derived from the function's
   /// type, which must then be static. A failure is reported at the function.
@@ -64,6 +80,9 @@ struct Signature {
 
   /// The input or output that is argument `number` of the entry function, or null.
   [[nodiscard]] const TensorInfo *tensorOfArgument(unsigned number) const;
+
+  /// Renumbers the later symbols. No shape or condition may use the dimension.
+  void eraseDim(unsigned position, mlir::MLIRContext *context);
 
   [[nodiscard]] bool hasUnboundedDims() const;
   [[nodiscard]] bool dependsOnData(const TensorInfo &tensor) const;

@@ -135,9 +135,13 @@ std::vector<CommandOption> codeOptions() {
        "",
        {kEmulatedMode.str(), kBoardMode.str()}},
       {"shape", Arity::Repeated, "NAME=SHAPE",
-       "an input's shape, as x=1x3x224x224, or its bounds, as x=1..4x3x32..64x64; repeat it for "
-       "each input",
+       "an input's shape, as x=1x3x224x224, or its bounds, as x=1..4x3x32..64x64, or one "
+       "dimension, "
+       "as batch=1; repeat it for each",
        sets(&CompileCommand::request, &CompileRequest::shapes), "shapes"},
+      {"const", Arity::Repeated, "NAME=VALUE",
+       "fix an input's value, as sr=16000 or scales=0.667,1,0.8; it is then no longer an input",
+       setsPipeline(&PipelineOptions::constants), "constants"},
       {"outputs", Arity::Many, "NAME",
        "return these tensors instead of the model's outputs, and drop all that follows them",
        setsPipeline(&PipelineOptions::outputs)},

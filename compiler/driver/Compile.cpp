@@ -130,10 +130,13 @@ private:
     ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
     options.outputs = request.pipeline.outputs;
     options.state = request.pipeline.state;
+    options.constants = request.pipeline.constants;
     Target target = llvm::cantFail(Target::parse(request.target));
     options.allowsUnbounded = target.hasOperatingSystem();
     if (request.isMlir() && (!options.outputs.empty() || !options.state.empty()))
       return reject("--outputs and --state do not apply to an MLIR module");
+    if (request.isMlir() && !options.constants.empty())
+      return reject("--const does not apply to an MLIR module");
     if (request.isMlir() && !request.shapes.empty())
       return reject("--shape does not apply to an MLIR module, whose types give the shapes");
     if (request.isText)
@@ -150,6 +153,7 @@ private:
       return loadTflite((*file)->getBuffer(), target);
     StringRef folder = llvm::sys::path::parent_path(request.path);
     options.folder = folder.empty() ? "." : folder;
+    options.file = request.path;
     return importOnnx(context, (*file)->getBuffer(), options);
   }
 
@@ -159,6 +163,8 @@ private:
                     "that it declares");
     if (!request.pipeline.state.empty())
       return reject("--state does not apply to a .tflite model, whose variables are its states");
+    if (!request.pipeline.constants.empty())
+      return reject("--const does not apply to a .tflite model");
     return importTflite(context, bytes,
                         {kModelName.str(), request.pipeline.outputs, target.keepsTfliteRounding(),
                          request.pipeline.integerIo});

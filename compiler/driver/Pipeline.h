@@ -40,7 +40,7 @@ struct PipelineOptions {
   std::string inputType, inputLayout;
   std::vector<double> mean, std;
   /// As in `ImportOptions`.
-  std::vector<std::string> outputs, state;
+  std::vector<std::string> outputs, state, constants;
   /// Drop the quantize at each input and the dequantize at each output.
   bool integerIo = false;
   /// What to favour: one of the three above.

@@ -75,6 +75,7 @@ public:
     add("inputs", tensors("inputs"));
     add("outputs", tensors("outputs"));
     add("state", tensors("states"));
+    add("sizes", conditions());
     addMemory();
     add("layers", {work()});
     add("fused", fused());
@@ -128,11 +129,21 @@ private:
     return lines;
   }
 
+  [[nodiscard]] Lines conditions() const {
+    Lines lines;
+    for (const Json &condition : manifest.value("conditions", Json::array())) {
+      std::string branch = condition.value("branch", "");
+      lines.push_back((branch.empty() ? "" : "in " + branch + ", ") +
+                      plainText(condition.at("text")));
+    }
+    return lines;
+  }
+
   void addMemory() {
     std::string weights = bytes("weights_bytes") + " of weights, ", arena = bytes("arena_bytes");
     if (!unbounded.empty())
-      arena +=
-          " or more: " + llvm::join(unbounded, ", ") + " can be any size; --shape sets a bound";
+      arena += " or more: " + llvm::join(unbounded, ", ") + " can be any " +
+               (manifest.contains("conditions") ? "valid " : "") + "size; --shape sets a bound";
     bool isMeasured = memory.contains("code_bytes");
     add("flash",
         {isMeasured ? bytes("flash_bytes") + ": " + weights + bytes("code_bytes") + " of code"

@@ -38,7 +38,9 @@ LogicalResult CStatementPrinter::print(loop::AssertOp op) {
       out.line(line);
     if (op.getGot())
       out.line("(void)" + operand(op.getGot()) + ";", op.getLoc());
-    out.line("return FERRULE_ERROR_KERNEL;", op.getLoc());
+    out.line(op.getKind() == kShapeError ? "return FERRULE_ERROR_SHAPE;"
+                                         : "return FERRULE_ERROR_KERNEL;",
+             op.getLoc());
   }
   out.close("}");
   return success();

@@ -114,7 +114,7 @@ std::string print(AffineExpr expr, const Interface &interface, bool asC) {
 } // namespace
 
 FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix, Location loc) {
-  Interface interface{.dataSizes = signature.dataSizes};
+  Interface interface{.dataSizes = signature.dataSizes, .conditions = signature.conditions};
   ParameterNames names(prefix);
   for (auto [position, dim] : llvm::enumerate(signature.dims)) {
     std::optional<InterfaceDim> located = locate(signature, position);

@@ -43,6 +43,7 @@ struct Interface {
 
   llvm::SmallVector<InterfaceDim> dims;
   llvm::SmallVector<DataSize> dataSizes;
+  llvm::SmallVector<SizeCondition, 0> conditions;
   llvm::SmallVector<InterfaceTensor, 2> inputs, outputs, states;
   int64_t stateBytes = 0;
   /// What the run passes to the program after its context, as C.

@@ -72,6 +72,32 @@ void describeTensor(Json &out, const Interface &interface, const InterfaceTensor
   }
 }
 
+/// A number, the name of a dimension, or an operator and its two operands.
+Json formulaOf(mlir::AffineExpr expr, const Interface &interface) {
+  auto combine = [](mlir::AffineExprKind kind, const Json &a, const Json &b) {
+    using enum mlir::AffineExprKind;
+    const char *name = kind == Add        ? "+"
+                       : kind == Mul      ? "*"
+                       : kind == Mod      ? "%"
+                       : kind == FloorDiv ? "//"
+                                          : "ceildiv";
+    return Json::array({name, a, b});
+  };
+  return interpretAffine(
+      expr, 0, [](int64_t number) { return Json(number); },
+      [&](unsigned position) { return Json(text(interface.dims[position].dim.name)); }, combine);
+}
+
+void describeCondition(Json &out, const Interface &interface, const SizeCondition &condition) {
+  out["text"] = text(condition.text);
+  if (!condition.branch.empty())
+    out["branch"] = text(condition.branch);
+  out["zero"] = Json::array();
+  out["not_negative"] = Json::array();
+  for (auto [gap, isEquality] : zip(condition.valid.getConstraints(), condition.valid.getEqFlags()))
+    out[isEquality ? "zero" : "not_negative"].push_back(formulaOf(gap, interface));
+}
+
 /// An array with an object for each of `items`, whose attributes come from `fill`.
 template <typename Items, typename Fill> Json objects(const Items &items, Fill fill) {
   Json array = Json::array();
@@ -161,6 +187,10 @@ std::string manifestOf(const CompiledModel &model, ArrayRef<std::string> files) 
     if (item.dim.isUnbounded)
       out["unbounded"] = true;
   });
+  if (!interface.conditions.empty())
+    out["conditions"] = objects(interface.conditions, [&](Json &out, const SizeCondition &item) {
+      describeCondition(out, interface, item);
+    });
   out["data_sizes"] = objects(interface.dataSizes, [](Json &out, const DataSize &item) {
     out["name"] = text(item.name);
     out["min"] = item.min;

@@ -95,7 +95,8 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
           view.getSizes().empty()
               ? Interval{view.getType().getNumElements(), view.getType().getNumElements()}
               : boundsOf(view.getSizes().front()).value_or(Interval{});
-      int64_t count = program.arenaSlots.empty() ? range.max : range.min;
+      // The least dimensions together may break a condition.
+      int64_t count = std::max<int64_t>(program.arenaSlots.empty() ? range.max : range.min, 0);
       ArenaBuffer buffer{view.getLoc(), getConstantIntValue(view.getByteShift()).value_or(0),
                          count * elementBytes(view.getType().getElementType()), number, number};
       buffers.insert({view, buffer}).first->second.lastLayer = number;

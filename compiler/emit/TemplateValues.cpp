@@ -1,6 +1,7 @@
 #include "emit/TemplateValues.h"
 
 #include "emit/AddressSpace.h"
+#include "emit/CNames.h"
 #include "emit/EmbeddedFiles.h"
 
 #include "ferrule_abi.h"
@@ -133,6 +134,9 @@ json::Value dimValues(const InterfaceDim &dim) {
       {"comment", commentText(dim.dim.name)},
       {"min", number(dim.dim.min)},
       {"max", number(dim.dim.max)},
+      {"range_literal",
+       stringLiteral(
+           formatv("{0} must be from {1} to {2}", dim.dim.name, dim.dim.min, dim.dim.max).str())},
       {"is_open", dim.dim.isUnbounded},
       {"from_inputs", formatv("(ptrdiff_t)inputs[{0}].shape[{1}]", dim.input, dim.axis).str()}};
 }
@@ -164,6 +168,31 @@ json::Array arenaSlots(const CompiledModel &model) {
            return model.interface.toC(bytes);
          }))}});
   return slots;
+}
+
+void addConditions(json::Object &values, const Interface &interface) {
+  // The ranges are checked first, so what follows from them needs no code.
+  auto rangeOf = [&](unsigned i) {
+    return Interval{interface.dims[i].dim.min, interface.dims[i].dim.max};
+  };
+  json::Array stated, checked;
+  for (const SizeCondition &condition : interface.conditions) {
+    bool isInBranch = !condition.branch.empty();
+    stated.push_back(
+        commentText((isInBranch ? "in " + condition.branch + ", " : "") + condition.text));
+    std::vector<std::string> failures;
+    for (auto [gap, isEquality] :
+         zip(condition.valid.getConstraints(), condition.valid.getEqFlags()))
+      if (isEquality || boundsOver(gap, 0, rangeOf).value_or(Interval{-1, 0}).min < 0)
+        failures.push_back(interface.toC(gap) + (isEquality ? " != 0" : " < 0"));
+    if (!isInBranch && !failures.empty())
+      checked.push_back(json::Object{{"fails", join(failures, " ||\n      ")},
+                                     {"literal", stringLiteral(condition.text)}});
+  }
+  if (!stated.empty())
+    values["has_conditions"] = json::Object{{"stated", std::move(stated)}};
+  values["checks_conditions"] = !checked.empty();
+  values["conditions"] = std::move(checked);
 }
 
 void addInterface(json::Object &values, const CompiledModel &model, NameTable &names) {
@@ -288,6 +317,7 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
 
   NameTable names;
   addInterface(values, model, names);
+  addConditions(values, model.interface);
   addTarget(values, model.target);
   addLargeBlocks(values, model);
   values["cmake"] = cmakeValues(model.options.prefix);

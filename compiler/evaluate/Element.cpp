@@ -71,8 +71,10 @@ void ElementCodec::store(char *elements, int64_t index, Element value) const {
 }
 
 Element ElementCodec::narrow(Element value) const {
+  if (value.symbol)
+    return value;
   if (!semantics)
-    return {.integer = llvm::SignExtend64(value.integer, bits), .symbol = value.symbol};
+    return {.integer = llvm::SignExtend64(value.integer, bits)};
   if (bits == 32)
     return {.real = static_cast<float>(value.real)};
   if (bits == 64)

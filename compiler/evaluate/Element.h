@@ -11,7 +11,7 @@ struct Element {
     double real;
     int64_t integer;
   };
-  /// Unless it is 0, the element is an integer that is not fixed, such as a size that the caller
+  /// Unless it is 0, the element is a number that is not fixed, such as a size that the caller
   /// chooses. Only the `Environment` that gave out the number knows what it stands for.
   int64_t symbol = 0;
 };

@@ -129,6 +129,7 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("state", &PipelineOptions::state)
       .def_rw("optimize", &PipelineOptions::optimize)
       .def_rw("max_arena", &PipelineOptions::maxArena)
+      .def_rw("constants", &PipelineOptions::constants)
       .def_rw("integer_io", &PipelineOptions::integerIo)
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)

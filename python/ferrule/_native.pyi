@@ -42,6 +42,7 @@ class PipelineOptions:
     std: Sequence[float]
     outputs: Sequence[str]
     state: Sequence[str]
+    constants: Sequence[str]
     integer_io: bool
     optimize: str
     max_arena: int | None

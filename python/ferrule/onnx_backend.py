@@ -16,7 +16,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.backend import base
 
-from .check.frameworks import input_names
+from .check.frameworks import draws_random_numbers, input_names
 from .driver.compiler import compile
 from .errors import CompileError, Error, InputError
 from .host.environment import discard, folder_until_exit
@@ -54,6 +54,7 @@ class PreparedModel(base.BackendRep):
         self._names = input_names(model)
         self._open = [] if options.get("shapes") else _inputs_with_open_shapes(model)
         self._compiled: OrderedDict[Hashable, _Compiled] = OrderedDict()
+        self._seeds = np.random.default_rng()
         self.fixed_inputs: list[str] = []
         """The inputs found so far whose values are compiled in."""
         # No shape or value makes up for an input that is not a tensor.
@@ -65,9 +66,10 @@ class PreparedModel(base.BackendRep):
         values = self._by_name(inputs)
         while (compiled := self._try_compiling(values)) is None:
             pass
-        outputs = compiled.machine.run(
-            [value for name, value in values.items() if name not in self.fixed_inputs]
-        )
+        given = [value for name, value in values.items() if name not in self.fixed_inputs]
+        if draws_random_numbers(self._model):
+            given.append(np.array(self._seeds.integers(2**63)))
+        outputs = compiled.machine.run(given)
         names = [output.name for output in self._model.graph.output]
         return tuple.__new__(base.namedtupledict("Outputs", names), outputs)
 

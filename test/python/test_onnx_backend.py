@@ -36,5 +36,5 @@ def test_a_node_a_device_and_a_refusal():
     assert onnx_backend.supports_device("CPU")
     assert not onnx_backend.supports_device("CUDA:0")
     g = Graph()
-    with pytest.raises(ferrule.CompileError, match="draws random numbers"):
-        onnx_backend.prepare(g.model(g.Bernoulli(g.input("x", (2,)))))
+    with pytest.raises(ferrule.CompileError, match="works on text"):
+        onnx_backend.prepare(g.model(g.StringSplit(g.input("x", (2,)))))

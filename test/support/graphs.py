@@ -20,6 +20,7 @@ class Graph:
         self.opset = opset
         self.random = np.random.default_rng(seed)
         self.nodes, self.inputs, self.initializers = [], [], []
+        self.nested = 0
 
     def input(self, name, shape, dtype=np.float32):
         """An extent is a number, or the name of a symbolic dimension."""
@@ -47,7 +48,7 @@ class Graph:
         An input is a value's name, None if it is left out, or anything that `constant` takes.
         `outputs` is a count, or the names. Returns the output's name, or a list for several.
         """
-        stem = f"{op.lower()}{len(self.nodes)}"
+        stem = f"{op.lower()}{len(self.nodes) + self.nested}"
         if isinstance(outputs, int):
             outputs = [f"{stem}_out{index or ''}" for index in range(outputs)]
         names = ["" if v is None else v if isinstance(v, str) else self.constant(v) for v in inputs]
@@ -60,6 +61,19 @@ class Graph:
         if not op[0].isupper():
             raise AttributeError(op)
         return functools.partial(self.node, op)
+
+    def subgraph(self, build, **inputs):
+        """The nodes that `build` adds, as a graph. It gives the outputs, and `inputs` the types."""
+        first = len(self.nodes)
+        outputs = [helper.make_empty_tensor_value_info(self.Identity(name)) for name in build()]
+        nodes, self.nodes = self.nodes[first:], self.nodes[:first]
+        self.nested += len(nodes)
+        values = [helper.make_value_info(name, kind) for name, kind in inputs.items()]
+        return helper.make_graph(nodes, f"graph{self.nested}", values, outputs)
+
+    def branch(self, condition, then, otherwise, **options):
+        sides = {"then_branch": self.subgraph(then), "else_branch": self.subgraph(otherwise)}
+        return self.If(condition, **sides, **options)
 
     def qdq(self, x, scale, zero_point=0, dtype=np.int8):
         """Quantises an activation per tensor, and dequantises it."""

@@ -52,7 +52,7 @@ std::string helpOf(const CommandOption &option) {
 /// A negative number is a value, as is a word with a space before any `=`.
 bool isOption(StringRef word) {
   return word.size() > 1 && word.starts_with("-") && !word.split('=').first.contains(' ') &&
-         !Regex(R"(^-[0-9]*\.?[0-9]+$)").match(word);
+         !Regex(R"(^-\.?[0-9])").match(word);
 }
 
 class Parser {

@@ -17,22 +17,27 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
-AffineMap indexingMap(const Operand &operand, const Shape &loops, MLIRContext *context) {
-  const Tensor &tensor = operand.tensor;
+/// Gives each dimension of `operand` that is not broadcast the size of its loop.
+AffineMap lineUp(Builder &b, Operand &operand, const Shape &loops) {
+  Tensor &tensor = operand.tensor;
   int64_t count = std::ssize(loops);
   Integers along = operand.loops.value_or(axisRange(count - tensor.rank(), count));
   require(std::ssize(along) == tensor.rank(), "an operand has rank {0}, not {1}", tensor.rank(),
           along.size());
   SmallVector<AffineExpr> subscripts;
+  Shape shape;
   for (auto [size, loop] : llvm::zip(tensor.shape, along)) {
     bool exists = loop >= 0 && loop < count;
-    bool spans = exists && size == loops[loop];
-    require(spans || (exists && size.constant() == 1), "shape {0} does not broadcast to {1}",
+    bool spans =
+        exists && (size.constant() == 1 ? size == loops[loop] : mustHaveValue(size, loops[loop]));
+    require(spans || (exists && mustEqual(size, 1)), "shape {0} does not broadcast to {1}",
             tensor.shape, loops);
-    subscripts.push_back(spans ? getAffineDimExpr(loop, context)
-                               : getAffineConstantExpr(0, context));
+    subscripts.push_back(spans ? getAffineDimExpr(loop, b.context())
+                               : getAffineConstantExpr(0, b.context()));
+    shape.push_back(spans && size != loops[loop] ? loops[loop] : size);
   }
-  return AffineMap::get(count, 0, subscripts, context);
+  tensor = b.conform(tensor, shape);
+  return AffineMap::get(count, 0, subscripts, b.context());
 }
 
 /// The elements of `tensor`, if they are known at compile time.
@@ -80,7 +85,7 @@ Dim Builder::sizeOfIndex(Value index, const Dim &most) {
   std::string name = sourcesOf(location).front().name + "_size";
   while (llvm::any_of(function.dataSizes, [&](const Dim &other) { return other.str() == name; }))
     name += "_";
-  Dim size = Dim::dataSize(function.symbols.size(), name, most);
+  Dim size = Dim::dataSize(function.symbols.size(), name, most, function.conditions);
   function.symbols.push_back(index);
   function.dataSizes.push_back(size);
   function.known.bindSymbol(index, size);
@@ -222,9 +227,9 @@ Tensor Builder::buildLoops(const Shape &loops, ArrayRef<int64_t> reduced,
     return addArgument(tensor.type);
   };
   SmallVector<Scalar> elements;
-  for (const Operand &operand : operands) {
+  for (Operand operand : operands) {
+    AffineMap map = lineUp(*this, operand, loops);
     const Tensor &tensor = operand.tensor;
-    AffineMap map = indexingMap(operand, loops, context());
     bool isInlined = tensor.elements && tensor.hasOneElement();
     elements.push_back(isInlined ? load(tensor, {}) : addInput(tensor, map));
   }
@@ -234,7 +239,8 @@ Tensor Builder::buildLoops(const Shape &loops, ArrayRef<int64_t> reduced,
       continue;
     Builder outside = at(location);
     Operand extent(outside.fill({loops[loop]}, outside.scalar(DType::U8, 0)), {loop});
-    addInput(extent.tensor, indexingMap(extent, loops, context()));
+    AffineMap map = lineUp(*this, extent, loops);
+    addInput(extent.tensor, map);
   }
   if (initial)
     elements.push_back(addArgument(initial->type()));
@@ -316,9 +322,7 @@ Scalar Builder::load(const Tensor &tensor, Scalars subscripts) {
     return scalar(tensor.type, 0);
   // A buffer has room for the most that the data can ask for.
   for (const Dim &size : tensor.shape)
-    require(size.capacity().bounds().min > 0,
-            "cannot index shape {0}, which may be empty; raise the lower "
-            "bound in --shape",
+    require(mustBeAtMost(1, size.capacity()), "cannot index shape {0}, which may be empty",
             tensor.shape);
   SmallVector<Value> values = llvm::map_to_vector(
       subscripts, [&](const Scalar &i) { return i.as(*this, DType::Index).stored(); });

@@ -31,6 +31,10 @@ struct Function {
   std::map<std::pair<mlir::Block *, std::string>, Finding> findings;
   /// The values of encoded constants, by their type and their bits, for all nodes to share.
   std::map<DType, llvm::DenseMap<mlir::Attribute, mlir::TypedAttr>> decoded;
+  /// Null if every size is fixed from the start.
+  SizeConditions *conditions = nullptr;
+  /// What is checked in the middle of a run.
+  llvm::SmallVector<SizeCondition, 0> lateConditions;
 };
 
 /// A tensor, and the loop that runs along each of its dimensions. A size of 1 is broadcast.
@@ -114,6 +118,8 @@ public:
 
   // Data movement.
 
+  /// `x` with sizes that have the same values in every run, but may be other formulas.
+  Tensor conform(const Tensor &x, const Shape &shape);
   Tensor reshape(const Tensor &x, const Shape &shape);
   /// Dimension `i` of the result is dimension `order[i]` of `x`.
   Tensor transpose(const Tensor &x, llvm::ArrayRef<int64_t> order);

@@ -21,7 +21,8 @@ std::pair<size_t, size_t> firstGroup(ArrayRef<Dim> from, ArrayRef<Dim> to) {
 
 /// A reshape as a collapse to `middle` and an expansion of it, with as many groups as there can be.
 struct Regrouping {
-  Shape middle;
+  /// The size of each group, from the old shape and from the new.
+  Shape middle, wanted;
   SmallVector<ReassociationIndices> collapsed, expanded;
 };
 
@@ -30,14 +31,13 @@ Regrouping regroup(ArrayRef<Dim> from, ArrayRef<Dim> to) {
   for (size_t i = 0, j = 0; i < from.size() && j < to.size();) {
     auto [taken, given] = firstGroup(from.drop_front(i), to.drop_front(j));
     result.middle.push_back(product(from.slice(i, taken)));
+    result.wanted.push_back(product(to.slice(j, given)));
     result.collapsed.emplace_back(llvm::seq<int64_t>(i, i + taken).begin(),
                                   llvm::seq<int64_t>(i, i + taken).end());
     result.expanded.emplace_back(llvm::seq<int64_t>(j, j + given).begin(),
                                  llvm::seq<int64_t>(j, j + given).end());
     i += taken;
     j += given;
-    require(result.middle.back().constant().has_value() == allFixed(to.slice(j - given, given)),
-            "cannot reshape between fixed and symbolic sizes");
   }
   return result;
 }
@@ -50,12 +50,27 @@ TypedAttr reshapeElements(TypedAttr elements, RankedTensorType type) {
 
 } // namespace
 
+Tensor Builder::conform(const Tensor &x, const Shape &shape) {
+  if (llvm::equal(x.shape, shape,
+                  [](const Dim &a, const Dim &b) { return a.constant() == b.constant(); }))
+    return {x.type, shape, x.value, x.elements};
+  if (x.isEmpty() || product(shape).constant() == 0)
+    return nothing(x.type, shape);
+  // A slice of the whole changes the type, and keeps the new sizes where later stages find them.
+  RankedTensorType type = tensorType(x.type, shape, context());
+  Value input = valueOf(x);
+  return {x.type, shape,
+          tensor::ExtractSliceOp::create(function.builder, location, type, input,
+                                         mixedSizes(Shape(x.rank())), mixedSizes(shape),
+                                         mixedSizes(Shape(x.rank(), 1)))};
+}
+
 Tensor Builder::reshape(const Tensor &x, const Shape &shape) {
   RankedTensorType type = tensorType(x.type, shape, context());
-  require(x.size() == product(shape), "cannot reshape {0} to {1}", x.shape, shape);
+  require(mustHaveValue(x.size(), product(shape)), "cannot reshape {0} to {1}", x.shape, shape);
   if (x.shape == shape)
     return x;
-  if (x.isEmpty())
+  if (x.isEmpty() || product(shape).constant() == 0)
     return nothing(x.type, shape);
   if (x.elements && type.hasStaticShape())
     return {x.type, shape, nullptr, reshapeElements(x.elements, type)};
@@ -64,8 +79,9 @@ Tensor Builder::reshape(const Tensor &x, const Shape &shape) {
   Value value = valueOf(x);
   if (groups.middle.size() != x.shape.size())
     value = tensor::CollapseShapeOp::create(function.builder, location, value, groups.collapsed);
+  value = conform({x.type, groups.middle, value}, groups.wanted).value;
   if (groups.middle.size() == shape.size())
-    return {x.type, groups.middle, value};
+    return {x.type, shape, value};
   return {x.type, shape,
           tensor::ExpandShapeOp::create(function.builder, location, type, value, groups.expanded,
                                         mixedSizes(shape))};
@@ -142,11 +158,11 @@ Tensor Builder::concat(ArrayRef<Tensor> parts, int64_t axis) {
             part.type);
     if (part.rank() == first.rank())
       shape[axis] = part.shape[axis];
-    require(part.shape == shape, "shapes {0} and {1} may differ only along axis {2}", first.shape,
-            part.shape, axis);
+    require(llvm::equal(part.shape, shape, mustHaveValue),
+            "shapes {0} and {1} may differ only along axis {2}", first.shape, part.shape, axis);
     total = total + part.shape[axis];
     if (!part.isEmpty())
-      filled.push_back(part);
+      filled.push_back(conform(part, shape));
   }
   shape[axis] = total;
   if (filled.size() < 2)
@@ -165,7 +181,9 @@ Tensor Builder::pad(const Tensor &x, const Shape &before, const Shape &after, co
     high.push_back(larger(last, 0));
     starts.push_back(low.back() - first);
     shape.push_back(size + first + last);
-    kept.push_back(larger(shape.back() - low.back() - high.back(), 0));
+    // Where the data decides it, the run checks that no more is cropped than there is.
+    Dim rest = shape.back() - low.back() - high.back();
+    kept.push_back(rest.lastDataSize() ? rest : larger(rest, 0));
   }
   RankedTensorType type = tensorType(x.type, shape, context());
   Scalar border = value.as(*this, x.type);

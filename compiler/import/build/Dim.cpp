@@ -1,8 +1,5 @@
-#include "import/build/Dim.h"
-
-#include "import/build/Refusal.h"
-
-#include "llvm/Support/CheckedArithmetic.h"
+// Arithmetic on sizes. DimBounds.cpp finds the values that one takes.
+#include "import/build/DimVariable.h"
 
 #include <numeric>
 
@@ -14,35 +11,13 @@ namespace {
 constexpr size_t kMaxTerms = 64;
 constexpr size_t kMaxDegree = 16;
 constexpr size_t kMaxKeyLength = 1024;
-/// Up to this many combinations of the symbols' values are tried to get exact bounds.
-constexpr int64_t kMaxEnumerated = 1 << 14;
-
-template <typename T> T checked(std::optional<T> result) {
-  require(result.has_value(), "a size overflows 64 bits");
-  return *result;
-}
-int64_t plus(int64_t a, int64_t b) { return checked(llvm::checkedAdd(a, b)); }
-int64_t times(int64_t a, int64_t b) { return checked(llvm::checkedMul(a, b)); }
 
 void requireSimple(bool isSimple) {
-  require(isSimple, "a size is too intricate a function of the symbolic dimensions");
+  if (!isSimple)
+    refuseOutright("a size is too intricate a function of the symbolic dimensions");
 }
 
 } // namespace
-
-/// A symbol if `divisor` is 0, and otherwise `floor(dividend / divisor)`.
-struct Dim::Variable {
-  /// Equal exactly for equal variables.
-  std::string key;
-  Interval bounds;
-  unsigned position = 0;
-  std::string name;
-  Dim dividend;
-  int64_t divisor = 0;
-  bool isUnbounded = false;
-  /// For a data size.
-  std::optional<Dim> most;
-};
 
 bool Dim::ProductOrder::operator()(const Product &a, const Product &b) const {
   if (a.size() != b.size())
@@ -57,25 +32,50 @@ Dim::Dim(Product product, int64_t coefficient) {
   add(product, coefficient);
 }
 
-Dim Dim::symbol(unsigned position, StringRef name, Interval bounds, bool isUnbounded) {
+Dim Dim::symbol(unsigned position, StringRef name, Interval bounds, bool isUnbounded,
+                SizeConditions *conditions) {
   Variable variable{"s" + std::to_string(position), bounds, position, name.str()};
   variable.isUnbounded = isUnbounded;
+  variable.conditions = conditions;
   return {{std::make_shared<Variable>(variable)}, 1};
 }
 
-Dim Dim::dataSize(unsigned position, StringRef name, const Dim &most) {
+Dim Dim::dataSize(unsigned position, StringRef name, const Dim &most, SizeConditions *conditions) {
   Variable variable{"s" + std::to_string(position), {0, most.bounds().max}, position, name.str()};
   variable.isUnbounded = most.isUnbounded();
   variable.most = most;
+  variable.conditions = conditions;
   return {{std::make_shared<Variable>(variable)}, 1};
 }
 
+void Dim::forEachSymbol(function_ref<void(const Variable &)> visit) const {
+  for (const Product &product : llvm::make_first_range(terms)) {
+    for (const auto &variable : product) {
+      if (variable->isSymbol())
+        visit(*variable);
+      variable->operand.forEachSymbol(visit);
+      if (variable->rival)
+        variable->rival->forEachSymbol(visit);
+    }
+  }
+}
+
 bool Dim::isUnbounded() const {
-  return llvm::any_of(llvm::make_first_range(terms), [](const Product &product) {
-    return llvm::any_of(product, [](const auto &variable) {
-      return variable->isUnbounded || variable->dividend.isUnbounded();
-    });
-  });
+  bool found = false;
+  forEachSymbol([&](const Variable &symbol) { found |= symbol.isUnbounded; });
+  return found;
+}
+
+SizeConditions *Dim::conditions() const {
+  SizeConditions *found = nullptr;
+  forEachSymbol([&](const Variable &symbol) { found = found ? found : symbol.conditions; });
+  return found;
+}
+
+std::map<unsigned, Interval> Dim::symbols() const {
+  std::map<unsigned, Interval> found;
+  forEachSymbol([&](const Variable &symbol) { found[symbol.position] = symbol.bounds; });
+  return found;
 }
 
 std::optional<unsigned> Dim::lastDataSize() const {
@@ -83,7 +83,7 @@ std::optional<unsigned> Dim::lastDataSize() const {
   for (const Product &product : llvm::make_first_range(terms))
     for (const auto &variable : product)
       last = std::max(last, variable->most ? std::optional(variable->position)
-                                           : variable->dividend.lastDataSize());
+                                           : variable->operand.lastDataSize());
   return last;
 }
 
@@ -95,8 +95,8 @@ Dim Dim::withExtreme(unsigned position, bool greatest) const {
     for (const auto &variable : product) {
       if (variable->most && variable->position == position)
         term = term * (rises ? *variable->most : Dim(0));
-      else if (variable->dividend.lastDataSize())
-        term = term * variable->dividend.withExtreme(position, rises).floorDiv(variable->divisor);
+      else if (variable->operand.lastDataSize())
+        term = term * variable->operand.withExtreme(position, rises).floorDiv(variable->divisor);
       else
         term = term * Dim({variable}, 1);
     }
@@ -152,6 +152,8 @@ Dim operator*(const Dim &a, const Dim &b) {
 bool operator==(const Dim &a, const Dim &b) {
   if (a.constant() && b.constant())
     return a.constant() == b.constant();
+  if ((a - b).terms.empty())
+    return true;
   Interval x = a.bounds();
   Interval y = b.bounds();
   if (x.max < y.min || y.max < x.min)
@@ -186,7 +188,7 @@ Dim Dim::floorDiv(int64_t divisor) const {
   if (coefficient == 1 && lead.size() == 1 && lead[0]->divisor != 0) {
     Dim others = rest - Dim(lead, 1);
     if (others.constant())
-      return whole + (lead[0]->dividend + others * lead[0]->divisor)
+      return whole + (lead[0]->operand + others * lead[0]->divisor)
                          .floorDiv(times(divisor, lead[0]->divisor));
   }
   std::string key = "(" + rest.spell(false) + ")/" + std::to_string(divisor);
@@ -226,74 +228,79 @@ std::optional<Dim> Dim::divideExactly(const Dim &divisor) const {
   return std::nullopt;
 }
 
-int64_t Dim::valueAt(const std::map<unsigned, int64_t> &symbols) const {
-  int64_t sum = 0;
+Dim Dim::substitute(function_ref<Dim(unsigned, const Dim &)> replace) const {
+  auto rebuild = [&](const std::shared_ptr<const Variable> &variable) {
+    if (variable->most)
+      return dataSize(variable->position, variable->name, variable->most->substitute(replace),
+                      variable->conditions);
+    if (variable->isSymbol())
+      return replace(variable->position, Dim({variable}, 1));
+    Dim operand = variable->operand.substitute(replace);
+    return variable->rival
+               ? extreme(operand, variable->rival->substitute(replace), variable->isLeast)
+               : operand.floorDiv(variable->divisor);
+  };
+  Dim sum;
   for (auto &[product, coefficient] : terms) {
-    int64_t term = coefficient;
+    Dim term = coefficient;
     for (const auto &variable : product)
-      term = times(term, variable->divisor == 0
-                             ? symbols.at(variable->position)
-                             : llvm::divideFloorSigned(variable->dividend.valueAt(symbols),
-                                                       variable->divisor));
-    sum = plus(sum, term);
+      term = term * rebuild(variable);
+    sum = sum + term;
   }
   return sum;
 }
 
-void Dim::collectSymbols(std::map<unsigned, Interval> &symbols) const {
-  for (const Product &product : llvm::make_first_range(terms)) {
-    for (const auto &variable : product) {
-      if (variable->divisor == 0)
-        symbols[variable->position] = variable->bounds;
-      variable->dividend.collectSymbols(symbols);
-    }
-  }
+int64_t Dim::content() const {
+  int64_t common = 0;
+  for (int64_t coefficient : llvm::make_second_range(terms))
+    common = std::gcd(common, times(coefficient, -1));
+  return common;
 }
 
-std::optional<Interval> Dim::enumeratedBounds() const {
-  std::map<unsigned, Interval> symbols;
-  collectSymbols(symbols);
-  int64_t count = 1;
-  for (Interval range : llvm::make_second_range(symbols)) {
-    count *= range.max - range.min + 1;
-    if (count > kMaxEnumerated)
-      return std::nullopt;
-  }
-  Interval result{INT64_MAX, INT64_MIN};
-  std::map<unsigned, int64_t> point;
-  for (int64_t i = 0; i < count; ++i) {
-    int64_t digits = i;
-    for (auto [position, range] : symbols) {
-      point[position] = range.min + digits % (range.max - range.min + 1);
-      digits /= range.max - range.min + 1;
-    }
-    int64_t value = valueAt(point);
-    result = {std::min(result.min, value), std::max(result.max, value)};
-  }
-  return result;
+Dim Dim::withoutCommonFactors() const {
+  if (terms.empty())
+    return *this;
+  Dim rest = floorDiv(content());
+  for (const auto &variable : terms.begin()->first)
+    if (variable->bounds.min > 0)
+      rest = rest.longDivide(Dim({variable}, 1)).value_or(rest);
+  return rest;
 }
 
-Interval Dim::bounds() const {
-  Interval sum{0, 0};
-  bool rises = false;
-  bool falls = false;
-  for (auto &[product, coefficient] : terms) {
-    Interval term{coefficient, coefficient};
-    for (const auto &variable : product)
-      term = checked(combineBounds(AffineExprKind::Mul, term, variable->bounds));
-    sum = checked(combineBounds(AffineExprKind::Add, sum, term));
-    if (!product.empty())
-      (coefficient > 0 ? rises : falls) = true;
-  }
-  // Interval arithmetic is loose where terms cancel.
-  return rises && falls ? enumeratedBounds().value_or(sum) : sum;
+Dim Dim::positiveTerms() const {
+  Dim added;
+  for (auto &[product, coefficient] : terms)
+    added.add(product, std::max<int64_t>(coefficient, 0));
+  return added;
+}
+
+AffineExpr Dim::Variable::toExpr(MLIRContext *context) const {
+  if (isSymbol())
+    return getAffineSymbolExpr(position, context);
+  if (!rival)
+    return operand.toExpr(context).floorDiv(divisor);
+  // An affine expression has no minimum, but a quotient can say whether the excess is negative.
+  Dim excess = operand - *rival;
+  Interval range = excess.bounds();
+  AffineExpr difference = excess.toExpr(context);
+  AffineExpr surplus =
+      difference * (difference.floorDiv(std::max(times(range.min, -1), plus(range.max, 1))) + 1);
+  AffineExpr value = isLeast ? operand.toExpr(context) - surplus : rival->toExpr(context) + surplus;
+  // The remainder changes no value. It shows the bounds to the interval arithmetic of later stages.
+  return (value - bounds.min) % plus(plus(bounds.max, times(bounds.min, -1)), 1) + bounds.min;
+}
+
+std::string Dim::Variable::str() const {
+  if (isSymbol())
+    return name;
+  if (rival)
+    return llvm::formatv("{0}({1}, {2})", isLeast ? "min" : "max", operand, *rival);
+  bool isSum = operand.terms.size() > 1;
+  return llvm::formatv("floor({0}{1}{2} / {3})", isSum ? "(" : "", operand, isSum ? ")" : "",
+                       divisor);
 }
 
 AffineExpr Dim::toExpr(MLIRContext *context) const {
-  auto variableExpr = [&](const Variable &variable) {
-    return variable.divisor == 0 ? getAffineSymbolExpr(variable.position, context)
-                                 : variable.dividend.toExpr(context).floorDiv(variable.divisor);
-  };
   // Later stages bound a size by interval arithmetic, which is exact for (h - 2) (w - 2) and not
   // for its expansion. So look for a factor: the cofactor of one variable.
   if (!terms.empty() && terms.begin()->first.size() > 1) {
@@ -317,7 +324,7 @@ AffineExpr Dim::toExpr(MLIRContext *context) const {
   for (auto &[product, coefficient] : terms) {
     AffineExpr term = getAffineConstantExpr(1, context);
     for (const auto &variable : product)
-      term = term * variableExpr(*variable);
+      term = term * variable->toExpr(context);
     sum = sum + term * coefficient;
   }
   return sum;
@@ -329,15 +336,8 @@ std::string Dim::spell(bool withNames) const {
     SmallVector<std::string> factors;
     if (product.empty() || llvm::AbsoluteValue(coefficient) != 1)
       factors.push_back(std::to_string(llvm::AbsoluteValue(coefficient)));
-    for (const auto &variable : product) {
-      if (!withNames)
-        factors.push_back(variable->key);
-      else if (variable->divisor == 0)
-        factors.push_back(variable->name);
-      else
-        factors.push_back(
-            llvm::formatv("floor(({0}) / {1})", variable->dividend, variable->divisor));
-    }
+    for (const auto &variable : product)
+      factors.push_back(withNames ? variable->str() : variable->key);
     if (coefficient < 0)
       text += text.empty() ? "-" : " - ";
     else if (!text.empty())
@@ -359,31 +359,33 @@ bool alwaysAtMost(const Dim &a, const Dim &b) {
   return gap.bounds().min >= 0 || (last && alwaysAtMost(0, gap.withExtreme(*last, false)));
 }
 
-Dim smaller(const Dim &a, const Dim &b) {
-  if (alwaysAtMost(a, b))
+Dim Dim::extreme(const Dim &a, const Dim &b, bool isLeast) {
+  if (isLeast ? alwaysAtMost(a, b) : alwaysAtMost(b, a))
     return a;
-  if (alwaysAtMost(b, a))
+  if (isLeast ? alwaysAtMost(b, a) : alwaysAtMost(a, b))
     return b;
-  // Dividing a difference that leads with a minus sign would make its coefficients huge.
-  Dim excess = a - b;
-  if (excess.str().starts_with('-'))
-    return smaller(b, a);
-  // Sizes have no minimum, but a quotient can say whether the excess is negative. Only enumeration
-  // bounds the result well, and a size from the data is better clamped when the model runs.
-  Interval range = excess.bounds();
-  require(range.min > -kMaxEnumerated && range.max < range.min + kMaxEnumerated &&
-              !excess.lastDataSize(),
-          "which of {0} and {1} is smaller depends on the input's size; narrow the --shape range",
-          a, b);
-  Dim isNotNegative = excess.floorDiv(std::max(times(range.min, -1), plus(range.max, 1))) + 1;
-  return a - excess * isNotNegative;
+  // A size from the data is better clamped when the model runs.
+  if (a.lastDataSize() || b.lastDataSize())
+    refuseOutright("which of {0} and {1} is smaller depends on the data", a, b);
+  std::string first = a.spell(false);
+  std::string second = b.spell(false);
+  if (std::pair(b.constant().has_value(), second) < std::pair(a.constant().has_value(), first))
+    return extreme(b, a, isLeast);
+  Interval x = a.bounds();
+  Interval y = b.bounds();
+  Variable variable{(isLeast ? "min(" : "max(") + first + "," + second + ")",
+                    isLeast ? Interval{std::min(x.min, y.min), std::min(x.max, y.max)}
+                            : Interval{std::max(x.min, y.min), std::max(x.max, y.max)}};
+  requireSimple(variable.key.size() <= kMaxKeyLength);
+  variable.operand = a;
+  variable.rival = b;
+  variable.isLeast = isLeast;
+  return {{std::make_shared<Variable>(variable)}, 1};
 }
 
-Dim larger(const Dim &a, const Dim &b) {
-  if (alwaysAtMost(a, b))
-    return b;
-  return alwaysAtMost(b, a) ? a : a + b - smaller(a, b);
-}
+Dim smaller(const Dim &a, const Dim &b) { return Dim::extreme(a, b, /*isLeast=*/true); }
+
+Dim larger(const Dim &a, const Dim &b) { return Dim::extreme(a, b, /*isLeast=*/false); }
 
 bool allFixed(ArrayRef<Dim> sizes) {
   return llvm::all_of(sizes, [](const Dim &size) { return size.constant().has_value(); });

@@ -103,19 +103,26 @@ private:
   AffineExpr symbol(unsigned position) { return builder.getAffineSymbolExpr(position); }
 
   void eraseDim(unsigned dim) {
-    unsigned symbols = signature.dims.size() + signature.dataSizes.size();
-    auto renumbered = llvm::map_to_vector(
-        llvm::seq(symbols), [&](unsigned old) { return symbol(old > dim ? old - 1 : old); });
-    for (TensorInfo &tensor : llvm::concat<TensorInfo>(signature.inputs, signature.outputs)) {
-      unsigned known = tensor.shape.getNumSymbols();
-      tensor.shape =
-          tensor.shape.replaceDimsAndSymbols({}, renumbered, 0, known > dim ? known - 1 : known);
+    // The count's own check covers its range, but nothing else about it.
+    auto rangeOf = [&](unsigned i) {
+      return Interval{signature.dims[i].min, signature.dims[i].max};
+    };
+    SmallVector<SizeCondition, 0> others;
+    for (const SizeCondition &condition : signature.conditions) {
+      ArrayRef<AffineExpr> gaps = condition.valid.getConstraints();
+      if (llvm::none_of(gaps, [&](AffineExpr gap) { return gap.isFunctionOfSymbol(dim); })) {
+        others.push_back(condition);
+        continue;
+      }
+      for (auto [gap, isEquality] : llvm::zip(gaps, condition.valid.getEqFlags()))
+        require(!isEquality && boundsOver(gap, 0, rangeOf).value_or(Interval{-1, 0}).min >= 0,
+                "--state: {0}, which no run can check, since '{1}' is the length of a state; give "
+                "--shape ranges in which that always holds",
+                condition.text, signature.dims[dim].name);
     }
-    renumbered[dim] = builder.getAffineConstantExpr(signature.dims[dim].max);
-    for (DataSize &size : signature.dataSizes)
-      size.bound = size.bound.replaceSymbols(renumbered);
+    signature.conditions = others;
     body.eraseArgument(dim);
-    signature.dims.erase(signature.dims.begin() + dim);
+    signature.eraseDim(dim, builder.getContext());
   }
 
   Block &body;

@@ -4,12 +4,11 @@
 #include "import/build/Limits.h"
 #include "ir/NN.h"
 
-#include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
-#include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -19,75 +18,8 @@ namespace {
 /// Tiny operations are free, so shape arithmetic still works once tables have used up the budget.
 constexpr int64_t kFreeSteps = 1024;
 
-std::optional<Dim> quotient(const Dim &a, const Dim &b) {
-  if (a.bounds().min >= 0 && b.constant().value_or(0) > 0)
-    return a.floorDiv(*b.constant());
-  return a.divideExactly(b);
-}
-
-/// 1 or 0, where the comparison comes out the same for every value of the symbols.
-std::optional<Dim> decide(arith::CmpIPredicate predicate, const Dim &a, const Dim &b) {
-  bool below = alwaysAtMost(a + 1, b);
-  bool above = alwaysAtMost(b + 1, a);
-  auto answer = [](bool always, bool never) {
-    return always || never ? std::optional<Dim>(always) : std::nullopt;
-  };
-  switch (predicate) {
-  case arith::CmpIPredicate::eq:
-    return answer(a == b, below || above);
-  case arith::CmpIPredicate::ne:
-    return answer(below || above, a == b);
-  case arith::CmpIPredicate::slt:
-    return answer(below, alwaysAtMost(b, a));
-  case arith::CmpIPredicate::sle:
-    return answer(alwaysAtMost(a, b), above);
-  default:
-    return std::nullopt;
-  }
-}
-
-Dim combineSizes(AffineExprKind kind, const Dim &a, const Dim &b) {
-  switch (kind) {
-  case AffineExprKind::Add:
-    return a + b;
-  case AffineExprKind::Mul:
-    return a * b;
-  case AffineExprKind::FloorDiv:
-    return a.floorDiv(*b.constant());
-  case AffineExprKind::CeilDiv:
-    return a.ceilDiv(*b.constant());
-  default:
-    return a - a.floorDiv(*b.constant()) * b;
-  }
-}
-
-Dim substitute(AffineMap map, ArrayRef<Dim> operands) {
-  return interpretAffine(
-      map.getResult(0), map.getNumDims(), std::identity(),
-      [&](unsigned position) { return operands[position]; }, combineSizes);
-}
-
-std::optional<Dim> applyToSizes(Operation *op, ArrayRef<Dim> x) {
-  // No --shape could settle this, so it is left to run time.
-  if (isa<arith::MinSIOp, arith::MaxSIOp>(op) && (x[0] - x[1]).lastDataSize() &&
-      !alwaysAtMost(x[0], x[1]) && !alwaysAtMost(x[1], x[0]))
-    return std::nullopt;
-  return TypeSwitch<Operation *, std::optional<Dim>>(op)
-      .Case([&](affine::AffineApplyOp apply) { return substitute(apply.getMap(), x); })
-      .Case<arith::IndexCastOp, arith::ExtSIOp, arith::TruncIOp>([&](auto) { return x[0]; })
-      .Case([&](arith::AddIOp) { return x[0] + x[1]; })
-      .Case([&](arith::SubIOp) { return x[0] - x[1]; })
-      .Case([&](arith::MulIOp) { return x[0] * x[1]; })
-      .Case([&](arith::DivSIOp) { return quotient(x[0], x[1]); })
-      .Case([&](arith::RemSIOp) {
-        std::optional<Dim> whole = quotient(x[0], x[1]);
-        return whole ? std::optional(x[0] - *whole * x[1]) : std::nullopt;
-      })
-      .Case([&](arith::MinSIOp) { return smaller(x[0], x[1]); })
-      .Case([&](arith::MaxSIOp) { return larger(x[0], x[1]); })
-      .Case([&](arith::CmpIOp compare) { return decide(compare.getPredicate(), x[0], x[1]); })
-      .Default(std::optional<Dim>());
-}
+/// Comparisons whose answer depends on the dimensions. A mask would make one for each element.
+constexpr int64_t kMaxOpenComparisons = 1024;
 
 /// The values from outside that `op` reads.
 SmallVector<Value> dependenciesOf(Operation *op) {
@@ -103,17 +35,37 @@ bool isSmall(Type type) {
 
 } // namespace
 
-Element KnownValues::symbolFor(const Dim &size) {
-  symbols.push_back(size);
+Element KnownValues::symbolFor(const SizeValue &value) {
+  symbols.push_back(value);
   return {.integer = 0, .symbol = std::ssize(symbols)};
 }
 
 Dim KnownValues::toSize(Element element) const {
-  return element.symbol ? symbols[element.symbol - 1] : Dim(element.integer);
+  return element.symbol ? symbols[element.symbol - 1].numerator : Dim(element.integer);
 }
 
 void KnownValues::bindSymbol(Value argument, const Dim &symbol) {
-  results[argument].emplace(argument.getType()).set(0, symbolFor(symbol));
+  std::optional<int64_t> fixed = symbol.constant();
+  bindings[argument]
+      .emplace(argument.getType())
+      .set(0, fixed ? Element{.integer = *fixed} : symbolFor({symbol}));
+  results[argument] = bindings[argument];
+}
+
+void KnownValues::assuming(ArrayRef<Value> arguments, ArrayRef<Dim> sizes,
+                           function_ref<void()> action) {
+  auto isBoundAlike = [&](Value argument, const Dim &size) {
+    Dim old = toSize((*bindings.at(argument))[0]);
+    return (old - size).constant() == 0 && old.bounds().min == size.bounds().min &&
+           old.bounds().max == size.bounds().max;
+  };
+  if (llvm::equal(arguments.take_front(sizes.size()), sizes, isBoundAlike))
+    return action();
+  llvm::SaveAndRestore keptBindings(bindings);
+  llvm::SaveAndRestore keptResults(results, bindings);
+  for (auto [argument, size] : llvm::zip(arguments, sizes))
+    bindSymbol(argument, size);
+  action();
 }
 
 std::optional<KnownTensor> KnownValues::find(Value value) {
@@ -122,16 +74,32 @@ std::optional<KnownTensor> KnownValues::find(Value value) {
 }
 
 std::optional<Element> KnownValues::applyToSymbols(Operation *op, ArrayRef<Element> operands) {
-  std::optional<Dim> size =
-      applyToSizes(op, llvm::map_to_vector(operands, [&](Element x) { return toSize(x); }));
-  if (!size)
+  // Its operands here are the subscripts, and one that varies picks no one element.
+  if (isa<tensor::ExtractOp>(op))
     return std::nullopt;
-  Type type = op->getResult(0).getType();
-  Interval bounds = size->bounds();
-  // A size does not wrap, as the integer would.
-  if (!isa<arith::CmpIOp>(op) && !bounds.fitsIn(type.isIndex() ? 64 : type.getIntOrFloatBitWidth()))
+  SmallVector<SizeValue, 2> values;
+  for (auto [x, type] : llvm::zip(operands, op->getOperandTypes())) {
+    if (x.symbol)
+      values.push_back(symbols[x.symbol - 1]);
+    else if (isa<FloatType>(type))
+      values.push_back(SizeValue::ofReal(x.real));
+    else
+      values.push_back({type.isInteger(1) ? x.integer & 1 : x.integer});
+  }
+  std::optional<SizeValue> result = applyToSizes(op, values);
+  if (!result)
     return std::nullopt;
-  return bounds.min == bounds.max ? Element{.integer = bounds.min} : symbolFor(*size);
+  Interval bounds = result->numerator.bounds();
+  if (isa<FloatType>(op->getResult(0).getType()))
+    return bounds.min == bounds.max && result->isExact() && result->imposeExactness()
+               ? Element{.real = static_cast<double>(bounds.min) /
+                                 static_cast<double>(result->denominator)}
+               : symbolFor(*result);
+  if (bounds.min == bounds.max)
+    return Element{.integer = bounds.min};
+  if (isa<arith::CmpIOp>(op) && ++openComparisons > kMaxOpenComparisons)
+    return std::nullopt;
+  return symbolFor(*result);
 }
 
 bool KnownValues::allowsSteps(int64_t more, int64_t total) {

@@ -1,11 +1,11 @@
 // Finds the values of small tensors during import, such as the target shape of a Reshape.
 //
 // It evaluates the IR that was built for them, so every operator can take part in shape arithmetic
-// without a second definition. An integer may be a function of the symbolic dimensions.
+// without a second definition. A number may be a function of the symbolic dimensions.
 #pragma once
 
 #include "evaluate/Environment.h"
-#include "import/build/Dim.h"
+#include "import/build/SizeArithmetic.h"
 
 #include <deque>
 
@@ -14,7 +14,11 @@ namespace ferrule::importer {
 class KnownValues : private Environment {
 public:
   void bindSymbol(mlir::Value argument, const Dim &symbol);
-  void markUnknown(mlir::Value value) { results[value] = std::nullopt; }
+  void markUnknown(mlir::Value value) { results[value] = bindings[value] = std::nullopt; }
+  /// Runs `action` with the dimensions' `arguments` bound to `sizes`. What it finds may rest on
+  /// those, so it is forgotten afterwards.
+  void assuming(llvm::ArrayRef<mlir::Value> arguments, llvm::ArrayRef<Dim> sizes,
+                llvm::function_ref<void()> action);
 
   /// The elements of a tensor or scalar. Null if they depend on an input's elements or are beyond
   /// the limits.
@@ -32,16 +36,18 @@ private:
   [[nodiscard]] bool allowsLossyCasts() const override { return false; }
   bool allowsSteps(int64_t more, int64_t total) override;
 
-  Element symbolFor(const Dim &size);
+  Element symbolFor(const SizeValue &value);
   /// Charges the model's budget for the steps that `result` is known to take.
   bool affords(mlir::OpResult result);
   /// All that the operation of `result` reads is known.
   std::optional<KnownTensor> compute(mlir::OpResult result);
 
-  llvm::DenseMap<mlir::Value, std::optional<KnownTensor>> results;
+  /// `bindings` has those of `results` that were given, not computed.
+  llvm::DenseMap<mlir::Value, std::optional<KnownTensor>> results, bindings;
   /// What each `Element::symbol` stands for, from 1 on.
-  std::deque<Dim> symbols;
+  std::deque<SizeValue> symbols;
   int64_t steps = 0;
+  int64_t openComparisons = 0;
 };
 
 } // namespace ferrule::importer

@@ -13,6 +13,12 @@ constexpr int64_t kMaxUnboundedElements = int64_t{1} << 54;
 /// Nodes, counting a function's body at each call.
 constexpr int64_t kMaxNodes = 1'000'000;
 constexpr int64_t kMaxCallDepth = 64;
+/// How often the import may start again with more known about the dimensions.
+constexpr int64_t kMaxAttempts = 1024;
+/// Tensors in a sequence, and iterations of a loop that is written out.
+constexpr int64_t kMaxUnrolled = 4096;
+/// Elements of a sparse tensor, which is made dense.
+constexpr int64_t kMaxSparseElements = int64_t{1} << 28;
 /// A kernel size, stride, dilation or padding.
 constexpr int64_t kMaxWindowValue = int64_t{1} << 20;
 /// Elements of a list of indices or parameters that the importer reads or computes.

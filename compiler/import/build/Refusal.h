@@ -14,10 +14,25 @@ namespace ferrule::importer {
 struct Refusal {
   /// Empty if it follows from one that was reported.
   std::string reason;
+
+  enum class Kind : uint8_t {
+    /// The node is wrong for its operands. In a branch, that matters only to a run that takes it.
+    Invalid,
+    /// The fault is the file's or the importer's, whatever the shapes.
+    Outright,
+    /// A size may overflow, or be above a limit.
+    TooLarge
+  };
+  Kind kind = Kind::Invalid;
 };
 
 template <typename... Args> [[noreturn]] void refuse(const char *format, const Args &...args) {
   throw Refusal{llvm::formatv(format, args...).str()};
+}
+
+template <typename... Args>
+[[noreturn]] void refuseOutright(const char *format, const Args &...args) {
+  throw Refusal{llvm::formatv(format, args...).str(), Refusal::Kind::Outright};
 }
 
 template <typename... Args> void require(bool holds, const char *format, const Args &...args) {

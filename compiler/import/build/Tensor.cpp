@@ -7,6 +7,13 @@ using namespace mlir;
 
 namespace ferrule::importer {
 
+Tensor Tensor::sequence(DType type, ArrayRef<Tensor> items) {
+  for (const Tensor &item : items)
+    require(item.isTensor() && item.type == type, "a sequence of {0} holds only such tensors",
+            type);
+  return {.type = type, .items = std::make_shared<const SmallVector<Tensor, 0>>(items)};
+}
+
 RankedTensorType tensorType(DType type, const Shape &shape, MLIRContext *context) {
   require(std::ssize(shape) <= kMaxRank, "rank {0} is above the limit of {1}", shape.size(),
           kMaxRank);
@@ -16,9 +23,11 @@ RankedTensorType tensorType(DType type, const Shape &shape, MLIRContext *context
   int64_t room = limit;
   for (const Dim &size : shape) {
     Interval bounds = size.bounds();
-    require(bounds.min >= 0 || alwaysAtMost(0, size), "shape {0} has a negative size", shape);
+    require(bounds.min >= 0 || mustBeAtMost(0, size), "shape {0} has a negative size", shape);
     room /= std::max<int64_t>(bounds.max, 1);
-    require(room > 0, "shape {0} is above the limit of {1} elements", shape, limit);
+    if (room == 0)
+      throw Refusal{llvm::formatv("shape {0} is above the limit of {1} elements", shape, limit),
+                    Refusal::Kind::TooLarge};
     extents.push_back(size.constant().value_or(ShapedType::kDynamic));
   }
   return RankedTensorType::get(extents, storageType(type, context));
@@ -26,8 +35,8 @@ RankedTensorType tensorType(DType type, const Shape &shape, MLIRContext *context
 
 int64_t fixedSize(const Dim &size, StringRef what) {
   std::optional<int64_t> value = size.constant();
-  require(value.has_value(), "{0} must be fixed, but is {1}; give --shape one size for it", what,
-          size);
+  if (!value)
+    refuseOutright("{0} must be fixed, but is {1}; give --shape one size for it", what, size);
   return *value;
 }
 
@@ -55,10 +64,13 @@ Shape broadcastShapes(const Shape &a, const Shape &b) {
     return broadcastShapes(b, a);
   Shape result = a;
   for (auto [size, other] : llvm::zip(llvm::reverse(result), llvm::reverse(b))) {
-    if (size.constant() == 1)
+    if (other.constant() == 1 || size == other)
+      continue;
+    require(size.constant() == 1 || mustHaveValue(size, other) || mustEqual(size, 1) ||
+                mustEqual(other, 1),
+            "shapes {0} and {1} do not broadcast", a, b);
+    if (size.constant() == 1 || other.constant())
       size = other;
-    else
-      require(other.constant() == 1 || size == other, "shapes {0} and {1} do not broadcast", a, b);
   }
   return result;
 }

@@ -1,7 +1,7 @@
 // Sizes that operators find in their data.
 //
-// Two tensors can be combined only if their sizes are known to be equal, as those of `boxes[mask]`
-// and `scores[mask]` are. So a size is found once for the same operands.
+// A size is found once for the same operands, so that those of `boxes[mask]` and `scores[mask]` are
+// known to be equal. The run checks what is needed of sizes that were found apart.
 #pragma once
 
 #include "import/onnx/Node.h"
@@ -16,5 +16,12 @@ Finding findOnce(Builder &b, const std::string &key, llvm::function_ref<Finding(
 
 /// A tensor of one integer as a size. If it is not known, it is clamped to `[0, most]` at run time.
 Dim sizeOf(Builder &b, const Tensor &count, const Dim &most);
+
+/// The integers of `x`, which is or comes from input `i`, as sizes. One that is not known needs a
+/// bound from the user, which the run checks.
+Shape sizesFromValues(Node &node, const Tensor &x, int64_t i);
+
+/// Has the run check `relation`, which involves a data size, before anything can rely on it.
+void checkDataSizes(Builder &b, Relation relation);
 
 } // namespace ferrule::importer

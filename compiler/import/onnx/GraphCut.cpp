@@ -20,6 +20,8 @@ SmallVector<StringRef> namesDefinedIn(const onnx::GraphProto &graph) {
     names.push_back(input.name());
   for (const onnx::TensorProto &initializer : graph.initializer())
     names.push_back(initializer.name());
+  for (const onnx::SparseTensorProto &initializer : graph.sparse_initializer())
+    names.push_back(initializer.values().name());
   for (const onnx::NodeProto &node : graph.node())
     for (const std::string &name : node.output())
       if (!name.empty())

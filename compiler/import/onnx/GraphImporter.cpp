@@ -3,9 +3,12 @@
 #include "analysis/Decisions.h"
 #include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
+#include "import/onnx/DataSizes.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/TensorReader.h"
 #include "import/onnx/operators/Operators.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <queue>
 
@@ -86,26 +89,31 @@ Attributes attributesOf(const onnx::NodeProto &proto, const Attributes &ofCall) 
   // The PyTorch front end keeps what it cannot translate as nodes of this domain.
   if (domain == "pytorch") {
     for (const onnx::AttributeProto &attribute : proto.attribute())
-      require(attribute.name() != "reason", "this PyTorch operator is not supported: {0}",
-              attribute.s());
-    refuse("this PyTorch operator is not supported");
+      if (attribute.name() == "reason")
+        refuseOutright("this PyTorch operator is not supported: {0}", attribute.s());
+    refuseOutright("this PyTorch operator is not supported");
   }
-  require(domain.empty(), "this operator of domain '{0}' is not supported", domain);
+  if (domain == "com.microsoft.nchwc")
+    refuseOutright("ONNX Runtime wrote this operator for the processor that it ran on; save the "
+                   "model at the level ORT_ENABLE_EXTENDED or below");
+  if (!domain.empty())
+    refuseOutright("this operator of domain '{0}' is not supported", domain);
   StringRef reason = reasonForRefusing(proto.op_type());
-  refuse("this operator is not supported{0}{1}", reason.empty() ? "" : ": ", reason);
+  refuseOutright("this operator is not supported{0}{1}", reason.empty() ? "" : ": ", reason);
 }
 
 } // namespace
 
 GraphImporter::GraphImporter(onnx::ModelProto &model, Function &function, const InputShapes &shapes,
-                             StringRef folder)
-    : model(model), function(function), shapes(shapes), folder(folder) {
+                             Weights &weights)
+    : model(model), function(function), shapes(shapes), weights(weights) {
   main.opsets = &model.opset_import();
   for (const onnx::OperatorSetIdProto &opset : model.opset_import())
     if (canonicalDomain(opset.domain()).empty())
       opsetOf("", model.opset_import());
   require(!model.opset_import().empty(), "the model imports no operator set; it may be truncated");
-  require(model.graph().sparse_initializer().empty(), "sparse initializers are not supported");
+  for (const onnx::SparseTensorProto &initializer : model.graph().sparse_initializer())
+    main.sparseConstants[initializer.values().name()] = &initializer;
   for (onnx::TensorProto &initializer : *model.mutable_graph()->mutable_initializer())
     require(main.initializers.try_emplace(initializer.name(), &initializer).second,
             "initializer '{0}' is defined twice", initializer.name());
@@ -120,14 +128,22 @@ GraphImporter::GraphImporter(onnx::ModelProto &model, Function &function, const 
 }
 
 bool GraphImporter::attempt(Location loc, function_ref<void()> action) {
+  llvm::SaveAndRestore checker(function.conditions->checkData);
+  function.conditions->checkData = [&](const Relation &relation) {
+    Builder builder(function, loc);
+    checkDataSizes(builder, relation);
+  };
   try {
     action();
     return true;
   } catch (const Refusal &refusal) {
-    if (!refusal.reason.empty())
-      emitError(loc) << refusal.reason;
-    reasons += refusal.reason + "\n";
-    failed = true;
+    if (!hasFailed()) {
+      function.conditions->retryAfter(refusal,
+                                      sourcesOf(loc).front().describe() + ": " + refusal.reason);
+      if (refusal.kind == Refusal::Kind::TooLarge && shapes.hasFavouredLength())
+        throw RetryWithShorterLengths();
+    }
+    refused.add(loc, refusal);
     return false;
   }
 }
@@ -147,19 +163,39 @@ std::optional<Tensor> GraphImporter::lookup(Builder &builder, StringRef name, Sc
   if (auto found = scope.values.find(name); found != scope.values.end())
     return found->second;
   if (const onnx::TensorProto *constant = scope.constants.lookup(name))
-    return scope.values[name] = readTensor(builder, *constant, folder);
+    return scope.values[name] = readTensor(builder, *constant, weights.folder);
+  if (const onnx::SparseTensorProto *constant = scope.sparseConstants.lookup(name))
+    return scope.values[name] = readTensor(builder, *constant, weights.folder);
   if (scope.enclosing)
     return lookup(builder, name, *scope.enclosing);
   onnx::TensorProto *initializer = scope.initializers.lookup(name);
-  require(initializer != nullptr, "no input, initializer or earlier node defines '{0}'", name);
+  if (!initializer)
+    refuseOutright("no input, initializer or earlier node defines '{0}'", name);
   std::optional<Tensor> &tensor = scope.values[name];
+  if (auto read = weights.tensors.find(name); read != weights.tensors.end())
+    return tensor = read->second;
+  size_t earlierBlobs = function.blobs.size();
   try {
-    tensor = readTensor(builder, *initializer, folder);
+    tensor = weights.tensors[name] = readTensor(builder, *initializer, weights.folder);
   } catch (const Refusal &refusal) {
-    refuse("initializer '{0}': {1}", name, refusal.reason);
+    refuseOutright("initializer '{0}': {1}", name, refusal.reason);
   }
+  llvm::append_range(weights.blobs, llvm::drop_begin(function.blobs, earlierBlobs));
+  function.blobs.truncate(earlierBlobs);
   std::string().swap(*initializer->mutable_raw_data());
   return tensor;
+}
+
+std::optional<Tensor> GraphImporter::operand(Builder &builder, StringRef name, Scope &scope) {
+  std::optional<Tensor> tensor = lookup(builder, name, scope);
+  if (!tensor || !function.conditions->isInBranch())
+    return tensor;
+  auto restated = [&](const Tensor &x) {
+    return builder.conform(x, function.conditions->restate(x.shape));
+  };
+  if (tensor->items)
+    return Tensor::sequence(tensor->type, llvm::map_to_vector<0>(*tensor->items, restated));
+  return tensor->isAbsent ? tensor : restated(*tensor);
 }
 
 /// A tensor of the declared type in place of a refused node's output, so that the nodes after it
@@ -172,6 +208,7 @@ std::optional<Tensor> GraphImporter::standIn(Builder &builder, StringRef name) {
   if (!shape)
     return std::nullopt;
   try {
+    shape = function.conditions->restate(*shape);
     Value placeholder = builder.empty(DType::F32, *shape);
     function.known.markUnknown(placeholder);
     return Tensor{DType::F32, *shape, placeholder};
@@ -205,7 +242,8 @@ Source GraphImporter::sourceOf(const onnx::NodeProto &proto, const Scope &scope)
 
 void GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
   nodeCount += nodes.size();
-  require(nodeCount <= kMaxNodes, "the model is above the limit of {0} nodes", kMaxNodes);
+  if (nodeCount > kMaxNodes)
+    refuseOutright("the model is above the limit of {0} nodes", kMaxNodes);
   for (const onnx::NodeProto &proto : nodes)
     scope.used.insert_range(namesReadBy(proto));
   for (int number : executionOrder(nodes)) {
@@ -213,16 +251,18 @@ void GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
     Source source = sourceOf(proto, scope);
     Builder builder(function, source.toLocation(function.builder.getContext()));
     noteDecision(builder.loc(), "is read from the model");
-    attempt(builder.loc(), [&] { importNode(proto, source, scope); });
+    attempt(builder.loc(),
+            [&] { importNode(proto, source, scope, scope.place + "/" + std::to_string(number)); });
     for (const std::string &name : proto.output())
       if (!name.empty() && !scope.values.contains(name))
-        scope.values[name] = failed && !scope.caller ? standIn(builder, name) : std::nullopt;
+        scope.values[name] = hasFailed() && !scope.caller ? standIn(builder, name) : std::nullopt;
     if (nodeCount > kMaxNodes)
       return;
   }
 }
 
-void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope) {
+void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope,
+                               const std::string &place) {
   for (const std::string &name : proto.output())
     require(name.empty() || (!scope.values.contains(name) && !scope.initializers.contains(name)),
             "its output '{0}' is defined twice", name);
@@ -232,22 +272,29 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
     auto callee = functions.find({domain, proto.op_type(), proto.overload()});
     if (callee == functions.end())
       refuseOperator(proto);
-    return importCall(proto, *callee->second, source, scope);
+    return importCall(proto, *callee->second, source, scope, place);
   }
 
   Builder builder(function, source.toLocation(function.builder.getContext()));
   Node::Contents contents{opsetOf(domain, *scope.opsets)};
   contents.attributes = attributesOf(proto, scope.attributes);
-  contents.folder = folder;
-  contents.importGraph = [&](const onnx::GraphProto &graph, ArrayRef<Tensor> inputs) {
-    return importSubgraph(builder, graph, inputs, scope);
+  contents.folder = &weights.folder;
+  contents.place = place;
+  contents.boundOn = [&](StringRef name) { return shapes.boundOn(name); };
+  // A loop that is written out imports its body many times, each in a place of its own.
+  llvm::StringMap<int64_t> imports;
+  contents.importGraph = [&](StringRef name, const onnx::GraphProto &graph,
+                             ArrayRef<Tensor> inputs) {
+    int64_t earlier = imports[name]++;
+    return importSubgraph(builder, graph, inputs, scope,
+                          place + "/" + name.str() + (earlier ? std::to_string(earlier) : ""));
   };
   for (const std::string &name : proto.output())
     contents.isOutputUsed.push_back(!name.empty() && scope.used.contains(name));
   bool followsRefusal = false;
   for (const std::string &name : proto.input()) {
     bool isGiven = !name.empty() && !scope.absent.contains(name);
-    contents.inputs.push_back(isGiven ? lookup(builder, name, scope) : std::nullopt);
+    contents.inputs.push_back(isGiven ? operand(builder, name, scope) : std::nullopt);
     followsRefusal |= isGiven && !contents.inputs.back();
   }
   if (followsRefusal)
@@ -262,24 +309,27 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
 
 SmallVector<Tensor, 2> GraphImporter::importSubgraph(Builder &builder,
                                                      const onnx::GraphProto &graph,
-                                                     ArrayRef<Tensor> inputs, Scope &scope) {
+                                                     ArrayRef<Tensor> inputs, Scope &scope,
+                                                     const std::string &place) {
   if (scope.depth >= kMaxCallDepth) {
     nodeCount = kMaxNodes + 1;
-    refuse("subgraphs are nested above the limit of {0} deep", kMaxCallDepth);
+    refuseOutright("subgraphs are nested above the limit of {0} deep", kMaxCallDepth);
   }
   require(graph.input_size() == std::ssize(inputs), "its body takes {0} inputs, but is given {1}",
           graph.input_size(), inputs.size());
-  require(graph.sparse_initializer().empty(), "sparse initializers are not supported");
   Scope body{.absent = scope.absent,
              .attributes = scope.attributes,
              .opsets = scope.opsets,
              .caller = scope.caller,
              .depth = scope.depth + 1,
-             .enclosing = &scope};
+             .enclosing = &scope,
+             .place = place};
   for (auto [declared, tensor] : llvm::zip(graph.input(), inputs))
     body.values[declared.name()] = tensor;
   for (const onnx::TensorProto &constant : graph.initializer())
     body.constants[constant.name()] = &constant;
+  for (const onnx::SparseTensorProto &constant : graph.sparse_initializer())
+    body.sparseConstants[constant.values().name()] = &constant;
   for (const onnx::ValueInfoProto &output : graph.output())
     body.used.insert(output.name());
 
@@ -287,7 +337,7 @@ SmallVector<Tensor, 2> GraphImporter::importSubgraph(Builder &builder,
   SmallVector<Tensor, 2> outputs;
   for (const onnx::ValueInfoProto &output : graph.output()) {
     std::optional<Tensor> tensor =
-        nodeCount > kMaxNodes ? std::nullopt : lookup(builder, output.name(), body);
+        nodeCount > kMaxNodes ? std::nullopt : operand(builder, output.name(), body);
     if (!tensor)
       throw Refusal();
     outputs.push_back(*tensor);
@@ -296,11 +346,11 @@ SmallVector<Tensor, 2> GraphImporter::importSubgraph(Builder &builder,
 }
 
 void GraphImporter::importCall(const onnx::NodeProto &proto, const onnx::FunctionProto &callee,
-                               const Source &source, Scope &scope) {
+                               const Source &source, Scope &scope, const std::string &place) {
   if (scope.depth >= kMaxCallDepth) {
     // A function that calls itself twice would otherwise be reported without end.
     nodeCount = kMaxNodes + 1;
-    refuse("functions are nested above the limit of {0} deep", kMaxCallDepth);
+    refuseOutright("functions are nested above the limit of {0} deep", kMaxCallDepth);
   }
   require(proto.input_size() <= callee.input_size() && proto.output_size() <= callee.output_size(),
           "the function has only {0} inputs and {1} outputs", callee.input_size(),
@@ -308,6 +358,7 @@ void GraphImporter::importCall(const onnx::NodeProto &proto, const onnx::Functio
   Builder builder(function, source.toLocation(function.builder.getContext()));
   Scope body;
   body.caller = &source;
+  body.place = place;
   body.depth = scope.depth + 1;
   body.opsets = callee.opset_import().empty() ? scope.opsets : &callee.opset_import();
   body.attributes = attributesOf(proto, scope.attributes);

@@ -4,18 +4,26 @@
 #include "analysis/Sources.h"
 #include "import/onnx/InputShapes.h"
 #include "import/onnx/Node.h"
+#include "import/onnx/RefusalList.h"
 #include "import/onnx/onnx.pb.h"
 
 #include "llvm/ADT/StringSet.h"
 
 namespace ferrule::importer {
 
+/// The initializers that have been read. They outlast an attempt at the import, since the model's
+/// own copy of each is freed.
+struct Weights {
+  DataFolder folder;
+  llvm::StringMap<Tensor> tensors;
+  llvm::SmallVector<mlir::DenseResourceElementsAttr> blobs;
+};
+
 /// A refused node is reported and the walk goes on, so that one run lists every problem.
 class GraphImporter {
 public:
-  /// The walk frees the data of each initializer of `model` once it has its own copy.
   GraphImporter(onnx::ModelProto &model, Function &function, const InputShapes &shapes,
-                llvm::StringRef folder);
+                Weights &weights);
 
   /// Gives a graph input its value, or none if it was refused.
   void defineInput(llvm::StringRef name, std::optional<Tensor> tensor);
@@ -23,13 +31,10 @@ public:
   /// The value of a graph output. Null if the reason for its absence was reported already.
   std::optional<Tensor> output(Builder &builder, llvm::StringRef name);
 
-  /// Runs `action`, and reports its refusal at `loc`.
+  /// Runs `action`, and notes its refusal at `loc`. That may throw `Retry` instead.
   bool attempt(mlir::Location loc, llvm::function_ref<void()> action);
-  [[nodiscard]] bool hasFailed() const { return failed; }
-  /// Whether the reason for some refusal holds `name`.
-  [[nodiscard]] bool hasRefusedOver(llvm::StringRef name) const {
-    return llvm::StringRef(reasons).contains(name);
-  }
+  [[nodiscard]] bool hasFailed() const { return !refused.empty(); }
+  [[nodiscard]] const RefusalList &refusals() const { return refused; }
 
 private:
   using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
@@ -53,22 +58,29 @@ private:
     /// For a subgraph: the scope whose names it also sees, and its own constants.
     Scope *enclosing = nullptr;
     llvm::StringMap<const onnx::TensorProto *> constants;
+    llvm::StringMap<const onnx::SparseTensorProto *> sparseConstants;
+    /// Starts the `Node::place` of each of its nodes.
+    std::string place;
   };
 
   void importNodes(const Nodes &nodes, Scope &scope);
-  void importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope);
+  void importNode(const onnx::NodeProto &proto, const Source &source, Scope &scope,
+                  const std::string &place);
   void importCall(const onnx::NodeProto &proto, const onnx::FunctionProto &callee,
-                  const Source &source, Scope &scope);
+                  const Source &source, Scope &scope, const std::string &place);
   llvm::SmallVector<Tensor, 2> importSubgraph(Builder &builder, const onnx::GraphProto &graph,
-                                              llvm::ArrayRef<Tensor> inputs, Scope &scope);
+                                              llvm::ArrayRef<Tensor> inputs, Scope &scope,
+                                              const std::string &place);
   Source sourceOf(const onnx::NodeProto &proto, const Scope &scope);
   std::optional<Tensor> lookup(Builder &builder, llvm::StringRef name, Scope &scope);
+  /// The same, with the sizes that the tensor has in the branch that is being built.
+  std::optional<Tensor> operand(Builder &builder, llvm::StringRef name, Scope &scope);
   std::optional<Tensor> standIn(Builder &builder, llvm::StringRef name);
 
   onnx::ModelProto &model;
   Function &function;
   const InputShapes &shapes;
-  llvm::StringRef folder;
+  Weights &weights;
   Scope main;
   /// By domain, name and overload.
   std::map<std::array<llvm::StringRef, 3>, const onnx::FunctionProto *> functions;
@@ -76,8 +88,7 @@ private:
   /// How many nodes have asked for each name.
   llvm::StringMap<int64_t> nodeNames;
   int64_t nodeCount = 0;
-  bool failed = false;
-  std::string reasons;
+  RefusalList refused;
 };
 
 } // namespace ferrule::importer

@@ -3,11 +3,15 @@
 
 #include "import/build/GrowingStates.h"
 #include "import/build/KnownValues.h"
+#include "import/build/Limits.h"
 #include "import/onnx/ExpandedSize.h"
+#include "import/onnx/FixedInputs.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/GraphImporter.h"
+#include "import/onnx/SeedInput.h"
 #include "import/onnx/TypeCodes.h"
 #include "ir/Constants.h"
+#include "ir/Loop.h"
 #include "ir/NN.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -42,6 +46,8 @@ SmallVector<const onnx::ValueInfoProto *> runtimeInputs(const onnx::GraphProto &
   llvm::StringSet<> weights;
   for (const onnx::TensorProto &initializer : graph.initializer())
     weights.insert(initializer.name());
+  for (const onnx::SparseTensorProto &initializer : graph.sparse_initializer())
+    weights.insert(initializer.values().name());
   SmallVector<const onnx::ValueInfoProto *> inputs;
   for (const onnx::ValueInfoProto &input : graph.input())
     if (!weights.contains(input.name()))
@@ -76,17 +82,38 @@ Source sourceOf(const onnx::ValueInfoProto &value, StringRef role) {
   return source;
 }
 
+/// What every attempt at the import starts from.
+struct Reading {
+  onnx::ModelProto &model;
+  ArrayRef<StatePair> states;
+  ArrayRef<const onnx::ValueInfoProto *> inputs;
+  Weights &weights;
+};
+
+/// One attempt at the import.
 class EntryImporter {
 public:
-  EntryImporter(onnx::ModelProto &model, func::FuncOp entry, const ImportOptions &options)
-      : model(model), entry(entry), states(cutGraph(*model.mutable_graph(), options)),
-        inputs(runtimeInputs(model.graph())), shapes(model, inputs, options),
-        function{OpBuilder::atBlockEnd(entry.addEntryBlock()), {}, known},
-        graph(model, function, shapes, options.folder) {}
+  EntryImporter(const Reading &reading, const InputShapes &shapes, SizeConditions &conditions,
+                ModuleOp module)
+      : model(reading.model), module(module), states(reading.states), inputs(reading.inputs),
+        shapes(shapes), conditions(conditions), function{OpBuilder(module.getContext()), {}, known},
+        graph(model, function, shapes, reading.weights) {
+    function.conditions = &conditions;
+  }
 
+  /// Adds the entry function to the module if it succeeds.
   LogicalResult run() {
-    llvm::scope_exit releaseBlobs(
-        [&] { releaseUnusedConstants(entry->getParentOfType<ModuleOp>(), function.blobs); });
+    OpBuilder &builder = function.builder;
+    builder.setInsertionPointToEnd(module.getBody());
+    entry = func::FuncOp::create(builder, module.getLoc(), "main", builder.getFunctionType({}, {}));
+    builder.setInsertionPointToEnd(entry.addEntryBlock());
+    llvm::scope_exit cleanUp([&] {
+      if (!Signature::isPresent(entry))
+        entry.erase();
+      releaseUnusedConstants(module, function.blobs);
+    });
+
+    conditions.beginAttempt();
     addSymbols();
     for (const onnx::ValueInfoProto *input : inputs)
       addInput(*input);
@@ -94,18 +121,21 @@ public:
     SmallVector<Value> results;
     for (const onnx::ValueInfoProto &output : model.graph().output())
       addOutput(output, results);
-    if (!graph.hasFailed()) {
-      pairStates(results);
-      addDataSizes(results);
+    if (graph.hasFailed()) {
+      graph.refusals().report(
+          module.getLoc(), llvm::map_to_vector(conditions.requirements(),
+                                               [](const Requirement &need) { return need.text; }));
+      return failure();
     }
+    pairStates(results);
+    addDataSizes(results);
+    conditions.retryIfStale();
+    addConditions();
 
-    OpBuilder &builder = function.builder;
     func::ReturnOp::create(builder, entry.getLoc(), results);
-    if (!graph.hasFailed())
-      growInPlace(entry, signature, growing);
+    growInPlace(entry, signature, growing);
     eraseUnusedOperations(entry);
-    if (graph.hasFailed())
-      return suggestBounds();
+    eraseSettledDims();
     entry.setType(builder.getFunctionType(entry.front().getArgumentTypes(),
                                           entry.front().getTerminator()->getOperandTypes()));
     signature.write(entry);
@@ -113,24 +143,31 @@ public:
   }
 
 private:
-  /// A model often works only for some sizes, and then fails in a way that does not say so.
-  LogicalResult suggestBounds() {
-    for (const SymbolicDim &dim : signature.dims)
-      if (dim.isUnbounded && graph.hasRefusedOver(dim.name))
-        emitError(entry.getLoc())
-            << "dimension '" << dim.name
-            << "' has no bound, so the model must work for any size from " << dim.min
-            << " up; --shape gives it a size, as in 64, or a range, as in 32..64 or 32..";
-    return failure();
+  void addSymbols() {
+    for (auto [position, declared] : llvm::enumerate(shapes.dims())) {
+      std::optional<SymbolicDim> dim = conditions.finalDim(position);
+      signature.dims.push_back(dim.value_or(declared));
+      if (!dim)
+        settled.insert(declared.name);
+      Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
+      known.bindSymbol(argument, conditions.dimensions()[position]);
+      function.symbols.push_back(argument);
+    }
   }
 
-  void addSymbols() {
-    signature.dims.assign(shapes.dims());
-    for (auto [position, dim] : llvm::enumerate(signature.dims)) {
-      Value argument = entry.front().addArgument(function.builder.getIndexType(), entry.getLoc());
-      known.bindSymbol(argument,
-                       Dim::symbol(position, dim.name, {dim.min, dim.max}, dim.isUnbounded));
-      function.symbols.push_back(argument);
+  void addConditions() {
+    for (const Requirement &requirement : conditions.requirements())
+      signature.conditions.push_back(
+          toCondition(requirement, "", signature.dims.size(), entry.getContext()));
+    signature.conditions.append(function.lateConditions);
+  }
+
+  void eraseSettledDims() {
+    for (unsigned position = signature.dims.size(); position-- > 0;) {
+      if (!settled.contains(signature.dims[position].name))
+        continue;
+      entry.front().eraseArgument(position);
+      signature.eraseDim(position, entry.getContext());
     }
   }
 
@@ -147,10 +184,13 @@ private:
     std::optional<Tensor> tensor;
     graph.attempt(loc, [&] {
       DType type = declaredType(input);
-      Shape shape = shapes.shapeOf(input);
+      Shape given = shapes.shapeOf(input);
+      Shape shape = conditions.restate(given);
       tensor = {type, shape,
                 entry.front().addArgument(tensorType(type, shape, entry.getContext()), loc)};
-      signature.inputs.push_back(describe(input.name(), *tensor));
+      for (Dim &size : given)
+        size = size.substitute([&](unsigned i, const Dim &) { return conditions.asGiven(i); });
+      signature.inputs.push_back(describe(input.name(), {type, given}));
     });
     graph.defineInput(input.name(), tensor);
   }
@@ -161,6 +201,9 @@ private:
       std::optional<Tensor> tensor = graph.output(builder, output.name());
       if (!tensor)
         return;
+      if (!tensor->isTensor())
+        refuseOutright("a model can return only tensors; name the tensors that this is made of "
+                       "with --outputs");
       // A declared shape is often stale after a model was edited, so only the type is held to.
       if (output.type().tensor_type().elem_type() != onnx::TensorProto::UNDEFINED)
         require(declaredType(output) == tensor->type, "it is declared as {0}, but computed as {1}",
@@ -178,7 +221,7 @@ private:
                                   [&](const TensorInfo &info) { return info.name == state.input; });
       TensorInfo &output = signature.outputs[number];
       size_t place = input - signature.inputs.begin();
-      Shape shape = shapes.shapeOf(*inputs[place]);
+      Shape shape = conditions.restate(shapes.shapeOf(*inputs[place]));
       if (allFixed(shape))
         require(output.dtype == input->dtype && outputShapes[number] == shape,
                 "--state {0}={1}: '{0}' is {2} {3}, but '{1}' is {4} {5}", state.input,
@@ -223,10 +266,14 @@ private:
   }
 
   onnx::ModelProto &model;
+  ModuleOp module;
   func::FuncOp entry;
-  SmallVector<StatePair> states;
-  SmallVector<const onnx::ValueInfoProto *> inputs;
-  InputShapes shapes;
+  ArrayRef<StatePair> states;
+  ArrayRef<const onnx::ValueInfoProto *> inputs;
+  const InputShapes &shapes;
+  SizeConditions &conditions;
+  /// The dimensions that turned out to be fixed, or to be others. Nothing uses their arguments.
+  llvm::StringSet<> settled;
   KnownValues known;
   Function function;
   GraphImporter graph;
@@ -235,19 +282,47 @@ private:
   Signature signature;
 };
 
+/// Imports the graph until an attempt learns nothing new about the dimensions.
+LogicalResult importEntry(const Reading &reading, const InputShapes &shapes, ModuleOp module) {
+  SizeConditions conditions(shapes.dims());
+  for (int64_t attempt = 0; attempt < kMaxAttempts; ++attempt) {
+    try {
+      return EntryImporter(reading, shapes, conditions, module).run();
+    } catch (const Retry &) {
+      continue;
+    }
+  }
+  refuse("the sizes at which the model is valid were not found in {0} attempts; give its inputs' "
+         "shapes with --shape",
+         kMaxAttempts);
+}
+
+LogicalResult importModel(onnx::ModelProto &model, const ImportOptions &options, ModuleOp module) {
+  addSeedInput(*model.mutable_graph());
+  fixInputs(*model.mutable_graph(), options);
+  SmallVector<StatePair> states = cutGraph(*model.mutable_graph(), options);
+  SmallVector<const onnx::ValueInfoProto *> inputs = runtimeInputs(model.graph());
+  Weights weights{{options.folder, options.file}};
+  llvm::scope_exit releaseWeights([&] { releaseUnusedConstants(module, weights.blobs); });
+  Reading reading{model, states, inputs, weights};
+  try {
+    return importEntry(reading, {model, inputs, options, /*favoursLengths=*/true}, module);
+  } catch (const RetryWithShorterLengths &) {
+    return importEntry(reading, {model, inputs, options, /*favoursLengths=*/false}, module);
+  }
+}
+
 } // namespace
 } // namespace importer
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef bytes,
                                  const ImportOptions &options) {
-  context.loadDialect<nn::NNDialect, memref::MemRefDialect, scf::SCFDialect>();
+  context.loadDialect<nn::NNDialect, loop::LoopDialect, memref::MemRefDialect, scf::SCFDialect>();
   Location loc = Source{options.name.empty() ? "model" : options.name}.toLocation(&context);
   OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  OpBuilder builder = OpBuilder::atBlockEnd(module->getBody());
-  auto entry = func::FuncOp::create(builder, loc, "main", builder.getFunctionType({}, {}));
   try {
     onnx::ModelProto model = importer::parseModel(bytes);
-    if (succeeded(importer::EntryImporter(model, entry, options).run()))
+    if (succeeded(importer::importModel(model, options, *module)))
       return module;
   } catch (const importer::Refusal &refusal) {
     emitError(loc) << refusal.reason;

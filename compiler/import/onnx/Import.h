@@ -9,7 +9,7 @@ namespace ferrule {
 struct ImportOptions {
   /// Each is `NAME=1..4x3x32..64x64`: a size or inclusive bounds for every dimension of one input.
   /// `32..` has no upper bound.
-  /// `NAME=` may be left out for a model with one input.
+  /// `NAME=` may be left out for a model with one input. `NAME` may also be that of a dimension.
   std::vector<std::string> shapes;
   /// The folder that external weights are read from. Empty refuses them.
   std::string folder;
@@ -22,6 +22,10 @@ struct ImportOptions {
   /// Each is `IN=OUT`: the input `IN` is a state, and the tensor `OUT` is its value in the next
   /// run.
   std::vector<std::string> state;
+  /// Each is `NAME=VALUE`: an input, and a number or a list that takes its place.
+  std::vector<std::string> constants;
+  /// The model's path, if it has one. Where that is a link, the weights may be links too.
+  std::string file;
 };
 
 /// Imports a serialised `ModelProto`. On failure it returns null, having reported every problem

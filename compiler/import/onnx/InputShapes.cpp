@@ -2,7 +2,7 @@
 
 #include "import/build/Limits.h"
 #include "import/build/Refusal.h"
-#include "import/onnx/onnx.pb.h"
+#include "import/onnx/CacheInputs.h"
 
 using namespace mlir;
 
@@ -39,9 +39,18 @@ std::string spell(Interval range) {
 
 SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
   SmallVector<Interval> ranges;
+  text = text.trim();
+  // As Python prints a shape, where `(5,)` has one size.
+  if ((text.starts_with('(') && text.ends_with(')')) ||
+      (text.starts_with('[') && text.ends_with(']')))
+    (text = text.drop_front().drop_back().trim()).consume_back(",");
   if (text.empty())
     return ranges;
-  for (StringRef part : llvm::split(text, 'x')) {
+  std::string sizes = text.str();
+  llvm::replace(sizes, 'X', 'x');
+  llvm::replace(sizes, ',', 'x');
+  for (StringRef part : llvm::split(sizes, 'x')) {
+    part = part.trim();
     auto [low, high] = part.contains("..") ? part.split("..") : std::pair(part, part);
     Interval range{0, kOpen};
     require(llvm::to_integer(low, range.min, 10) &&
@@ -56,12 +65,61 @@ SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
   return ranges;
 }
 
+std::string dimensionName(const onnx::ValueInfoProto &input, const Declared &size, size_t axis) {
+  return nameOf(size).empty() ? llvm::formatv("{0}_dim{1}", input.name(), axis).str()
+                              : nameOf(size).str();
+}
+
+SmallVector<std::string> openDimensions(ArrayRef<const onnx::ValueInfoProto *> inputs) {
+  SmallVector<std::string> names;
+  for (const onnx::ValueInfoProto *input : inputs)
+    for (auto [axis, size] : llvm::enumerate(input->type().tensor_type().shape().dim()))
+      if (std::string name = dimensionName(*input, size, axis);
+          !isFixed(size) && !llvm::is_contained(names, name))
+        names.push_back(name);
+  return names;
+}
+
+/// The dimensions that are nothing but the lengths of caches, which are empty in the first run.
+llvm::StringSet<> cacheLengths(const onnx::GraphProto &graph,
+                               ArrayRef<const onnx::ValueInfoProto *> inputs) {
+  llvm::StringMap<int64_t> caches = findCacheInputs(graph);
+  llvm::StringSet<> lengths, others;
+  for (const onnx::ValueInfoProto *input : inputs) {
+    const auto &sizes = input->type().tensor_type().shape().dim();
+    auto cache = caches.find(input->name());
+    for (int axis = 0; axis < sizes.size(); ++axis) {
+      bool isLength =
+          cache != caches.end() && (cache->second == axis || cache->second == axis - sizes.size());
+      (isLength ? lengths : others).insert(dimensionName(*input, sizes[axis], axis));
+    }
+  }
+  for (StringRef name : others.keys())
+    lengths.erase(name);
+  return lengths;
+}
+
+/// A size that a node computes from its data is called after the node.
+bool namesDataSize(const onnx::GraphProto &graph, StringRef name) {
+  return llvm::any_of(graph.node(), [&](const onnx::NodeProto &node) {
+    StringRef own = node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name();
+    // The nodes in a function, and those with a name that is taken, add to it.
+    return (!own.empty() && name.starts_with(own) && name.ends_with("_size") &&
+            (name.size() == own.size() + 5 || name[own.size()] == '/' ||
+             name[own.size()] == '#')) ||
+           llvm::any_of(node.attribute(),
+                        [&](const auto &attribute) { return namesDataSize(attribute.g(), name); });
+  });
+}
+
+bool startsOpen(const Shape &shape) { return !shape.empty() && shape.front().isUnbounded(); }
+
 } // namespace
 
 InputShapes::InputShapes(const onnx::ModelProto &model,
                          ArrayRef<const onnx::ValueInfoProto *> inputs,
-                         const ImportOptions &options)
-    : allowsUnbounded(options.allowsUnbounded) {
+                         const ImportOptions &options, bool favoursLengths)
+    : allowsUnbounded(options.allowsUnbounded), mayBeEmpty(cacheLengths(model.graph(), inputs)) {
   SmallVector<StringRef> names =
       llvm::map_to_vector(inputs, [](const auto *input) { return StringRef(input->name()); });
   llvm::StringMap<SmallVector<Interval>> requests;
@@ -73,9 +131,19 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
       sizes = option;
       name = names.front();
     }
-    require(llvm::is_contained(names, name),
-            "--shape {0}: the model has no input '{1}'; its inputs are: {2}", option, name,
-            llvm::join(names, ", "));
+    if (!llvm::is_contained(names, name)) {
+      SmallVector<std::string> open = openDimensions(inputs);
+      require(llvm::is_contained(open, name) || namesDataSize(model.graph(), name),
+              "--shape {0}: the model has no input '{1}'; its inputs are: {2}{3}{4}", option, name,
+              llvm::join(names, ", "),
+              open.empty() ? "" : "; its open dimensions are: ", llvm::join(open, ", "));
+      SmallVector<Interval> range = parseRanges(sizes, option);
+      require(range.size() == 1, "--shape {0}: '{1}' is a dimension, so it takes one size or range",
+              option, name);
+      require(wanted.try_emplace(name, range[0]).second,
+              "--shape is given twice for dimension '{0}'", name);
+      continue;
+    }
     require(requests.try_emplace(name, parseRanges(sizes, option)).second,
             "--shape is given twice for input '{0}'", name);
   }
@@ -86,9 +154,12 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
         openAxes,
         request != requests.end()
             ? llvm::count_if(request->second, [](Interval range) { return range.max == kOpen; })
-            : llvm::count_if(input->type().tensor_type().shape().dim(), std::not_fn(isFixed)));
+            : llvm::count_if(input->type().tensor_type().shape().dim(), [&](const Declared &size) {
+                return !isFixed(size) && wantedOr(nameOf(size), {0, kOpen}).max == kOpen;
+              }));
   }
   limit = limitFor(openAxes);
+  lengthLimit = favoursLengths && openAxes == 2 ? limitFor(1) : limit;
   // In the model's order, so that the order of the options does not change the interface.
   for (const onnx::ValueInfoProto *input : inputs)
     if (auto request = requests.find(input->name()); request != requests.end())
@@ -96,6 +167,15 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
   for (const onnx::ValueInfoProto *input : inputs)
     if (!given.contains(input->name()) && input->type().tensor_type().has_shape())
       bindRemaining(model, *input);
+}
+
+std::optional<int64_t> InputShapes::boundOn(StringRef name) const {
+  int64_t most = wantedOr(name, {0, kOpen}).max;
+  return most == kOpen ? std::nullopt : std::optional(most);
+}
+
+Interval InputShapes::wantedOr(StringRef dimension, Interval fallback) const {
+  return wanted.contains(dimension) ? wanted.at(dimension) : fallback;
 }
 
 void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::ValueInfoProto &input) {
@@ -106,23 +186,25 @@ void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::Value
       shape.push_back(isFixed(size) ? Dim(size.dim_value()) : named.at(name));
       continue;
     }
-    SmallVector<Interval> range{{1, kOpen}};
+    std::string label = dimensionName(input, size, axis);
+    SmallVector<Interval> range{{mayBeEmpty.contains(label) ? 0 : 1, kOpen}};
     for (const onnx::StringStringEntryProto &entry : model.metadata_props())
       if (entry.key() == "ferrule.dim." + name.str() && !entry.value().empty())
         range = parseRanges(entry.value(), entry.key());
+    if (wanted.contains(label))
+      range = {wanted.at(label)};
+    require(!range.empty(), "the model's metadata gives dimension '{0}' no size", label);
     // `shapeOf` refuses it, at the input.
     if (range.front().max == kOpen && !allowsUnbounded)
       return;
-    shape.push_back(
-        sizeFor(name.empty() ? llvm::formatv("{0}_dim{1}", input.name(), axis).str() : name.str(),
-                range[0]));
+    shape.push_back(sizeFor(label, range[0], startsOpen(shape)));
     if (!name.empty())
       named[name] = shape.back();
   }
   given[input.name()] = shape;
 }
 
-Dim InputShapes::sizeFor(std::string name, Interval range) {
+Dim InputShapes::sizeFor(std::string name, Interval range, bool isLength) {
   if (range.min == range.max)
     return range.min;
   while (llvm::any_of(symbols, [&](const SymbolicDim &other) { return other.name == name; }))
@@ -133,7 +215,8 @@ Dim InputShapes::sizeFor(std::string name, Interval range) {
   if (isUnbounded) {
     require(range.min < limit, "dimension '{0}' needs an upper bound to start at {1}", name,
             range.min);
-    range.max = limit;
+    range.max = isLength ? lengthLimit : limit;
+    isFavoured |= range.max != limit;
   }
   symbols.push_back({name, range.min, range.max, isUnbounded});
   return Dim::symbol(symbols.size() - 1, name, range, isUnbounded);
@@ -153,12 +236,16 @@ void InputShapes::bind(const onnx::ValueInfoProto &input, ArrayRef<Interval> ran
             "the model with that dimension dynamic",
             axis, input.name(), declared.dim_value(), spell(range));
     StringRef name = nameOf(declared);
+    std::string label = dimensionName(input, declared, axis);
+    Interval alone = wantedOr(label, range);
+    require(alone.min == range.min && alone.max == range.max,
+            "--shape gives dimension '{0}' as both {1} and {2}", label, spell(alone), spell(range));
     if (name.empty()) {
-      shape.push_back(sizeFor(llvm::formatv("{0}_dim{1}", input.name(), axis), range));
+      shape.push_back(sizeFor(label, range, startsOpen(shape)));
       continue;
     }
     if (!named.contains(name))
-      named[name] = sizeFor(name.str(), range);
+      named[name] = sizeFor(label, range, startsOpen(shape));
     shape.push_back(named[name]);
     Interval earlier = shape.back().bounds();
     if (shape.back().isUnbounded())

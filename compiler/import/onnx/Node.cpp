@@ -12,10 +12,22 @@ Node::Node(const Builder &builder, Contents contents)
     : Builder(builder), contents(std::move(contents)), outputs(this->contents.isOutputUsed.size()),
       readInputs(numInputs()) {}
 
-const Tensor &Node::input(int64_t i) {
+const Tensor &Node::anyInput(int64_t i) {
   require(hasInput(i), "input {0} is missing", i);
   readInputs.set(i);
   return *contents.inputs[i];
+}
+
+const Tensor &Node::input(int64_t i) {
+  const Tensor &x = anyInput(i);
+  require(x.isTensor(), "input {0} must be a tensor, not {1}", i,
+          x.items ? "a sequence" : "an empty optional");
+  return x;
+}
+
+ArrayRef<Tensor> Node::sequenceInput(int64_t i) {
+  require(anyInput(i).items != nullptr, "input {0} must be a sequence", i);
+  return *anyInput(i).items;
 }
 
 const Tensor &Node::floatInput(int64_t i) {
@@ -49,15 +61,18 @@ SmallVector<Tensor, 2> Node::allInputs() {
   return all;
 }
 
-void Node::refuseUnknown(int64_t i) {
+void Node::refuseUnknown(int64_t i, StringRef advice) {
   std::string origin;
   for (const std::string &name : unknownInputs(input(i)))
     origin += (origin.empty() ? "; it comes from" : " and") + (" the model's input '" + name + "'");
-  if (origin.empty())
+  if (!origin.empty())
+    origin += ", which --const can fix";
+  else
     origin = "; it depends on a size that varies, or computing it is above the limit for constant "
              "folding";
-  refuse("input {0} decides a shape or an axis, so its value must be known at compile time{1}", i,
-         origin);
+  refuseOutright(
+      "input {0} decides a shape or an axis, so its value must be known at compile time{1}{2}", i,
+      origin, advice);
 }
 
 Shape Node::sizesInput(int64_t i) {
@@ -88,7 +103,7 @@ SmallVector<double> Node::realsInput(int64_t i) {
 void Node::decodeInputs() {
   for (std::optional<Tensor> &x : contents.inputs) {
     storedTypes.push_back(x ? x->type : DType::F32);
-    if (x && isEncoded(x->type))
+    if (x && x->isTensor() && isEncoded(x->type))
       x = cast(*x, arithmeticType(x->type));
   }
 }
@@ -142,7 +157,12 @@ SmallVector<double> Node::reals(StringRef name) {
 }
 
 Tensor Node::tensor(StringRef name) {
-  return readTensor(*this, attribute(name, AttributeProto::TENSOR).t(), contents.folder);
+  return readTensor(*this, attribute(name, AttributeProto::TENSOR).t(), *contents.folder);
+}
+
+Tensor Node::sparseTensor(StringRef name) {
+  return readTensor(*this, attribute(name, AttributeProto::SPARSE_TENSOR).sparse_tensor(),
+                    *contents.folder);
 }
 
 SmallVector<StringRef> Node::texts(StringRef name) {
@@ -150,7 +170,7 @@ SmallVector<StringRef> Node::texts(StringRef name) {
 }
 
 SmallVector<Tensor, 2> Node::subgraph(StringRef name, ArrayRef<Tensor> inputs) {
-  return contents.importGraph(attribute(name, AttributeProto::GRAPH).g(), inputs);
+  return contents.importGraph(name, attribute(name, AttributeProto::GRAPH).g(), inputs);
 }
 
 void Node::ignore(ArrayRef<StringRef> names) {
@@ -172,12 +192,14 @@ void Node::setOutput(int64_t i, const Tensor &tensor) {
 
 ArrayRef<std::optional<Tensor>> Node::finish() {
   for (StringRef name : contents.attributes.keys())
-    require(readAttributes.contains(name), "attribute '{0}' is not supported at opset {1}", name,
-            opset());
+    if (!readAttributes.contains(name))
+      refuseOutright("attribute '{0}' is not supported at opset {1}", name, opset());
   for (int64_t i = 0; i < numInputs(); ++i)
-    require(!hasInput(i) || readInputs[i], "input {0} is not supported at opset {1}", i, opset());
+    if (hasInput(i) && !readInputs[i])
+      refuseOutright("input {0} is not supported at opset {1}", i, opset());
   for (int64_t i = 0; i < numOutputs(); ++i)
-    require(!needsOutput(i) || outputs[i], "output {0} is not supported", i);
+    if (needsOutput(i) && !outputs[i])
+      refuseOutright("output {0} is not supported", i);
   return outputs;
 }
 

@@ -1,7 +1,7 @@
 // One ONNX node as an operator's import sees it: inputs, attributes, and a builder at its location.
 #pragma once
 
-#include "import/build/Builder.h"
+#include "import/onnx/TensorReader.h"
 
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SmallBitVector.h"
@@ -27,9 +27,12 @@ public:
     /// For each output, whether anything reads it.
     llvm::SmallVector<bool> isOutputUsed;
     /// Where external data lies.
-    llvm::StringRef folder;
+    const DataFolder *folder = nullptr;
+    std::string place;
+    std::function<std::optional<int64_t>(llvm::StringRef)> boundOn;
     /// Imports a graph that an attribute holds, where the function's builder inserts.
-    std::function<llvm::SmallVector<Tensor, 2>(const onnx::GraphProto &, llvm::ArrayRef<Tensor>)>
+    std::function<llvm::SmallVector<Tensor, 2>(llvm::StringRef name, const onnx::GraphProto &,
+                                               llvm::ArrayRef<Tensor>)>
         importGraph;
   };
 
@@ -38,9 +41,15 @@ public:
   /// The version of the node's domain that the model imports.
   [[nodiscard]] int64_t opset() const { return contents.opset; }
 
+  /// Where it stands among the graphs and calls that hold it.
+  [[nodiscard]] const std::string &place() const { return contents.place; }
+
   [[nodiscard]] int64_t numInputs() const { return std::ssize(contents.inputs); }
   [[nodiscard]] bool hasInput(int64_t i) const { return i < numInputs() && contents.inputs[i]; }
   const Tensor &input(int64_t i);
+  /// A tensor, a sequence or an optional.
+  const Tensor &anyInput(int64_t i);
+  llvm::ArrayRef<Tensor> sequenceInput(int64_t i);
   const Tensor &floatInput(int64_t i);
   const Tensor &inputOfRank(int64_t i, int64_t least, int64_t most = INT64_MAX);
   std::optional<Tensor> optionalInput(int64_t i);
@@ -55,7 +64,11 @@ public:
   Integers integersInput(int64_t i);
   int64_t integerInput(int64_t i);
   llvm::SmallVector<double> realsInput(int64_t i);
-  [[noreturn]] void refuseUnknown(int64_t i);
+  [[noreturn]] void refuseUnknown(int64_t i, llvm::StringRef advice = "");
+  /// The bound that the user gives the data size `name`.
+  std::optional<int64_t> boundOn(llvm::StringRef name) const {
+    return contents.boundOn ? contents.boundOn(name) : std::nullopt;
+  }
 
   // Encoded types, which most operators never see.
 
@@ -78,6 +91,7 @@ public:
   Integers integers(llvm::StringRef name, std::optional<Integers> fallback = std::nullopt);
   llvm::SmallVector<double> reals(llvm::StringRef name);
   Tensor tensor(llvm::StringRef name);
+  Tensor sparseTensor(llvm::StringRef name);
   llvm::SmallVector<llvm::StringRef> texts(llvm::StringRef name);
   /// Imports the graph in attribute `name` on `inputs`, and gives its outputs.
   llvm::SmallVector<Tensor, 2> subgraph(llvm::StringRef name, llvm::ArrayRef<Tensor> inputs);

@@ -1,5 +1,7 @@
 #include "import/onnx/TensorReader.h"
 
+#include "evaluate/KnownTensor.h"
+#include "import/build/Limits.h"
 #include "import/onnx/TypeCodes.h"
 #include "import/onnx/onnx.pb.h"
 
@@ -35,8 +37,8 @@ ExternalData describeExternal(const onnx::TensorProto &proto) {
 }
 
 /// Follows symbolic links before it compares, so that none can lead out of the folder.
-fs::path resolveInside(StringRef folder, const std::string &location) {
-  require(!folder.empty(),
+fs::path resolveInside(const DataFolder &folder, const std::string &location) {
+  require(!folder.path.empty(),
           "its data is in the file '{0}', but the model has no folder; pass the "
           "model by its path, or load it with its external data",
           location);
@@ -48,16 +50,19 @@ fs::path resolveInside(StringRef folder, const std::string &location) {
   };
   requireInside(relative);
   std::error_code error;
-  fs::path root = fs::canonical(folder.str(), error);
+  fs::path root = fs::canonical(folder.path, error);
   fs::path file = error ? fs::path() : fs::canonical(root / relative, error);
   require(!error, "cannot open its data file '{0}': {1}", location, error.message());
-  requireInside(file.lexically_relative(root));
+  if (folder.modelFile.empty() ||
+      file.parent_path() != fs::canonical(folder.modelFile, error).parent_path())
+    requireInside(file.lexically_relative(root));
   require(fs::is_regular_file(file, error), "its data file '{0}' is not a regular file", location);
   return file;
 }
 
 /// Opens the file at the first of the tensor's `size` bytes.
-std::ifstream openExternal(const onnx::TensorProto &proto, StringRef folder, uint64_t size) {
+std::ifstream openExternal(const onnx::TensorProto &proto, const DataFolder &folder,
+                           uint64_t size) {
   ExternalData data = describeExternal(proto);
   fs::path path = resolveInside(folder, data.location);
   require(data.length.value_or(size) == size, "its shape needs {0} bytes, but its length is {1}",
@@ -112,9 +117,7 @@ void unpack(MutableArrayRef<char> bytes, int64_t bits) {
   }
 }
 
-} // namespace
-
-Tensor readTensor(Builder &builder, const onnx::TensorProto &proto, StringRef folder) {
+Tensor readDense(Builder &builder, const onnx::TensorProto &proto, const DataFolder &folder) {
   DType type = dtypeFromOnnx(proto.data_type());
   Shape shape(proto.dims().begin(), proto.dims().end());
   int64_t count = tensorType(type, shape, builder.context()).getNumElements();
@@ -156,6 +159,61 @@ Tensor readTensor(Builder &builder, const onnx::TensorProto &proto, StringRef fo
     for (int64_t i = 0; i < field.count; ++i)
       std::memcpy(&bytes[i * width], field.data + i * field.stride, width);
   });
+}
+
+Tensor readSparse(Builder &builder, const onnx::SparseTensorProto &proto,
+                  const DataFolder &folder) {
+  Tensor values = readDense(builder, proto.values(), folder);
+  Shape shape(proto.dims().begin(), proto.dims().end());
+  int64_t count = tensorType(values.type, shape, builder.context()).getNumElements();
+  require(count <= kMaxSparseElements, "shape {0} is above the limit of {1} for a sparse tensor",
+          shape, kMaxSparseElements);
+  if (values.isEmpty())
+    return builder.constant(values.type, shape, [](MutableArrayRef<char>) {});
+  Tensor indices = readDense(builder, proto.indices(), folder);
+  // Each value has one position in the flat tensor, or one for each axis.
+  Shape sizes = indices.rank() == 1 ? Shape{count} : shape;
+  require(isInteger(indices.type) && values.rank() == 1 &&
+              (indices.shape == values.shape ||
+               indices.shape == Shape{values.size(), std::ssize(shape)}),
+          "indices of shape {0} do not fit values of shape {1}", indices.shape, values.shape);
+  KnownTensor given = KnownTensor::ofConstant(values.elements);
+  KnownTensor subscripts = KnownTensor::ofConstant(indices.elements);
+  std::vector<int64_t> positions(given.size());
+  int64_t next = 0;
+  for (int64_t &position : positions) {
+    for (const Dim &size : sizes) {
+      int64_t index = subscripts[next++].integer;
+      require(index >= 0 && index < *size.constant(), "index {0} is outside shape {1}", index,
+              shape);
+      position = position * *size.constant() + index;
+    }
+  }
+  int64_t width = bitsOf(values.type) / 8;
+  return builder.constant(values.type, shape, [&](MutableArrayRef<char> bytes) {
+    for (auto [i, position] : llvm::enumerate(positions))
+      llvm::copy(given.bytes().slice(i * width, width), &bytes[position * width]);
+  });
+}
+
+/// Data that cannot be read is a fault of the file, wherever it is used.
+Tensor readOutright(function_ref<Tensor()> read) {
+  try {
+    return read();
+  } catch (const Refusal &refusal) {
+    refuseOutright("{0}", refusal.reason);
+  }
+}
+
+} // namespace
+
+Tensor readTensor(Builder &builder, const onnx::TensorProto &proto, const DataFolder &folder) {
+  return readOutright([&] { return readDense(builder, proto, folder); });
+}
+
+Tensor readTensor(Builder &builder, const onnx::SparseTensorProto &proto,
+                  const DataFolder &folder) {
+  return readOutright([&] { return readSparse(builder, proto, folder); });
 }
 
 } // namespace ferrule::importer

@@ -56,6 +56,7 @@ public:
     if (const auto *unbound = llvm::find(dims, Value()); unbound != dims.end())
       return entry.emitError() << "the dimension '" << signature.dims[unbound - dims.begin()].name
                                << "' is not an extent of any argument";
+    checkConditions();
     SmallVector<Value> operands(dims);
     for (const Argument &argument : arguments)
       operands.push_back(declareBuffer(argument));
@@ -166,6 +167,20 @@ private:
             formatv("{0} must have {1} from {2} to {3}", label, dim.name, dim.min, dim.max),
             extent);
     dims[position] = extent;
+  }
+
+  void checkConditions() {
+    for (const SizeCondition &condition : signature.conditions) {
+      if (!condition.branch.empty())
+        continue;
+      AffineMap map =
+          AffineMap::get(0, dims.size(), condition.valid.getConstraints(), b.getContext());
+      Indices gaps = b.apply(map, b.indices(getAsOpFoldResult(dims)));
+      for (auto [gap, isEquality] : llvm::zip(gaps, condition.valid.getEqFlags()))
+        require(compare(isEquality ? arith::CmpIPredicate::eq : arith::CmpIPredicate::sge,
+                        b.value(gap), 0),
+                "ValueError", condition.text);
+    }
   }
 
   Value declareBuffer(const Argument &argument) {

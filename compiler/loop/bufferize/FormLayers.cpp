@@ -21,7 +21,7 @@ namespace {
 /// Whether `op` does work when the model runs, and is not yet in a layer.
 bool computes(Operation &op) {
   return !isMemoryEffectFree(&op) && !op.hasTrait<OpTrait::IsTerminator>() &&
-         !isa<memref::AllocOp, memref::AllocaOp, func::CallOp, loop::ScopeOp>(op);
+         !isa<memref::AllocOp, memref::AllocaOp, func::CallOp, loop::ScopeOp, loop::AssertOp>(op);
 }
 
 std::string nameOf(Type type) {
@@ -39,7 +39,7 @@ int64_t largestElementCount(Operation *user, Value buffer, size_t firstAxis = 0)
   std::optional<Signature> signature;
   if (count.min != count.max && Signature::isPresent(entry))
     signature = Signature::read(entry);
-  return signature && signature->hasUnboundedDims() ? count.min : count.max;
+  return std::max<int64_t>(signature && signature->hasUnboundedDims() ? count.min : count.max, 0);
 }
 
 loop::LayerInfo describeConv(nn::ConvOp conv) {
@@ -153,7 +153,7 @@ struct FormLayers : impl::FormLayersPassBase<FormLayers> {
     };
     for (Block *block : layerBlocks(entry)) {
       for (Operation &op : llvm::make_early_inc_range(*block)) {
-        if (!computes(op) && !isa<loop::ScopeOp, func::CallOp>(op))
+        if (!computes(op) && !isa<loop::ScopeOp, func::CallOp, loop::AssertOp>(op))
           continue;
         // A scope has no results, so an operation that has some stays between the layers.
         bool isMember = computes(op) && op.getNumResults() == 0 && !isControlFlow(&op);

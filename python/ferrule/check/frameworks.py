@@ -13,11 +13,14 @@ from ..errors import CompileError, RunError
 from ..host.environment import log
 from ..tensors.element_types import from_torch, is_float, is_foreign, to_torch
 from ..tensors.files import Array
+from ..tensors.onnx_files import load_model, serialised
 
 Reference = Callable[[Sequence[Array]], list[Array]]
 """Takes a model's inputs in graph order, and returns its outputs."""
 
 _FATAL_ONLY = 4
+_RANDOM_OPERATORS = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
+_RANDOM_OPERATORS |= {"RandomUniform", "RandomUniformLike"}
 
 
 def load_onnx(source: Source) -> onnx.ModelProto:
@@ -25,7 +28,7 @@ def load_onnx(source: Source) -> onnx.ModelProto:
         return source.proto
     assert source.path is not None
     try:
-        return onnx.load(source.path, format="protobuf")
+        return load_model(source.path)
     except Exception as error:  # protobuf, onnx and the file system each have their own.
         raise CompileError(f"{source.label}: not a readable ONNX model: {error}") from None
 
@@ -38,9 +41,8 @@ def runtime_session(model: onnx.ModelProto) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    with serialised(model) as source:
+        return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def onnx_runtime(model: onnx.ModelProto, label: str = "<model>") -> Reference:
@@ -85,6 +87,19 @@ def input_names(model: onnx.ModelProto) -> list[str]:
     """Weights that are also listed as inputs are constants."""
     constants = {tensor.name for tensor in model.graph.initializer}
     return [value.name for value in model.graph.input if value.name not in constants]
+
+
+def draws_random_numbers(model: onnx.ModelProto) -> bool:
+    """The compiled model then takes a seed as its last input."""
+
+    def draws(graph: onnx.GraphProto) -> bool:
+        return any(
+            (node.op_type in _RANDOM_OPERATORS and node.domain in ("", "ai.onnx"))
+            or any(draws(attribute.g) for attribute in node.attribute)
+            for node in graph.node
+        )
+
+    return draws(model.graph)
 
 
 def _by_position(session: Any, model: onnx.ModelProto, who: str) -> Reference:

@@ -325,7 +325,7 @@ class Sampler:
                     extent = high
                 shape.append(extent)
             shapes.append(tuple(shape))
-        return tuple(shapes)
+        return self._interface.valid_shapes(shapes)
 
     def _domains_of(self, shapes: tuple[Shape, ...], trips: int | None = None) -> list[Domain]:
         if (shapes, trips) not in self._domains:

@@ -154,9 +154,14 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     model, exported, states = frameworks.load_onnx(source), source.exported, {}
     if source.state:
         options = {**options, "state": [*state_arguments(options.get("state")), *source.state]}
-    if options.get("outputs") or options.get("state"):
+    if options.get("outputs") or options.get("state") or options.get("constants"):
         part = submodel.Part(model, options)
         model, exported, states = part.with_states_last(), None, part.zero_states()
+    if frameworks.draws_random_numbers(model):
+        raise InputError(
+            f"{source.label}: draws random numbers, which no reference draws alike; check the "
+            "part before them with --outputs"
+        )
     if model.functions:
         model = onnx.inliner.inline_local_functions(model)
     sets = Sets(model.graph, [value.name for value in model.graph.output])

@@ -1,13 +1,15 @@
-"""The part of an ONNX model that --outputs and --state select, for a reference to run."""
+"""The part of an ONNX model that --outputs, --state and --const select, for a reference to run."""
 
 import copy
+import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
-from ..driver.compiler import state_arguments, text_list
+from ..driver.compiler import constant_arguments, state_arguments, text_list
 from ..driver.shapes import shape_arguments
 from ..errors import InputError
 from ..tensors.files import Array
@@ -20,6 +22,8 @@ class Part:
     def __init__(self, whole: onnx.ModelProto, options: Mapping[str, Any]) -> None:
         self.model = copy.deepcopy(whole)
         graph = self.model.graph
+        for text in constant_arguments(options.get("constants")):
+            _fix_input(graph, text)
         self._shapes = shape_arguments(options.get("shapes"))
         self._states = dict(_split(graph, text) for text in state_arguments(options.get("state")))
         chosen = [_tensor(graph, name) for name in text_list("outputs", options.get("outputs"))]
@@ -67,18 +71,43 @@ class Part:
 
     def _zeros(self, state: onnx.ValueInfoProto) -> Array:
         # --shape may fix a state's shape through a dimension that another input shares.
-        sizes: dict[tuple[str, int] | str, str] = {}
+        sizes: dict[str, str] = {}
         for value in self.model.graph.input:
             for name, _, shape in (text.rpartition("=") for text in self._shapes):
                 dims = value.type.tensor_type.shape.dim if name == value.name else []
-                for axis, (dim, size) in enumerate(zip(dims, shape.split("x"), strict=False)):
-                    sizes[dim.dim_param or (name, axis)] = size.partition("..")[0]
+                least = re.findall(r"(\d+)(?:\.\.\d*)?", shape)
+                for axis, (dim, size) in enumerate(zip(dims, least, strict=False)):
+                    sizes[dim.dim_param or f"{name}_dim{axis}"] = size
+                if len(least) == 1:
+                    sizes.setdefault(name, least[0])
         tensor = state.type.tensor_type
         extents = [
-            int(sizes.get(dim.dim_param or (state.name, axis), dim.dim_value))
+            int(sizes.get(dim.dim_param or f"{state.name}_dim{axis}", dim.dim_value))
             for axis, dim in enumerate(tensor.shape.dim)
         ]
         return np.zeros(extents, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
+
+
+def _fix_input(graph: onnx.GraphProto, text: str) -> None:
+    name, _, literal = text.rpartition("=")
+    value = next((value for value in graph.input if value.name == name), None)
+    if value is None:
+        raise InputError(f"--const {name}: the reference model has no such input")
+    declared = value.type.tensor_type
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type))
+    element = re.compile(r"[^\[\],\s]+")
+    words = [{"true": "1", "false": "0"}.get(w, w) for w in element.findall(literal.lower())]
+    array = np.array([(int if dtype.kind in "biu" else float)(word) for word in words], dtype)
+    shape = [d.dim_value if d.HasField("dim_value") else -1 for d in declared.shape.dim]
+    if literal.count("[") > 1 or not declared.HasField("shape"):
+        zeros = element.sub("0", literal)
+        shape = list(
+            np.shape(json.loads(f"[{zeros}]" if "," in zeros and "[" not in zeros else zeros))
+        )
+    array = array.reshape(shape) if -1 in shape else np.resize(array, shape)
+    _keep(graph.input, [value.name != name for value in graph.input])
+    _keep(graph.initializer, [tensor.name != name for tensor in graph.initializer])
+    graph.initializer.append(onnx.numpy_helper.from_array(array, name))
 
 
 def _split(graph: onnx.GraphProto, text: str) -> tuple[str, str]:

@@ -159,7 +159,7 @@ def _time(artifact: Artifact, arguments: argparse.Namespace, progress: Progress)
 def _open(arguments: argparse.Namespace, progress: Progress) -> Artifact:
     path = Path(arguments.folder)
     options = model_options(arguments)
-    if path.is_dir() or path.suffix not in _MODEL_SUFFIXES:
+    if path.is_dir() or path.suffix.lower() not in _MODEL_SUFFIXES:
         if options:
             raise Error(f"{path}: is compiled already, so compile options cannot apply to it")
         return Artifact.load(path)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -39,6 +40,8 @@ def add_command(
         epilog=f"examples:\n{examples}",
         formatter_class=_Formatter,
     )
+    # argparse takes only a plain negative number for a value, and `-1,-2` or `-1e-3` for an option.
+    parser._negative_number_matcher = re.compile(r"-\.?\d")
     parser.set_defaults(handler=handler)
     return parser
 

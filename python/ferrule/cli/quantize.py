@@ -77,10 +77,10 @@ def _override(text: str) -> tuple[str, str]:
 
 def _quantize(arguments: argparse.Namespace) -> int:
     model: Path = arguments.model
-    if model.suffix not in _SUFFIXES:
+    if model.suffix.lower() not in _SUFFIXES:
         raise Error(f"{model}: expected an .onnx or a .pt2 file")
     output = arguments.output or model.with_stem(f"{model.stem}_{arguments.dtype}")
-    if output.suffix not in (".onnx", model.suffix):
+    if output.suffix.lower() not in (".onnx", model.suffix.lower()):
         raise Error(f"{output}: a {model.suffix} model cannot be written as '{output.suffix}'")
     if output.resolve() == model.resolve():
         raise Error(f"{output}: refusing to overwrite the float model")
@@ -95,7 +95,7 @@ def _quantize(arguments: argparse.Namespace) -> int:
             observer=arguments.observer,
         )
         progress("Writing the model")
-        content = _serialise(result, model.suffix, output.suffix)
+        content = _serialise(result, model.suffix.lower(), output.suffix.lower())
         with writing(output) as stream:
             stream.write(content)
     print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(len(content))})"))

@@ -41,6 +41,7 @@ def compile(
     name: str = "model",
     outputs: str | Sequence[str] = (),
     state: Mapping[str, str] | str | Sequence[str] = (),
+    constants: Mapping[str, object] | str | Sequence[str] = (),
     embed_weights: bool = False,
     weights_section: str | None = None,
     max_flash: int | None = None,
@@ -72,6 +73,7 @@ def compile(
         output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
             was. The default is a temporary folder that lasts until the process exits.
         shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
+            A dimension's name stands for that dimension in every input: `{"batch": 1}`.
         example_inputs: For an nn.Module, the arguments of one call: a tuple, or a dict by name.
         dynamic_shapes: For an nn.Module, the sizes that vary, as `torch.export.export` takes them.
         cache: A folder, or True for ~/.cache/ferrule, in which a compile is kept for the next one
@@ -81,6 +83,8 @@ def compile(
             imported, so it may be unsupported.
         state: Inputs that are kept from run to run, each with the tensor that is its next value:
             `{"h": "h_next"}`. Neither is then an input or an output.
+        constants: Inputs whose values are fixed, as numbers or arrays: `{"sr": 16000}`. They are
+            then no longer inputs.
         embed_weights: Also write the weights as constant data, in lib1.c.
         weights_section: The linker section for that data. It implies `embed_weights`.
         max_flash: Fail if the code and the weights need more bytes than this.
@@ -123,6 +127,7 @@ def compile(
     )
     pipeline.outputs = text_list("outputs", outputs)
     pipeline.state = state_arguments(state)
+    pipeline.constants = constant_arguments(constants)
     pipeline.require_integer = bool(require_integer)
     pipeline.integer_io = bool(integer_io)
     if optimize not in _GOALS:
@@ -186,7 +191,8 @@ def compile(
         return cached(
             cache,
             source,
-            settings | {"target": [parsed.text, parsed.cpu, *tools]},
+            settings
+            | {"target": [parsed.text, parsed.cpu, *tools], "constants": list(pipeline.constants)},
             build,
             output_dir,
         )
@@ -221,6 +227,19 @@ def state_arguments(state: object) -> list[str]:
     if isinstance(state, Mapping):
         return [f"{_text('state', old)}={_text('state', new)}" for old, new in state.items()]
     return text_list("state", state)
+
+
+def constant_arguments(constants: object) -> list[str]:
+    """The forms that `compile` takes `constants` in, as arguments of --const."""
+    if not isinstance(constants, Mapping):
+        return text_list("constants", constants)
+    return [_text("constants", f"{name}={_as_lists(value)}") for name, value in constants.items()]
+
+
+def _as_lists(value: object) -> object:
+    if isinstance(value, list | tuple):
+        return [_as_lists(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _numbers(option: str, values: float | Sequence[float] | None) -> list[float]:

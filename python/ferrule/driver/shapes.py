@@ -9,8 +9,8 @@ from ..errors import CompileError
 Extent = int | str | tuple[int, int | None] | range
 """A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`. `(1, None)` has none."""
 
-Shapes = Mapping[str, str | Sequence[Extent]] | Sequence[str] | str
-"""`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, or arguments of --shape."""
+Shapes = Mapping[str, str | int | range | Sequence[Extent]] | Sequence[str] | str
+"""`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, `{"batch": 1}`, or arguments of --shape."""
 
 
 def shape_arguments(shapes: Shapes | None) -> list[str]:
@@ -31,8 +31,10 @@ def shape_arguments(shapes: Shapes | None) -> list[str]:
     )
 
 
-def _shape_text(shape: str | Sequence[Extent]) -> str:
-    return shape if isinstance(shape, str) else "x".join(map(_extent_text, shape))
+def _shape_text(shape: str | int | range | Sequence[Extent]) -> str:
+    if isinstance(shape, str | int | range):
+        return _extent_text(shape)
+    return "x".join(map(_extent_text, shape))
 
 
 def _extent_text(extent: Any) -> str:

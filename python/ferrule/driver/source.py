@@ -46,7 +46,9 @@ class Source:
 
     @property
     def is_mlir(self) -> bool:
-        return self.text is not None or (self.path is not None and self.path.suffix == ".mlir")
+        return self.text is not None or (
+            self.path is not None and self.path.suffix.lower() == ".mlir"
+        )
 
     @property
     def is_tflite(self) -> bool:
@@ -71,7 +73,7 @@ def open_source(
     if isinstance(model, str | os.PathLike):
         path = Path(model)
         _check_readable(path)
-        if path.suffix == ".pt2":
+        if path.suffix.lower() == ".pt2":
             return _from_exported(_pytorch_front_end(str(path)).load_program(path), str(path))
         return Source(str(path), path=path)
     if isinstance(model, Module):

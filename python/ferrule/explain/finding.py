@@ -5,12 +5,11 @@ import shutil
 from collections import Counter
 from pathlib import Path
 
-import onnx
-
 from ..check import frameworks
 from ..errors import FolderError
 from ..folder.interface import Interface
 from ..tensors.files import write_npz
+from ..tensors.onnx_files import save_model
 from .bisect import Finding
 from .history import History, Sources
 from .listing import Listing
@@ -19,7 +18,7 @@ from .sentences import describe, join, mutations_of
 README = "README.txt"
 _FIRST_LINE = "Written by `ferrule bisect`."
 _MOST_SHOWN = 4
-_FLAGS = {"shapes": "--shape", "disable_passes": "--disable-pass"}
+_FLAGS = {"shapes": "--shape", "constants": "--const", "disable_passes": "--disable-pass"}
 _FLAGS |= {"disable_kernels": "--disable-kernel"}
 
 
@@ -105,7 +104,7 @@ def write_reproducer(finding: Finding, folder: Path, report: str) -> str:
         elif subject.source.path and model != "model.onnx":
             (folder / model).write_bytes(subject.source.path.read_bytes())
         else:
-            onnx.save(frameworks.load_onnx(subject.source), folder / model)
+            save_model(frameworks.load_onnx(subject.source), folder / model)
         names = (info.name for info in Interface(finding.artifact.manifest).inputs)
         write_npz(folder / "inputs.npz", dict(zip(names, subject.samples[0], strict=True)))
         shutil.copyfile(finding.artifact.path / "lib0.c", folder / "lib0.c")

@@ -11,6 +11,7 @@ from ..tensors.element_types import dtype_named, from_torch, integer_range, is_f
 from ..tensors.files import Array
 from ..units import plural
 from .artifact import Manifest
+from .conditions import Condition, nearest_valid
 
 Shape = tuple[int, ...]
 Inputs = Sequence[object] | Mapping[str, object]
@@ -80,6 +81,7 @@ class Interface:
             dim["name"]: (dim["min"], dim["max"]) for dim in manifest.get("dims", [])
         }
         self.unbounded = {dim["name"] for dim in manifest.get("dims", []) if dim.get("unbounded")}
+        self.conditions = [Condition.parse(entry) for entry in manifest.get("conditions", [])]
 
     def in_order(self, first: Sequence[object], named: Mapping[str, object]) -> list[object]:
         """The first inputs, and then the others, which are given by name."""
@@ -105,9 +107,52 @@ class Interface:
                 f"but got {len(values)}"
             )
         arrays = [_accept(info, value) for info, value in zip(self.inputs, values, strict=True)]
+        shapes = [array.shape for array in arrays]
+        if broken := self._broken(shapes, in_branches=False):
+            raise InputError(broken[0])
+        for info, shape in zip(self.inputs, shapes, strict=True):
+            if not info.admits(shape):
+                raise InputError(
+                    f"input '{info.name}' has shape {format_shape(shape)}, "
+                    f"but the model was compiled for {info.bounds}"
+                )
         if self.dims:
             self._check_agreement(arrays)
         return arrays
+
+    def branch_failure(self, arrays: Sequence[Array]) -> str | None:
+        """Why a run refused inputs that `accept` took, if the conditions of a branch can say."""
+        return "; or ".join(self._broken([a.shape for a in arrays], in_branches=True)) or None
+
+    def _sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
+        sizes: dict[str, int] = {}
+        for info, shape in zip(self.inputs, shapes, strict=True):
+            if len(shape) == len(info.shape):
+                for dim, extent in zip(info.shape, shape, strict=True):
+                    if isinstance(dim, str):
+                        sizes.setdefault(dim, extent)
+        return sizes
+
+    def _broken(self, shapes: Sequence[Shape], in_branches: bool) -> list[str]:
+        sizes = self._sizes(shapes) if self.conditions else {}
+        return [
+            condition.complaint(sizes)
+            for condition in self.conditions
+            if bool(condition.branch) == in_branches
+            and sizes.keys() >= self.dims.keys()
+            and condition.shortfall(sizes)
+        ]
+
+    def valid_shapes(self, shapes: Sequence[Shape]) -> tuple[Shape, ...]:
+        """The nearest shapes for the inputs that meet the conditions of every run."""
+        conditions = [condition for condition in self.conditions if not condition.branch]
+        if not conditions:
+            return tuple(shapes)
+        sizes = nearest_valid(self._sizes(shapes), self.dims, conditions)
+        return tuple(
+            tuple(sizes[dim] if isinstance(dim, str) else dim for dim in info.shape)
+            for info in self.inputs
+        )
 
     def state_views(self, block: Array) -> dict[str, Array]:
         """Each state, as a view of the bytes of a state block."""
@@ -130,15 +175,17 @@ class Interface:
     def random_inputs(self, seed: int, size: float = 1.0) -> list[Array]:
         """Inputs with each dimension at `size` of its range: 0 is its least, 1 its greatest."""
         random = np.random.default_rng(seed)
-        arrays = []
+        shapes = []
         for info in self.inputs:
             bounds = zip(info.shape, info.min_shape, info.max_shape, strict=True)
             shape = tuple(
-                low + round((_UNBOUNDED_SPAN if dim in self.unbounded else high - low) * size)
+                low
+                + round(min(high - low, _UNBOUNDED_SPAN if dim in self.unbounded else high) * size)
                 for dim, low, high in bounds
             )
-            arrays.append(_random_array(random, info, shape))
-        return arrays
+            shapes.append(shape)
+        pairs = zip(self.inputs, self.valid_shapes(shapes), strict=True)
+        return [_random_array(random, info, shape) for info, shape in pairs]
 
 
 def _accept(info: TensorInfo, value: object) -> Array:
@@ -149,11 +196,6 @@ def _accept(info: TensorInfo, value: object) -> Array:
     if array.dtype != info.dtype and array.dtype.newbyteorder() != info.dtype:
         raise InputError(
             f"input '{info.name}' has dtype {array.dtype}, but the model takes {info.dtype}"
-        )
-    if not info.admits(array.shape):
-        raise InputError(
-            f"input '{info.name}' has shape {format_shape(array.shape)}, "
-            f"but the model was compiled for {info.bounds}"
         )
     if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
         return array

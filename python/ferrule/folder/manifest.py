@@ -11,6 +11,7 @@ from ..c7x.dload import ARCHITECTURE, DLOAD, DSP_MODES
 from ..errors import CompileError
 from ..tensors.element_types import DTYPE_NAMES, dtype_named
 from . import schema
+from .conditions import is_formula
 from .schema import COUNT, Either
 
 Manifest = dict[str, Any]
@@ -65,6 +66,7 @@ _MANIFEST = {
     "imports?": [str],
     "files": [str],
     "dims": [_SIZE],
+    "conditions?": [{"text": str, "branch?": str, "zero": list, "not_negative": list}],
     "data_sizes": [_SIZE],
     "inputs": [_TENSOR],
     "outputs": [_TENSOR],
@@ -133,6 +135,11 @@ def _size_problems(manifest: Manifest) -> Iterator[str]:
     for size in sizes.values():
         if size["min"] > size["max"]:
             yield f"the size {size['name']!r} has a min above its max"
+    names = [dim["name"] for dim in manifest["dims"]]
+    for index, condition in enumerate(manifest.get("conditions", [])):
+        formulas = condition["zero"] + condition["not_negative"]
+        if not formulas or not all(is_formula(formula, names) for formula in formulas):
+            yield f"conditions[{index}] is not made of formulas over dims"
     given = {extent for tensor in manifest["inputs"] for extent in tensor["shape"]}
     for dim in manifest["dims"]:
         if dim["name"] not in given:

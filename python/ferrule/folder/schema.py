@@ -5,6 +5,7 @@ A schema looks like the value that it describes:
     str, bool, int, float     a value of that type; `float` is any finite number
     range(10)                 an integer in that range
     {"f32", "i8"}             one of these strings
+    list                      a list of anything
     [str]                     a list of any length
     (str, int)                a list of exactly these
     {"name": str, "max?": int}    an object with these keys, of which `max` may be absent
@@ -24,7 +25,13 @@ from ..errors import LoadError
 
 COUNT = range(2**63)
 
-_TYPE_NAMES = {str: "a string", bool: "true or false", int: "an integer", float: "a number"}
+_TYPE_NAMES = {
+    str: "a string",
+    bool: "true or false",
+    int: "an integer",
+    float: "a number",
+    list: "a list",
+}
 
 
 class Either:

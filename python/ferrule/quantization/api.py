@@ -57,7 +57,7 @@ def quantize(
 
 def _is_torch(model: Any) -> bool:
     if isinstance(model, str | os.PathLike):
-        return Path(model).suffix == ".pt2"
+        return Path(model).suffix.lower() == ".pt2"
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(model, torch.nn.Module | torch.export.ExportedProgram)
 

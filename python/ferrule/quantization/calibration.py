@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..host.environment import log
 from ..tensors.files import Array, read_tensors
 from ..units import plural
 
 _SUFFIXES = (".npy", ".npz", ".pb")
+_SHOWN_FILES = 20
 _IN_MEMORY = "calibration data"
 
 Sample = list[Array]
@@ -33,9 +35,16 @@ class InputSpec:
 
 
 def samples(data: Any, inputs: Sequence[InputSpec]) -> Iterator[Sample]:
-    """Yields the inputs of each call in the model's order, reading files only as they are due."""
+    """Gives the inputs of each call in the model's order, reading files only as they are due."""
+    label = str(data) if isinstance(data, str | os.PathLike) else _IN_MEMORY
+    return _checked(_items(data), inputs, label)
+
+
+def _checked(
+    items: Iterable[tuple[str, Any]], inputs: Sequence[InputSpec], label: str
+) -> Iterator[Sample]:
     count = 0
-    for source, item in _items(data):
+    for source, item in items:
         arrays = _by_input(item, inputs, source)
         columns = [_split(a, spec, source) for a, spec in zip(arrays, inputs, strict=True)]
         if len({len(column) for column in columns}) > 1:
@@ -48,8 +57,7 @@ def samples(data: Any, inputs: Sequence[InputSpec]) -> Iterator[Sample]:
             count += 1
             yield list(sample)
     if count == 0:
-        source = str(data) if isinstance(data, str | os.PathLike) else _IN_MEMORY
-        raise InputError(f"{source}: holds no samples")
+        raise InputError(f"{label}: holds no samples")
 
 
 def module_samples(data: Any) -> list[tuple[Array, ...]]:
@@ -76,19 +84,33 @@ def _items(data: Any) -> Iterator[tuple[str, Any]]:
         path = Path(data)
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        files = [path]
-        if path.is_dir():
-            files = sorted(file for file in path.iterdir() if file.suffix in _SUFFIXES)
-        for file in files:
-            tensors = read_tensors(file)
-            unnamed = len(tensors) == 1 or all(name.startswith("arr_") for name, _ in tensors)
-            yield str(file), [array for _, array in tensors] if unnamed else dict(tensors)
-    elif isinstance(data, Mapping) or hasattr(data, "shape"):
-        yield _IN_MEMORY, data
-    elif isinstance(data, Iterable):
-        yield from ((_IN_MEMORY, item) for item in data)
-    else:
-        raise InputError(f"{_IN_MEMORY}: expected arrays or a path, but got {type(data).__name__}")
+        return map(_read_item, _sample_files(path) if path.is_dir() else [path])
+    if isinstance(data, Mapping) or hasattr(data, "shape"):
+        return iter([(_IN_MEMORY, data)])
+    if isinstance(data, Iterable):
+        return ((_IN_MEMORY, item) for item in data)
+    raise InputError(f"{_IN_MEMORY}: expected arrays or a path, but got {type(data).__name__}")
+
+
+def _read_item(file: Path) -> tuple[str, Any]:
+    tensors = read_tensors(file)
+    unnamed = len(tensors) == 1 or all(name.startswith("arr_") for name, _ in tensors)
+    return str(file), [array for _, array in tensors] if unnamed else dict(tensors)
+
+
+def _sample_files(folder: Path) -> list[Path]:
+    """Hidden files are not samples, whatever their extension: macOS adds `._a.npy` to `a.npy`."""
+    files, skipped = [], []
+    for file in sorted(folder.iterdir()):
+        if file.suffix.lower() in _SUFFIXES and not file.name.startswith(".") and not file.is_dir():
+            files.append(file)
+        else:
+            skipped.append(f"'{file.name}'")
+    if skipped:
+        more = len(skipped) - _SHOWN_FILES
+        names = ", ".join(skipped[:_SHOWN_FILES]) + f" and {more} more" * (more > 0)
+        log.warning("%s: skipped %s: hidden, or not a .npy, .npz or .pb file", folder, names)
+    return files
 
 
 def _as_list(item: Any) -> list[Any]:

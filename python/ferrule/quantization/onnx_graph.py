@@ -2,12 +2,14 @@
 
 import os
 from collections import defaultdict
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
 from ..errors import CompileError
+from ..tensors.onnx_files import load_model
 from .calibration import InputSpec
 
 QDQ = ("QuantizeLinear", "DequantizeLinear")
@@ -22,7 +24,7 @@ def load(model: Any) -> onnx.ModelProto:
     if not isinstance(model, str | os.PathLike):
         raise CompileError(f"expected a model or its path, but got {type(model).__name__}")
     try:
-        loaded = onnx.load(os.fspath(model), format="protobuf")
+        loaded = load_model(Path(model))
     except OSError as error:
         raise CompileError(f"{model}: {error.strerror or error}") from None
     except Exception as error:  # From protobuf, or from a check of the external weights.

@@ -15,6 +15,7 @@ from onnxruntime import quantization
 from ..errors import CompileError, Error
 from ..host.environment import scratch_folder
 from ..tensors.files import Array
+from ..tensors.onnx_files import is_large, save_model, serialised
 from . import onnx_graph
 from .calibration import Sample
 
@@ -57,7 +58,7 @@ def quantize_model(
         prepared = onnx.load(folded)
         graph = prepared.graph
         if _show_hidden_readers(graph):
-            onnx.save(prepared, folded)
+            save_model(prepared, folded)
         quantization.quantize_static(
             folded,
             output,
@@ -65,6 +66,7 @@ def quantize_model(
             op_types_to_quantize=list(_FUSED),
             nodes_to_exclude=sorted(in_float | _feeding_top_k(graph) | _masks(graph)),
             per_channel=True,
+            use_external_data_format=is_large(prepared),
             activation_type=integer,
             weight_type=integer,
             calibrate_method=methods.MinMax if observer == "minmax" else methods.Percentile,
@@ -127,9 +129,12 @@ def _fold(model: onnx.ModelProto, path: Path) -> None:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(path)
     options.log_severity_level = _ERRORS_ONLY
-    onnxruntime.InferenceSession(
-        model.SerializeToString(), options, providers=["CPUExecutionProvider"]
-    )
+    if is_large(model):
+        options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", f"{path.name}.data"
+        )
+    with serialised(model) as source:
+        onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 def _show_hidden_readers(graph: onnx.GraphProto) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from .. import _native
 from ..c7x.dload import HOST
 from ..c7x.emulator import Emulator
-from ..errors import Error, LoadError, RunError
+from ..errors import Error, InputError, LoadError, RunError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration
 from ..folder.interface import Inputs, Interface
@@ -135,18 +135,21 @@ class VirtualMachine(Machine):
         return self._emulator
 
     @contextlib.contextmanager
-    def _naming_failed_layer(self) -> Iterator[None]:
+    def _naming_cause(self, arrays: Sequence[Array]) -> Iterator[None]:
         emulator = self._emulator
         try:
             yield
+        except InputError as error:
+            raise InputError(self.interface.branch_failure(arrays) or str(error)) from None
         except RunError:
             if emulator is None:
                 raise
             raise RunError(f"{self.artifact.path}: {emulator.failure()}") from None
 
     def run(self, inputs: Inputs) -> list[Array]:
-        with self._naming_failed_layer():
-            arrays = self._open_session().run(self._accept(inputs))
+        session, given = self._open_session(), self._accept(inputs)
+        with self._naming_cause(given):
+            arrays = session.run(given)
         return [
             array if array.dtype == info.dtype else array.view(info.dtype)
             for array, info in zip(arrays, self.interface.outputs, strict=True)
@@ -157,8 +160,9 @@ class VirtualMachine(Machine):
 
     def measure(self, inputs: Inputs, runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them. A full state is reset."""
-        with self._naming_failed_layer():
-            return Timing(*self._open_session().measure(self._accept(inputs), runs))
+        session, given = self._open_session(), self._accept(inputs)
+        with self._naming_cause(given):
+            return Timing(*session.measure(given, runs))
 
     def reset_state(self) -> None:
         self._open_session().reset_state()

@@ -9,7 +9,7 @@ import pytest
 
 import ferrule
 from graphs import Graph
-from running import build_program, compile_for
+from running import build_program, compile_for, run_artifact
 from streams import assert_agrees
 
 
@@ -111,7 +111,6 @@ def test_the_arena_grows_with_dimensions_that_have_no_bound(tmp_path):
 @pytest.mark.parametrize(
     ("cpu", "options", "message"),
     [
-        ("generic", {}, "as small as 1, which leaves no output for a window of 2"),
         ("cortex-m7", {}, "have no bound, which this target needs"),
         ("c7x", {"shapes": "1x3x2..x8"}, "dimension 'height' needs an upper bound"),
         ("generic", {"shapes": "1..x3x8x8", "max_arena": 1 << 30}, "'batch' has no bound"),
@@ -122,9 +121,62 @@ def test_a_missing_bound_is_named_where_one_is_needed(cpu, options, message):
         ferrule.compile(convolutions(), f"c_static -mcpu={cpu}", **options)
 
 
-def test_a_size_that_works_only_up_to_a_bound_asks_for_one():
+def repeated_frames():
+    """As in a speech synthesiser: the data says how many frames the later layers work on."""
     g = Graph()
-    x = g.input("x", ("length",))
-    model = g.model(g.Add(x, g.Slice(g.weights(512), [0], g.Shape(x))))
-    with pytest.raises(ferrule.CompileError, match="dimension 'length' has no bound"):
+    x, durations = g.input("x", (1, 2, "n")), g.input("durations", ("n",), np.int64)
+    ends = g.CumSum(durations, 0)
+    frames = g.Range(0, g.ReduceMax(ends, keepdims=0), 1, name="frames")
+    sources = g.ReduceSum(
+        g.Cast(g.LessOrEqual(g.Unsqueeze(ends, [1]), frames), to=7), [0], keepdims=0
+    )
+    y = g.Conv(g.Gather(x, sources, axis=2), g.weights(3, 2, 3))
+    return g.model(g.ConvTranspose(g.Relu(y), g.weights(3, 1, 4), strides=[2]))
+
+
+@pytest.mark.parametrize("after", ["import", None])
+def test_a_range_that_the_data_ends(after):
+    model = repeated_frames()
+    artifact = compile_for(model, shapes={"frames_size": range(41)}, reference_after=after)
+    x = np.random.default_rng(0).standard_normal((1, 2, 3), np.float32)
+    assert_agrees(model, artifact, [[x, np.int64(d)] for d in ([1, 1, 1], [2, 0, 9], [20, 1, 19])])
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        for durations, message in (([20, 2, 19], "from 0 to 40"), ([1, 1, 0], "at least 3")):
+            with pytest.raises(ferrule.InputError, match=f"frames_size must be {message}"):
+                vm.run([x, np.int64(durations)])
+    with pytest.raises(ferrule.CompileError, match="--shape 'frames_size=0"):
         compile_for(model)
+
+
+def test_shapes_that_hold_a_value_of_the_data():
+    g = Graph()
+    x, k = g.input("x", (1, 1, 6)), g.input("k", (1,), np.int32)
+    shape = g.Cast(g.Concat(np.int32([1, 1]), k, axis=0), to=7)
+    wide = g.Cast(k, to=7)
+    nodes = {
+        "expand": g.Expand(g.ReduceMax(x), shape, name="expand"),
+        "fill": g.ConstantOfShape(g.Concat(wide, [2], axis=0), name="fill"),
+        "tile": g.Tile(x, shape, name="tile"),
+        "resize": g.Resize(x, None, None, shape, mode="linear", name="resize"),
+        "reshape": g.Reshape(x, g.Concat(wide, g.Div([6], wide), axis=0), name="reshape"),
+    }
+    model = g.model(*nodes.values())
+    artifact = compile_for(model, shapes=[f"{name}_size=0..8" for name in nodes])
+    x = np.float32([[[3, 1, 4, 1, 5, 9]]])
+    assert_agrees(model, artifact, [[x, np.int32([k])] for k in (1, 2, 6)])
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        for k in (4, 9, -1):
+            with pytest.raises(ferrule.InputError):
+                vm.run([x, np.int32([k])])
+
+
+def test_sizes_that_were_found_apart_are_compared_before_they_are_used():
+    g = Graph()
+    a, b = g.input("a", (40, 1)), g.input("b", (3, 1))
+    kept = [g.Exp(g.Compress(x, g.Greater(g.Squeeze(x), 0.0), axis=0)) for x in (b, a)]
+    model = g.model(g.Concat(*kept, axis=1))
+    artifact = compile_for(model)
+    few, many = np.float32(np.c_[:40] - 37), np.ones((40, 1), np.float32)
+    assert_agrees(model, artifact, [[few, np.float32([[1], [-1], [2]])]])
+    with pytest.raises(ferrule.RunError, match="a shape that the model was not compiled for"):
+        run_artifact(artifact, [many, many[:3]], sanitize=True)

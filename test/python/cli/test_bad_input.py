@@ -62,9 +62,11 @@ def test_every_unsupported_node_is_listed_in_one_run(compile_file, save):
     g = Graph()
     x = g.input("x", (4,))
     first = g.Relu(g.Mystery(x, name="one", domain="com.example"))
-    outputs = g.Enigma(first, name="two", domain="com.example"), g.Bernoulli(x, name="three")
+    outputs = g.Enigma(first, name="two", domain="com.example"), g.StringSplit(x, name="three")
     result = compile_file(save("m.onnx", g.model(*outputs)))
-    assert_error(result, "m.onnx", "Mystery 'one'", "Enigma 'two'", "Bernoulli 'three'", lines=None)
+    assert_error(
+        result, "m.onnx", "Mystery 'one'", "Enigma 'two'", "StringSplit 'three'", lines=None
+    )
 
 
 def test_bad_mlir_is_reported_at_its_line(compile_file, tmp_path):
@@ -100,7 +102,8 @@ def test_a_bad_option(compile_file, save, tiny, options, fragment):
 
 
 def test_an_open_shape_asks_for_its_bounds(compile_file, save, open_cnn):
-    assert_error(compile_file(save("m.onnx", open_cnn)), "m.onnx", "--shape")
+    result = compile_file(save("m.onnx", open_cnn), "--target", "c_static -mcpu=cortex-m7")
+    assert_error(result, "m.onnx", "--shape")
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,7 @@ def test_wrong_usage_exits_with_2(cli, arguments):
 
 @pytest.mark.parametrize(
     "options",
-    [{"shapes": {"x": 3}}, {"shapes": (2, 3)}, {"target": None}, {"mean": "abc"}, {"name": 5}],
+    [{"shapes": {"x": 3.5}}, {"shapes": (2, 3)}, {"target": None}, {"mean": "abc"}, {"name": 5}],
 )
 def test_python_arguments_of_the_wrong_type_raise_our_error(tiny, options):
     with pytest.raises(ferrule.CompileError, match=next(iter(options))):

@@ -14,7 +14,7 @@ using X = const Scalar &;
 
 /// From `[batch, length, heads * size]` to `[batch, length, heads, size]`.
 Tensor splitHeads(Builder &b, const Tensor &x, int64_t heads) {
-  std::optional<Dim> size = heads > 0 ? x.shape[2].divideExactly(heads) : std::nullopt;
+  std::optional<Dim> size = heads > 0 ? mustDivide(x.shape[2], heads) : std::nullopt;
   require(size.has_value(), "{0} features do not divide into {1} heads", x.shape[2], heads);
   return b.reshape(x, {x.shape[0], x.shape[1], heads, *size});
 }
@@ -125,8 +125,9 @@ Tensor importAttention(Node &node) {
   // The steps that output 3 can show.
   SmallVector<Tensor, 4> steps;
   Dim groups = keys.shape[1];
-  require(keys.shape[0] == queries.shape[0] && values.shape[0] == queries.shape[0] &&
-              values.shape[1] == groups && queries.shape[1].divideExactly(groups),
+  require(mustEqual(keys.shape[0], queries.shape[0]) &&
+              mustEqual(values.shape[0], queries.shape[0]) && mustEqual(values.shape[1], groups) &&
+              queries.shape[1].divideExactly(groups),
           "shapes {0}, {1} and {2} do not agree in batch and heads", queries.shape, keys.shape,
           values.shape);
   Tensor products = matmul(node, groupHeads(node, queries, groups),
@@ -172,7 +173,7 @@ Tensor importRotaryEmbedding(Node &node) {
   const Tensor &sines = node.input(2);
   Shape expected =
       hasPositions ? Shape{cosines.shape[0], half} : Shape{x.shape[0], x.shape[time], half};
-  require(cosines.shape == expected && sines.shape == expected,
+  require(mustEqual(cosines.shape, expected) && mustEqual(sines.shape, expected),
           "the caches have shapes {0} and {1}, but need {2}", cosines.shape, sines.shape, expected);
   SmallVector<Operand, 2> operands{x};
   if (hasPositions)

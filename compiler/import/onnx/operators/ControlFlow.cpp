@@ -1,6 +1,6 @@
 // If, Loop and Scan.
+#include "import/build/GuardedBranch.h"
 #include "import/build/Limits.h"
-#include "import/build/Regions.h"
 #include "import/onnx/operators/Operators.h"
 
 using namespace mlir;
@@ -16,7 +16,16 @@ Tensor setOutputs(Node &node, ArrayRef<Tensor> results) {
   return results.front();
 }
 
+/// For what is built once, and runs many times.
+Tensors onlyTensors(const Tensors &values) {
+  if (!llvm::all_of(values, std::mem_fn(&Tensor::isTensor)))
+    refuseOutright("a loop can carry a sequence or an optional only if the number of its "
+                   "iterations is a constant");
+  return values;
+}
+
 Tensor asCondition(Builder &b, const Tensor &x) {
+  require(x.isTensor(), "a condition must be a tensor");
   require(x.type == DType::Bool && x.hasOneElement(), "a condition must be one bool, not {0} {1}",
           x.type, x.shape);
   return b.reshape(x, {});
@@ -35,13 +44,10 @@ Tensor truth(Builder &b) {
 Tensor importIf(Node &node) {
   Tensor condition = asCondition(node, node.input(0));
   node.ignore({"then_branch", "else_branch"});
-  // The side that is never taken need not even be valid for these shapes.
-  if (std::optional<bool> known = knownTruth(node, condition))
-    return setOutputs(node, node.subgraph(*known ? "then_branch" : "else_branch", {}));
-  return setOutputs(node, branch(
-                              node, node.load(condition, {}),
-                              [&](Builder &) { return node.subgraph("then_branch", {}); },
-                              [&](Builder &) { return node.subgraph("else_branch", {}); }));
+  auto buildSide = [&](bool side) {
+    return node.subgraph(side ? "then_branch" : "else_branch", {});
+  };
+  return setOutputs(node, buildGuarded(node, {condition, node.place(), buildSide}));
 }
 
 /// The trip count of a Loop, if it is known and small enough to be a size.
@@ -54,6 +60,47 @@ std::optional<Dim> mostIterations(Node &node, const std::optional<Tensor> &limit
   return known->front().bounds().min >= 0 ? std::optional(known->front()) : std::nullopt;
 }
 
+/// The number of iterations, if it is a constant that is small enough to write them all out.
+std::optional<int64_t> countToUnroll(Node &node, const std::optional<Dim> &most,
+                                     const Tensor &condition) {
+  std::optional<int64_t> count = most ? most->constant() : std::nullopt;
+  return count && *count <= kMaxUnrolled && knownTruth(node, condition) == true ? count
+                                                                                : std::nullopt;
+}
+
+/// One copy of the body for each iteration, so that the carried values may change their shapes.
+Tensor unrollLoop(Node &node, int64_t count) {
+  node.ignore({"body"});
+  Tensors carried;
+  for (int64_t i = 2; i < node.numInputs(); ++i)
+    carried.push_back(node.anyInput(i));
+  std::vector<Tensors> stacks;
+  for (int64_t i = 0; i < count; ++i) {
+    Tensors inputs{node.integerTensor({}, {i}), truth(node)};
+    inputs.append(carried);
+    Tensors outputs = node.subgraph("body", inputs);
+    require(outputs.size() > carried.size(), "its body gives {0} outputs, but needs {1}",
+            outputs.size(), carried.size() + 1);
+    carried.assign(outputs.begin() + 1, outputs.begin() + 1 + carried.size());
+    Tensors rows = onlyTensors(Tensors(ArrayRef(outputs).drop_front(carried.size() + 1)));
+    stacks.resize(rows.size());
+    for (auto [stack, row] : llvm::zip(stacks, rows)) {
+      Shape shape = row.shape;
+      shape.insert(shape.begin(), 1);
+      stack.push_back(node.reshape(row, shape));
+    }
+    std::optional<bool> goesOn = knownTruth(node, asCondition(node, outputs[0]));
+    if (!goesOn && i + 1 < count)
+      refuseOutright("it carries a sequence, or a value that changes its shape, so the data must "
+                     "not decide when it stops");
+    if (goesOn == false)
+      break;
+  }
+  for (const Tensors &stack : stacks)
+    carried.push_back(node.concat(stack, 0));
+  return setOutputs(node, carried);
+}
+
 Tensor importLoop(Node &node) {
   std::optional<Tensor> limit;
   if (node.hasInput(0))
@@ -64,7 +111,13 @@ Tensor importLoop(Node &node) {
   Tensors initial{node.integerTensor({}, {0}),
                   node.hasInput(1) ? asCondition(node, node.input(1)) : truth(node)};
   for (int64_t i = 2; i < node.numInputs(); ++i)
-    initial.push_back(node.input(i));
+    initial.push_back(node.anyInput(i));
+  SizeConditions &conditions = *node.owner().conditions;
+  std::optional<int64_t> copies = countToUnroll(node, most, initial[1]);
+  if (copies && (conditions.isUnrolled(node.place()) ||
+                 !llvm::all_of(initial, std::mem_fn(&Tensor::isTensor))))
+    return unrollLoop(node, *copies);
+  onlyTensors(initial);
   bool runsToLimit = knownTruth(node, initial[1]) == true;
 
   auto test = [&](Builder &b, ArrayRef<Tensor> carried) {
@@ -80,7 +133,7 @@ Tensor importLoop(Node &node) {
         most && most->bounds().max > 1 ? b.sizeFromData(b.load(carried[0], {}), *most - 1) : 0;
     Tensors inputs{most ? b.integerTensor({}, step) : carried[0], truth(b)};
     llvm::append_range(inputs, carried.drop_front(kOwn));
-    Tensors outputs = node.subgraph("body", inputs);
+    Tensors outputs = onlyTensors(node.subgraph("body", inputs));
     require(outputs.size() + 1 >= carried.size(), "its body gives {0} outputs, but needs {1}",
             outputs.size(), carried.size() - 1);
     // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
@@ -89,6 +142,9 @@ Tensor importLoop(Node &node) {
     runsToLimit &= knownTruth(b, next.carried[1]) == true;
     require(limit || !runsToLimit, "it has no trip count and its condition is always true");
     llvm::append_range(next.carried, ArrayRef(outputs).slice(1, carried.size() - kOwn));
+    auto haveOneShape = [](const Tensor &x, const Tensor &y) { return x.shape == y.shape; };
+    if (copies && !llvm::equal(carried, next.carried, haveOneShape))
+      conditions.unroll(node.place());
     for (const Tensor &row : ArrayRef(outputs).drop_front(carried.size() - 1))
       next.rows.emplace_back(row, step);
     if (!next.rows.empty() && limit && !node.knownSizes(*limit))
@@ -128,15 +184,15 @@ Tensors scanSequences(Node &node, Builder &outer, ArrayRef<Tensor> states,
     axis = normalizeAxis(axis, x.rank());
   Dim length = sequences[0].shape[axes[0]];
   for (auto [axis, x] : llvm::zip(axes, sequences))
-    require(x.shape[axis] == length, "its sequences have different lengths, {0} and {1}", length,
-            x.shape[axis]);
+    require(mustEqual(x.shape[axis], length), "its sequences have different lengths, {0} and {1}",
+            length, x.shape[axis]);
 
   Tensors results = repeat(outer, length, states, [&](Builder &b, const Dim &step, auto carried) {
     auto position = [&](int64_t reversed) { return reversed ? length - 1 - step : step; };
     Tensors inputs(carried);
     for (auto [x, axis, reversed] : llvm::zip(sequences, axes, isReversed))
       inputs.push_back(pick(b, x, axis, position(reversed)));
-    Tensors outputs = node.subgraph("body", inputs);
+    Tensors outputs = onlyTensors(node.subgraph("body", inputs));
     require(outputs.size() >= states.size(), "its body gives {0} outputs for {1} states",
             outputs.size(), states.size());
     Iteration next{Tensors(ArrayRef(outputs).take_front(states.size()))};
@@ -175,7 +231,8 @@ Tensor importScan(Node &node) {
   return setOutputs(node, repeat(node, batch, {}, [&](Builder &b, const Dim &item, auto) {
                       Tensors slices;
                       for (const Tensor &x : inputs) {
-                        require(x.shape[0] == batch, "its inputs have different batch sizes");
+                        require(mustEqual(x.shape[0], batch),
+                                "its inputs have different batch sizes");
                         slices.push_back(pick(b, x, 0, item));
                       }
                       Iteration next;

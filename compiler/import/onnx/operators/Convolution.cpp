@@ -156,9 +156,9 @@ Tensor importConvTranspose(Node &node) {
   const Tensor &x = node.floatInput(0);
   const Tensor &weights = node.input(1);
   Window window = Window::readAttributes(node, x, kernelOf(node, x, weights));
+  require(mustEqual(weights.shape[0], x.shape[1]),
+          "the input has {0} channels, but the weights take {1}", x.shape[1], weights.shape[0]);
   int64_t groups = groupsOf(node, x);
-  require(weights.shape[0] == x.shape[1], "the input has {0} channels, but the weights take {1}",
-          x.shape[1], weights.shape[0]);
   int64_t rank = window.rank();
   Integers extra = windowList(node, "output_padding", rank, 0);
   StringRef mode = node.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
@@ -270,8 +270,8 @@ Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights) {
 }
 
 int64_t checkedGroups(Node &node, const Tensor &x, const Tensor &weights) {
-  int64_t groups = groupsOf(node, x);
-  require(x.shape[1] == weights.shape[1] * groups,
+  int64_t groups = x.shape[1].constant() ? groupsOf(node, x) : node.integer("group", 1);
+  require(groups >= 1 && mustEqual(x.shape[1], weights.shape[1] * groups),
           "the input has {0} channels, but the weights take {1} in each of {2} groups", x.shape[1],
           weights.shape[1], groups);
   require(*weights.shape[0].constant() % groups == 0,

@@ -133,7 +133,7 @@ Tensor importNonMaxSuppression(Node &node) {
   const Tensor &boxes = node.inputOfRank(0, 3, 3);
   const Tensor &scores = node.inputOfRank(1, 3, 3);
   const Dim &count = boxes.shape[1];
-  require(boxes.shape[2] == 4 && scores.shape[0] == boxes.shape[0] && scores.shape[2] == count,
+  require(mustEqual(boxes.shape, {scores.shape[0], scores.shape[2], 4}),
           "boxes of shape {0} do not fit scores of shape {1}", boxes.shape, scores.shape);
   bool isCentred = node.flag("center_point_box");
   auto parameter = [&](int64_t i, const Tensor &fallback) {
@@ -278,9 +278,9 @@ Tensor importRoiAlign(Node &node) {
   const Tensor &x = node.inputOfRank(0, 4, 4);
   Tensor rois = node.cast(node.inputOfRank(1, 2, 2), x.type);
   Tensor images = node.cast(node.inputOfRank(2, 1, 1), DType::I64);
-  require(rois.shape[1] == 4 && images.shape[0] == rois.shape[0],
+  require(mustEqual(rois.shape, {images.shape[0], 4}),
           "rois of shape {0} do not fit batch indices of shape {1}", rois.shape, images.shape);
-  require(x.size().bounds().min > 0, "cannot sample shape {0}, which may be empty", x.shape);
+  require(mustBeAtMost(1, x.size()), "cannot sample shape {0}, which may be empty", x.shape);
   RoiSampling how(node);
   auto [height, width] = how.bins;
   // With no ratio a bin takes a sample a pixel, and those outside the image add nothing.

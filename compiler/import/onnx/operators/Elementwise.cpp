@@ -291,12 +291,7 @@ void addElementwiseOperators(OperatorTable &table) {
   table["CastLike"] = [](Node &node) { return importCast(node, node.input(1).type); };
   table["Clip"] = importClip;
   table["Dropout"] = importDropout;
-  table["Identity"] = [](Node &node) { return node.input(0); };
-  // Only tensors exist here, and the operators on optionals take those too.
-  table["OptionalGetElement"] = table["Identity"];
-  table["OptionalHasElement"] = [](Node &node) {
-    return node.fill({}, node.scalar(DType::Bool, node.optionalInput(0).has_value()));
-  };
+  table["Identity"] = [](Node &node) { return node.anyInput(0); };
   table["Pow"] = importPow;
   table["PRelu"] = importPRelu;
   table["Where"] = [](Node &node) {

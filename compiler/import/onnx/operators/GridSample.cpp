@@ -73,7 +73,7 @@ Tensor importGridSample(Node &node) {
   node.floatInput(1);
   const Tensor &grid = node.inputOfRank(1, x.rank(), x.rank());
   int64_t axes = x.rank() - 2;
-  require(grid.shape[0] == x.shape[0] && grid.shape.back() == axes,
+  require(mustEqual(grid.shape[0], x.shape[0]) && mustEqual(grid.shape.back(), axes),
           "a grid of shape {0} does not fit an input of shape {1}", grid.shape, x.shape);
   Sampling sampling{node.opset() < 20 ? node.choice("mode", {"bilinear", "nearest", "bicubic"})
                                       : node.choice("mode", {"linear", "nearest", "cubic"}),
@@ -110,7 +110,7 @@ Tensor importAffineGrid(Node &node) {
   const Tensor &theta = node.floatInput(0);
   Shape size = node.sizesInput(1);
   int64_t axes = std::ssize(size) - 2;
-  require((axes == 2 || axes == 3) && theta.shape == Shape{size[0], axes, axes + 1},
+  require((axes == 2 || axes == 3) && mustEqual(theta.shape, {size[0], axes, axes + 1}),
           "theta of shape {0} does not fit size {1}", theta.shape, size);
   bool alignsCorners = node.flag("align_corners");
   Shape shape = size;

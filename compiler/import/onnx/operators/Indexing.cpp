@@ -32,7 +32,7 @@ std::optional<Shape> checkIndices(Builder &b, const Tensor &indices, ArrayRef<Di
   for (size_t i = 0; values && i < values->size(); ++i) {
     const Dim &index = (*values)[i];
     const Dim &size = sizes[i % sizes.size()];
-    require(alwaysAtMost(index, size - 1) && alwaysAtMost(0 - size, index),
+    require(mustBeAtMost(index, size - 1) && mustBeAtMost(0 - size, index),
             "index {0} is outside a dimension of size {1}", index, size);
   }
   return values;
@@ -74,7 +74,7 @@ int64_t elementsAxis(Node &node, const Tensor &x, const Tensor &indices) {
   int64_t axis = normalizeAxis(node.integer("axis", 0), x.rank());
   bool fits = indices.rank() == x.rank();
   for (int64_t i = 0; fits && i < x.rank(); ++i)
-    fits = i == axis || alwaysAtMost(indices.shape[i], x.shape[i]);
+    fits = i == axis || mustBeAtMost(indices.shape[i], x.shape[i]);
   require(fits, "indices of shape {0} do not fit data of shape {1}", indices.shape, x.shape);
   checkIndices(node, indices, x.shape[axis]);
   return axis;
@@ -114,7 +114,7 @@ Tensor importGatherNd(Node &node) {
   int64_t depth = fixedSize(indices.shape.back(), "the length of an index");
   ArrayRef<Dim> sizes = x.shape;
   require(batch >= 0 && batch < indices.rank() && batch + depth <= x.rank() &&
-              sizes.take_front(batch) == ArrayRef(indices.shape).take_front(batch),
+              mustEqual(sizes.take_front(batch), ArrayRef(indices.shape).take_front(batch)),
           "indices of shape {0} do not fit data of shape {1} with {2} batch dimensions",
           indices.shape, x.shape, batch);
   checkIndices(node, indices, sizes.slice(batch, depth));
@@ -202,9 +202,8 @@ Tensor scatter(Node &node, const Tensor &x, const Tensor &indices, const Tensor 
   if (updates.isEmpty() || x.isEmpty())
     return x;
   for (const Dim &size : x.shape)
-    require(size.bounds().min > 0 || llvm::is_contained(updates.shape, size),
-            "cannot index shape {0}, which may be empty; raise the lower bound in --shape",
-            x.shape);
+    require(llvm::is_contained(updates.shape, size) || mustBeAtMost(1, size),
+            "cannot index shape {0}, which may be empty", x.shape);
   if (reduction == "mean")
     return scatterMean(node, x, indices, updates, target);
 
@@ -232,7 +231,7 @@ Tensor importScatterElements(Node &node) {
   const Tensor &indices = indexInput(node, 1);
   const Tensor &updates = node.input(2);
   int64_t axis = elementsAxis(node, x, indices);
-  require(updates.shape == indices.shape, "updates have shape {0}, but indices have {1}",
+  require(mustEqual(updates.shape, indices.shape), "updates have shape {0}, but indices have {1}",
           updates.shape, indices.shape);
   return scatter(node, x, indices, updates, updates.shape[axis],
                  [&](Scalars from, const Array &list) {
@@ -245,8 +244,8 @@ Tensor importScatterElements(Node &node) {
 Tensor importMaxUnpool(Node &node) {
   const Tensor &x = node.floatInput(0);
   const Tensor &indices = indexInput(node, 1);
-  require(indices.shape == x.shape, "the input has shape {0}, but indices have {1}", x.shape,
-          indices.shape);
+  require(mustEqual(indices.shape, x.shape), "the input has shape {0}, but indices have {1}",
+          x.shape, indices.shape);
   Window window = Window::readAttributes(node, x, node.integers("kernel_shape"));
   for (int64_t axis = 0; axis < window.rank(); ++axis)
     window.output.push_back((window.input[axis] - 1) * window.strides[axis] + window.reach(axis) -
@@ -300,7 +299,7 @@ Tensor importScatterNd(Node &node) {
   Shape count(ArrayRef(indices.shape).drop_back());
   Shape expected = count;
   llvm::append_range(expected, llvm::drop_begin(x.shape, depth));
-  require(updates.shape == expected, "updates have shape {0}, but need {1}", updates.shape,
+  require(mustEqual(updates.shape, expected), "updates have shape {0}, but need {1}", updates.shape,
           expected);
   std::optional<Shape> known = checkIndices(node, indices, indexed);
   bool replaces = !node.has("reduction") || node.text("reduction") == "none";
@@ -394,8 +393,8 @@ Tensor importTensorScatter(Node &node) {
   int64_t axis = normalizeAxis(node.integer("axis", -2), cache.rank());
   const Dim &room = cache.shape[axis];
   const Dim &length = update.shape[axis];
-  require(axis > 0 && alwaysAtMost(length, room) &&
-              withUnitAxes(update.shape, axis) == withUnitAxes(cache.shape, axis),
+  require(axis > 0 && mustBeAtMost(length, room) &&
+              mustEqual(withUnitAxes(update.shape, axis), withUnitAxes(cache.shape, axis)),
           "an update of shape {0} does not fit a cache of shape {1} along axis {2}", update.shape,
           cache.shape, axis);
   bool wraps = node.choice("mode", {"linear", "circular"}) == "circular";

@@ -40,8 +40,8 @@ struct LinearAttention {
     Shape shape{batch(), heads, keyWidth(), valueWidth()};
     state =
         node.hasInput(PastState) ? node.input(PastState) : node.fill(shape, node.scalar(type(), 0));
-    require(state.shape == shape && state.type == type(), "the state must be {0} of shape {1}",
-            type(), shape);
+    require(mustEqual(state.shape, shape) && state.type == type(),
+            "the state must be {0} of shape {1}", type(), shape);
   }
 
   [[nodiscard]] DType type() const { return query.type; }
@@ -77,8 +77,8 @@ private:
     const Tensor &x = node.inputOfRank(input, 3, 3);
     const Tensor &like = node.floatInput(Query);
     std::optional<Dim> width = x.shape[2].divideExactly(count);
-    require(x.type == like.type && x.shape[0] == like.shape[0] && x.shape[1] == like.shape[1] &&
-                width && width->bounds().min > 0,
+    require(x.type == like.type && mustEqual(x.shape[0], like.shape[0]) &&
+                mustEqual(x.shape[1], like.shape[1]) && width && width->bounds().min > 0,
             "input {0} of shape {1} does not hold {2} heads for each token of the query", input,
             x.shape, count);
     return node.reshape(x, {x.shape[0], x.shape[1], count, *width});

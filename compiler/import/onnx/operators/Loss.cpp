@@ -13,7 +13,7 @@ Tensor likelihoodLoss(Node &node, const Tensor &logs) {
   const Dim &classes = logs.shape[1];
   Shape shape = logs.shape;
   shape.erase(shape.begin() + 1);
-  require(isInteger(labels.type) && labels.shape == shape,
+  require(isInteger(labels.type) && mustEqual(labels.shape, shape),
           "the labels must be integers of shape {0}, not {1} of shape {2}", shape, labels.type,
           labels.shape);
   std::optional<Tensor> classWeights = node.optionalInput(2);

@@ -116,7 +116,7 @@ Tensor importMatMulInteger(Node &node) {
 Tensor matmul(Builder &builder, Tensor a, Tensor b, const std::optional<Tensor> &bias) {
   require(a.type == b.type, "operands have different types, {0} and {1}", a.type, b.type);
   require(a.rank() >= 1 && b.rank() >= 1 &&
-              a.shape.back() == b.shape[std::max<int64_t>(b.rank() - 2, 0)],
+              mustHaveValue(a.shape.back(), b.shape[std::max<int64_t>(b.rank() - 2, 0)]),
           "cannot multiply shapes {0} and {1}", a.shape, b.shape);
   bool hasRows = a.rank() > 1;
   bool hasColumns = b.rank() > 1;
@@ -129,6 +129,16 @@ Tensor matmul(Builder &builder, Tensor a, Tensor b, const std::optional<Tensor> 
 
   Shape batch =
       broadcastShapes(Shape(ArrayRef(a.shape).drop_back(2)), Shape(ArrayRef(b.shape).drop_back(2)));
+  Dim depth = a.shape.back().constant() ? a.shape.back() : b.shape.end()[-2];
+  auto conformed = [&](const Tensor &x, const Dim &rows, const Dim &columns) {
+    Shape sizes;
+    for (auto [size, common] : llvm::zip(ArrayRef(x.shape).drop_back(2), batch))
+      sizes.push_back(size.constant() == 1 ? size : common);
+    sizes.append({rows, columns});
+    return builder.conform(x, sizes);
+  };
+  a = conformed(a, a.shape[rank - 2], depth);
+  b = conformed(b, depth, b.shape.back());
   Shape full = batch;
   full.append({a.shape[rank - 2], b.shape.back()});
   Shape shape = batch;

@@ -1,5 +1,6 @@
 // Operators that copy elements to places that only their attributes and shapes decide.
 #include "import/build/Limits.h"
+#include "import/build/SizeArithmetic.h"
 #include "import/onnx/DataSizes.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -22,10 +23,8 @@ Tensor importConcat(Node &node) {
 Dim clampedPosition(Dim position, const Dim &size, const Dim &low, const Dim &high) {
   if (std::optional<int64_t> value = position.constant())
     position = std::clamp(*value, -2 * kMaxElements, 2 * kMaxElements);
-  if (position.bounds().min < 0) {
-    require(position.bounds().max < 0, "position {0} may count from either end", position);
-    position = position + size;
-  }
+  if (position.bounds().min < 0)
+    position = position + size * isAtMost(position, -1);
   return smaller(larger(position, low), high);
 }
 
@@ -128,8 +127,8 @@ Tensor importSplit(Node &node) {
   Dim total;
   for (const Dim &size : sizes)
     total = total + size;
-  require(std::ssize(sizes) == node.numOutputs() && total == x.shape[axis] &&
-              llvm::all_of(sizes, [](const Dim &size) { return size.bounds().min >= 0; }),
+  require(std::ssize(sizes) == node.numOutputs() && mustHaveValue(total, x.shape[axis]) &&
+              llvm::all_of(sizes, [](const Dim &size) { return mustBeAtMost(0, size); }),
           "cannot split {0} elements into {1} parts of sizes {2}", x.shape[axis], node.numOutputs(),
           sizes);
   Tensor first = node.sliceAxis(x, axis, 0, sizes[0]);
@@ -217,7 +216,7 @@ Tensor importCenterCropPad(Node &node) {
 
 Tensor importTile(Node &node) {
   const Tensor &x = node.input(0);
-  Shape repeats = node.sizesInput(1);
+  Shape repeats = sizesFromValues(node, node.input(1), 1);
   require(std::ssize(repeats) == x.rank(), "repeats has {0} values for rank {1}", repeats.size(),
           x.rank());
   Shape shape;
@@ -233,7 +232,7 @@ Tensor importTile(Node &node) {
 }
 
 Dim dividedIntoBlocks(const Dim &size, const Dim &block) {
-  std::optional<Dim> count = size.divideExactly(block);
+  std::optional<Dim> count = mustDivide(size, block);
   require(count.has_value(), "size {0} is not a multiple of {1}", size, block);
   return *count;
 }

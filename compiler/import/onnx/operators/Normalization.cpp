@@ -18,8 +18,8 @@ constexpr float kDefaultEpsilon = 1e-5F;
 /// Input `i`, which has `count` elements, as the type of input 0.
 Tensor listInput(Node &node, int64_t i, const Dim &count) {
   const Tensor &list = node.floatInput(i);
-  require(list.shape == Shape{count}, "input {0} has shape {1}, but needs [{2}]", i, list.shape,
-          count);
+  require(mustEqual(list.shape, Shape{count}), "input {0} has shape {1}, but needs [{2}]", i,
+          list.shape, count);
   return node.cast(list, node.floatInput(0).type);
 }
 
@@ -123,7 +123,7 @@ Tensor importGroupNormalization(Node &node) {
   const Tensor &x = node.inputOfRank(0, 2);
   node.ignore({"stash_type"});
   int64_t groups = node.integer("num_groups");
-  std::optional<Dim> width = groups > 0 ? x.shape[1].divideExactly(groups) : std::nullopt;
+  std::optional<Dim> width = groups > 0 ? mustDivide(x.shape[1], groups) : std::nullopt;
   require(width.has_value(), "{0} channels do not divide into {1} groups", x.shape[1], groups);
   Shape grouped = x.shape;
   grouped[1] = *width;
@@ -210,7 +210,8 @@ void addNormalizationOperators(OperatorTable &table) {
   table["LayerNormalization"] = importLayerNormalization;
   table["LpNormalization"] = importLpNormalization;
   table["MeanVarianceNormalization"] = importMeanVarianceNormalization;
-  table["RMSNormalization"] = importRmsNormalization;
+  // ONNX Runtime had this operator first, and put its own name for it in the standard domain.
+  table["RMSNormalization"] = table["SimplifiedLayerNormalization"] = importRmsNormalization;
 }
 
 } // namespace ferrule::importer

@@ -12,6 +12,7 @@ constexpr StringLiteral kTakeEncodedTypes[] = {"BitCast",
                                                "CenterCropPad",
                                                "Compress",
                                                "Concat",
+                                               "ConcatFromSequence",
                                                "DepthToSpace",
                                                "Dropout",
                                                "Expand",
@@ -24,6 +25,7 @@ constexpr StringLiteral kTakeEncodedTypes[] = {"BitCast",
                                                "If",
                                                "Loop",
                                                "OneHot",
+                                               "Optional",
                                                "OptionalGetElement",
                                                "OptionalHasElement",
                                                "Pad",
@@ -33,11 +35,18 @@ constexpr StringLiteral kTakeEncodedTypes[] = {"BitCast",
                                                "Scatter",
                                                "ScatterElements",
                                                "ScatterND",
+                                               "SequenceAt",
+                                               "SequenceConstruct",
+                                               "SequenceErase",
+                                               "SequenceInsert",
+                                               "SequenceLength",
+                                               "SequenceMap",
                                                "Shape",
                                                "Size",
                                                "Slice",
                                                "SpaceToDepth",
                                                "Split",
+                                               "SplitToSequence",
                                                "Squeeze",
                                                "TensorScatter",
                                                "Tile",
@@ -50,8 +59,14 @@ constexpr StringLiteral kTakeEncodedTypes[] = {"BitCast",
 std::optional<int64_t> typeGivingInput(StringRef name, const Node &node, int64_t output) {
   if (name.ends_with("DequantizeLinear") || (name == "LayerNormalization" && output > 0))
     return std::nullopt;
-  if (name == "RMSNormalization")
+  if (name == "RMSNormalization" || name == "SimplifiedLayerNormalization")
     return 1;
+  if (name.consume_front("com.microsoft.") &&
+      (name == "EmbedLayerNormalization" || name == "GatherBlockQuantized" ||
+       name == "MatMulIntegerToFloat" || name == "QAttention"))
+    return 2;
+  if (name.starts_with("Random") || name == "Bernoulli")
+    return std::nullopt;
   if (name == "Attention" && output == 2)
     return 2;
   return name == "LinearAttention" && output > 0 && node.hasInput(3) ? 3 : 0;
@@ -97,6 +112,11 @@ const OperatorTable &operatorTable() {
     addRecurrentOperators(all);
     addReductionOperators(all);
     addResizeOperators(all);
+    addRandomOperators(all);
+    addRuntimeAttention(all);
+    addRuntimeFusions(all);
+    addRuntimeQuantization(all);
+    addSequenceOperators(all);
     addLinearAttentionOperator(all);
     addScanOperators(all);
     addSelectionOperators(all);
@@ -117,12 +137,8 @@ const Importer *findOperator(StringRef domain, StringRef name) {
 
 StringRef reasonForRefusing(StringRef name) {
   auto isOneOf = [&](ArrayRef<StringRef> names) { return llvm::is_contained(names, name); };
-  if (name.contains("Sequence") || name.starts_with("Optional"))
-    return "it works on sequences or optionals, not tensors";
   if (name.starts_with("String") || isOneOf({"RegexFullMatch", "TfIdfVectorizer"}))
     return "it works on text";
-  if (name.starts_with("Random") || isOneOf({"Bernoulli", "Multinomial"}))
-    return "it draws random numbers";
   return "";
 }
 

@@ -27,9 +27,9 @@ Tensor deformedPatches(Node &node, const Window &window) {
   shape.append(window.output);
   Shape maskShape = window.outputShape(x.shape[0], taps * groups);
   Shape offsetShape = window.outputShape(x.shape[0], taps * groups * rank);
-  require(offsets.shape == offsetShape, "the offsets have shape {0}, but need {1}", offsets.shape,
-          offsetShape);
-  require(!mask || mask->shape == maskShape, "the mask needs shape {0}", maskShape);
+  require(mustEqual(offsets.shape, offsetShape), "the offsets have shape {0}, but need {1}",
+          offsets.shape, offsetShape);
+  require(!mask || mustEqual(mask->shape, maskShape), "the mask needs shape {0}", maskShape);
 
   return node.generate(shape, [&](Scalars i) {
     Scalars tap = i.slice(2, rank);
@@ -98,7 +98,8 @@ Tensor importCausalConvWithState(Node &node) {
   const Dim &length = x.shape[2];
   Shape history{x.shape[0], x.shape[1], (taps - 1) * dilation};
   Tensor past = node.hasInput(3) ? node.input(3) : node.fill(history, node.scalar(x.type, 0));
-  require(past.shape == history, "the state has shape {0}, but needs {1}", past.shape, history);
+  require(mustEqual(past.shape, history), "the state has shape {0}, but needs {1}", past.shape,
+          history);
   Tensor whole = node.concat({past, x}, 2);
   node.setOutput(1, node.sliceAxis(whole, 2, length, history[2]));
 
@@ -122,7 +123,7 @@ Tensor importCol2Im(Node &node) {
   Window window = Window::read(node, {columns.type, shape}, block);
   Dim taps = product(llvm::to_vector_of<Dim, 4>(block));
   std::optional<Dim> channels = columns.shape[1].divideExactly(taps);
-  require(channels && columns.shape[2] == product(window.output),
+  require(channels && mustEqual(columns.shape[2], product(window.output)),
           "shape {0} does not hold {1} blocks of {2} elements", columns.shape,
           product(window.output), taps);
   shape[1] = *channels;

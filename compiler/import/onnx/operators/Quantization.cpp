@@ -53,8 +53,9 @@ Parameters normalized(Builder &b, const Tensor &x, Parameters p) {
     expected = x.shape;
     expected[p.axis] = expected[p.axis].ceilDiv(p.blockSize);
   }
-  require(p.scale.shape == expected, "the scale has shape {0}, but axis {1} of shape {2} needs {3}",
-          p.scale.shape, p.axis, x.shape, expected);
+  require(mustEqual(p.scale.shape, expected),
+          "the scale has shape {0}, but axis {1} of shape {2} needs {3}", p.scale.shape, p.axis,
+          x.shape, expected);
   return p;
 }
 
@@ -268,7 +269,7 @@ Importer binary(Scalar (*formula)(Scalars)) {
   };
 }
 
-/// Applies a pooling that wants its channels first, whatever `channels_last` says.
+/// Applies a layer that wants its channels first, whatever `channels_last` says.
 Tensor inLayout(Node &node, const Tensor &x, function_ref<Tensor(const Tensor &)> pool) {
   if (!node.flag("channels_last") || x.rank() < 3)
     return pool(x);
@@ -286,6 +287,18 @@ void addQuantizationOperators(OperatorTable &table) {
   table["QLinearConv"] = importQLinearConv;
   table["QLinearMatMul"] = importQLinearMatMul;
 
+  table["com.microsoft.QLinearConv"] = [](Node &node) {
+    Tensor weights = realInput(node, 3, 0);
+    Tensor result = inLayout(node, realInput(node, 0), [&](const Tensor &image) {
+      return convolution(node, image, weights, realBias(node, 8));
+    });
+    return quantizedOutput(node, result, 6, node.input(0).type);
+  };
+  table["com.microsoft.QLinearWhere"] = [](Node &node) {
+    Tensor result = node.map({node.input(0), realInput(node, 1), realInput(node, 4)},
+                             [](Scalars e) { return select(e[0], e[1], e[2]); });
+    return quantizedOutput(node, result, 7, node.input(1).type);
+  };
   table["com.microsoft.QGemm"] = importQGemm;
   table["com.microsoft.QLinearConcat"] = importQLinearConcat;
   table["com.microsoft.QLinearAdd"] = binary([](Scalars e) { return e[0] + e[1]; });

@@ -1,6 +1,7 @@
 // RNN, GRU and LSTM: one matmul for the inputs of all steps, then a loop over time with a matmul
 // of the hidden state and the gates' arithmetic.
 #include "import/build/Regions.h"
+#include "import/onnx/operators/Composition.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -74,6 +75,12 @@ SmallVector<Activation> readActivations(Node &node, ArrayRef<StringRef> defaults
   });
 }
 
+/// `x` as it is after quantising to the bytes that span its range.
+Tensor roundedToBytes(Builder &b, const Tensor &x) {
+  SmallVector<Tensor, 3> parts = outputsOf(b, "DynamicQuantizeLinear", {x}, {}, 3);
+  return outputOf(b, "DequantizeLinear", {parts[0], parts[1], parts[2]});
+}
+
 /// What the steps of one direction share.
 struct Cell {
   Dim hidden;
@@ -82,6 +89,7 @@ struct Cell {
   std::optional<Tensor> bias;
   ArrayRef<Activation> activations;
   std::optional<Tensor> peepholes;
+  bool isQuantized = false;
 
   /// The columns of `count` gates from `first` on.
   Tensor gate(Builder &b, const Tensor &x, int64_t first, int64_t count = 1) const {
@@ -90,7 +98,7 @@ struct Cell {
 
   /// The share of those gates that comes from the state `h`.
   Tensor project(Builder &b, const Tensor &h, int64_t first, int64_t count) const {
-    return matmul(b, h, gate(b, weights, first, count),
+    return matmul(b, isQuantized ? roundedToBytes(b, h) : h, gate(b, weights, first, count),
                   bias ? std::optional(gate(b, *bias, first, count)) : std::nullopt);
   }
 
@@ -107,19 +115,24 @@ using StepFunction =
 
 class RecurrentLayer {
 public:
-  RecurrentLayer(Node &node, int64_t gates, int64_t numStates, ArrayRef<StringRef> defaults)
-      : node(node), gates(gates), numStates(numStates), perDirection(defaults.size()),
+  /// A quantised layer has its weights transposed, and rounds what it multiplies them by.
+  RecurrentLayer(Node &node, int64_t gates, int64_t numStates, ArrayRef<StringRef> defaults,
+                 bool isQuantized = false)
+      : node(node), isQuantized(isQuantized), gates(gates), numStates(numStates),
+        perDirection(defaults.size()),
         direction(node.choice("direction", {"forward", "reverse", "bidirectional"})),
         directions(direction == "bidirectional" ? 2 : 1), isBatchFirst(node.flag("layout")),
         activations(readActivations(node, defaults, directions)) {
     node.floatInput(0);
     x = swapIfBatchFirst(node.inputOfRank(0, 3, 3));
-    hidden = node.inputOfRank(2, 3, 3).shape[2];
+    hidden = node.inputOfRank(2, 3, 3).shape[isQuantized ? 1 : 2];
+    if (isQuantized)
+      x = roundedToBytes(node, x);
     require(!node.has("hidden_size") || hidden == node.integer("hidden_size"),
             "hidden_size does not match the {0} of its weights", hidden);
     if (node.hasInput(4)) {
       lengths = node.cast(node.input(4), DType::I64);
-      require(lengths->shape == Shape{x.shape[1]},
+      require(mustEqual(lengths->shape, Shape{x.shape[1]}),
               "sequence_lens has shape {0}, but the batch is {1}", lengths->shape, x.shape[1]);
     }
   }
@@ -151,14 +164,24 @@ private:
   Tensor ofDirection(int64_t i, const Tensor &both, int64_t side, const Shape &shape) {
     Shape expected{directions};
     expected.append(shape);
-    require(both.shape == expected && both.type == x.type,
+    require(mustEqual(both.shape, expected) && both.type == x.type,
             "input {0} is {1} {2}, but must be {3} {4}", i, both.type, both.shape, x.type,
             expected);
     return node.reshape(node.sliceAxis(both, 0, side, 1), shape);
   }
 
   Tensor weightsOf(int64_t i, int64_t side, const Dim &depth) {
-    return node.transpose(ofDirection(i, node.input(i), side, {hidden * gates, depth}), {1, 0});
+    if (!isQuantized)
+      return node.transpose(ofDirection(i, node.input(i), side, {hidden * gates, depth}), {1, 0});
+    // The scale and the zero point of W are inputs 8 and 9, and those of R follow.
+    auto parameter = [&](int64_t at) {
+      const Tensor &both = node.inputOfRank(at, 1, 2);
+      return both.rank() == 1 ? node.reshape(both, {directions, 1, 1})
+                              : node.reshape(both, {directions, 1, hidden * gates});
+    };
+    Tensor real = node.map({node.input(i), parameter(6 + 2 * i), parameter(7 + 2 * i)},
+                           [&](Scalars e) { return (e[0].to(x.type) - e[2].to(x.type)) * e[1]; });
+    return ofDirection(i, real, side, {depth, hidden * gates});
   }
 
   /// `active` for the sequences that last until `time`, and `ended` for the others.
@@ -172,6 +195,7 @@ private:
   Tensors runDirection(int64_t side, StepFunction step) {
     Cell cell{hidden, weightsOf(2, side, hidden), std::nullopt,
               ArrayRef(activations).slice(side * perDirection, perDirection)};
+    cell.isQuantized = isQuantized;
     std::optional<Tensor> inputBias;
     if (node.hasInput(3)) {
       Tensor biases = ofDirection(3, node.input(3), side, {hidden * gates * 2});
@@ -205,6 +229,7 @@ private:
   }
 
   Node &node;
+  bool isQuantized;
   int64_t gates, numStates;
   size_t perDirection;
   StringRef direction;
@@ -247,9 +272,9 @@ Tensor importGru(Node &node) {
 }
 
 /// The gates are input, output, forget and cell, and the first three may have peepholes.
-Tensor importLstm(Node &node) {
+Tensor importLstm(Node &node, bool isQuantized) {
   bool couplesGates = node.flag("input_forget");
-  return RecurrentLayer(node, 4, 2, {"Sigmoid", "Tanh", "Tanh"})
+  return RecurrentLayer(node, 4, 2, {"Sigmoid", "Tanh", "Tanh"}, isQuantized)
       .run([&](Builder &b, const Cell &cell, const Tensor &x, ArrayRef<Tensor> states) {
         Tensor sums = cell.addProjection(b, x, states[0], 0, 4);
         auto gate = [&](int64_t number, const Tensor &c) {
@@ -276,7 +301,10 @@ Tensor importLstm(Node &node) {
 
 void addRecurrentOperators(OperatorTable &table) {
   table["GRU"] = importGru;
-  table["LSTM"] = importLstm;
+  table["LSTM"] = [](Node &node) { return importLstm(node, /*isQuantized=*/false); };
+  table["com.microsoft.DynamicQuantizeLSTM"] = [](Node &node) {
+    return importLstm(node, /*isQuantized=*/true);
+  };
   table["RNN"] = importRnn;
 }
 

@@ -94,7 +94,7 @@ Tensor importReduction(Node &node, const Reduction &reduction) {
 
 /// The first or last index along `axis` of the greatest or least element. NaN counts as either.
 Tensor indexOfExtreme(Builder &b, const Tensor &x, int64_t axis, bool isMax, bool takesLast) {
-  require(x.shape[axis].bounds().min > 0, "axis {0} of shape {1} is empty", axis, x.shape);
+  require(mustBeAtMost(1, x.shape[axis]), "axis {0} of shape {1} is empty", axis, x.shape);
   Tensor extreme = isMax ? reduceMax(b, x, axis) : reduce(b, x, axis, highest(b, x.type), minimum);
   return b.accumulate(x.shape, axis, {x, alongKeptAxes(extreme, axis)},
                       b.scalar(DType::I64, takesLast ? 0 : INT64_MAX), [&](X found, Scalars e) {

@@ -1,6 +1,8 @@
 // Resize and Upsample. Each axis has a table of source indices, and of weights if it interpolates.
 // A table is a constant for fixed sizes, and is computed on each run for symbolic ones.
 #include "import/build/Limits.h"
+#include "import/build/SizeArithmetic.h"
+#include "import/onnx/DataSizes.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -15,29 +17,6 @@ using X = const Scalar &;
 
 /// An interpolation with up to this many taps is written out, not looped over.
 constexpr int64_t kMaxUnrolledTaps = 4;
-/// A scale that is applied to a symbolic size must act as a fraction with at most this denominator.
-constexpr int64_t kLargestDenominator = 1024;
-
-/// In f32, as ONNX's shape inference does: 10 * 0.7f is 7.
-int64_t scaledSize(int64_t size, float scale) {
-  return static_cast<int64_t>(scale * static_cast<float>(size));
-}
-
-Dim scaledSize(const Dim &size, float scale) {
-  double parts = static_cast<double>(scale) * kLargestDenominator;
-  if (parts == std::floor(parts))
-    return (size * static_cast<int64_t>(parts)).floorDiv(kLargestDenominator);
-  if (std::optional<int64_t> fixed = size.constant())
-    return scaledSize(*fixed, scale);
-  Interval range = size.bounds();
-  for (int64_t by = 1; by <= kLargestDenominator && range.max <= kMaxWindowValue; ++by) {
-    int64_t times = std::llround(static_cast<double>(scale) * static_cast<double>(by));
-    if (llvm::all_of(llvm::seq_inclusive(range.min, range.max),
-                     [&](int64_t n) { return n * times / by == scaledSize(n, scale); }))
-      return (size * times).floorDiv(by);
-  }
-  refuse("scale {0} rounds irregularly on size {1}; narrow the --shape range", scale, size);
-}
 
 struct Axis {
   int64_t number;
@@ -104,7 +83,7 @@ private:
     if (hasScales)
       applyScales(axes, node.realsInput(2));
     else
-      applySizes(axes, node.sizesInput(3), policy);
+      applySizes(axes, sizesFromValues(node, node.input(3), 3), policy);
     if (crops() && hasRegion) {
       require(!hasScales, "cropping is supported with sizes, not with scales");
       node.floatInput(1);
@@ -124,7 +103,11 @@ private:
     for (auto [axis, scale] : llvm::zip(axes, scales)) {
       require(scale > 0 && scale <= kMaxWindowValue, "scale {0} is out of range", scale);
       axis.scale = scale;
-      axis.to = scaledSize(axis.from, *axis.scale);
+      std::optional<Dim> size = scaledSize(axis.from, *axis.scale);
+      if (!size)
+        refuseOutright("scale {0} rounds irregularly on size {1}; narrow the --shape range", scale,
+                       axis.from);
+      axis.to = *size;
     }
   }
 

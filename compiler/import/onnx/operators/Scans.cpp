@@ -145,7 +145,7 @@ Tensor importTopK(Node &node) {
   int64_t axis = normalizeAxis(node.integer("axis", -1), x.rank());
   Dim k =
       node.opset() < 10 ? Dim(node.integer("k")) : sizeOf(node, node.scalarInput(1), x.shape[axis]);
-  require(alwaysAtMost(k, x.shape[axis]), "k is {0}, but axis {1} has {2} elements", k, axis,
+  require(mustBeAtMost(k, x.shape[axis]), "k is {0}, but axis {1} has {2} elements", k, axis,
           x.shape[axis]);
   bool takesLargest = node.flag("largest", true);
   node.ignore({"sorted"});
@@ -229,7 +229,7 @@ Tensor importDet(Node &node) {
   node.floatInput(0);
   const Tensor &x = node.inputOfRank(0, 2);
   const Dim &n = x.shape.back();
-  require(x.shape[x.rank() - 2] == n, "shape {0} does not hold square matrices", x.shape);
+  require(mustEqual(x.shape[x.rank() - 2], n), "shape {0} does not hold square matrices", x.shape);
   Shape batch(ArrayRef(x.shape).drop_back(2));
   Steps steps(node);
   Array determinants = steps.output(x.type, batch);

@@ -1,5 +1,6 @@
 // Operators that read or change a shape, or make a tensor from one.
 #include "import/build/Limits.h"
+#include "import/onnx/DataSizes.h"
 #include "import/onnx/TypeCodes.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -13,9 +14,11 @@ namespace {
 
 /// Input `i` as the sizes of a shape.
 Shape shapeInput(Node &node, int64_t i) {
-  require(node.input(i).size().bounds().max <= kMaxRank, "rank {0} is above the limit of {1}",
-          node.input(i).size(), kMaxRank);
-  return node.sizesInput(i);
+  std::optional<int64_t> rank = node.input(i).size().constant();
+  if (!rank)
+    node.refuseUnknown(i);
+  require(*rank <= kMaxRank, "rank {0} is above the limit of {1}", *rank, kMaxRank);
+  return sizesFromValues(node, node.input(i), i);
 }
 
 Tensor importConstant(Node &node) {
@@ -32,8 +35,7 @@ Tensor importConstant(Node &node) {
     return node.integerTensor({std::ssize(values)}, values);
   }
   require(!node.has("value_string") && !node.has("value_strings"), "strings are not supported");
-  require(!node.has("sparse_value"), "sparse tensors are not supported");
-  return node.tensor("value");
+  return node.has("sparse_value") ? node.sparseTensor("sparse_value") : node.tensor("value");
 }
 
 Tensor importConstantOfShape(Node &node) {
@@ -73,7 +75,7 @@ Tensor importReshape(Node &node) {
     }
   }
   if (inferred) {
-    std::optional<Dim> rest = x.size().divideExactly(product(shape));
+    std::optional<Dim> rest = mustDivide(x.size(), product(shape));
     require(rest.has_value(), "cannot reshape {0} to {1}", x.shape, wanted);
     shape[*inferred] = *rest;
   }
@@ -99,8 +101,13 @@ Tensor importSqueeze(Node &node) {
                                   : llvm::is_contained(axes, axis);
     if (!isDropped)
       shape.push_back(size);
+    else if (axes.empty() && !size.constant())
+      refuseOutright(
+          "with no axes given, its rank depends on whether {0} is 1; give --shape a size "
+          "for that, or a range that starts at 2",
+          size);
     else
-      require(size == 1, "axis {0} of shape {1} does not always have size 1", axis, x.shape);
+      require(mustHaveValue(size, 1), "axis {0} of shape {1} does not have size 1", axis, x.shape);
   }
   return node.reshape(x, shape);
 }
@@ -124,7 +131,21 @@ Tensor importExpand(Node &node) {
 }
 
 Dim rangeLength(Node &node) {
-  if (isFloat(node.input(0).type)) {
+  Tensor bounds[] = {node.scalarInput(0), node.scalarInput(1), node.scalarInput(2)};
+  bool isReal = isFloat(bounds[0].type);
+  const Tensor *unknown = llvm::find_if(
+      bounds, [&](const Tensor &x) { return isReal ? !node.knownReals(x) : !node.knownSizes(x); });
+  if (unknown != std::end(bounds)) {
+    Tensor length = node.map(bounds, [&](Scalars e) {
+      if (isReal)
+        return maximum(ceil((e[1] - e[0]) / e[2]).to(DType::I64), 0);
+      Scalar step = e[2].to(DType::I64);
+      Scalar span = e[1].to(DType::I64) - e[0].to(DType::I64);
+      return maximum((span + step - select(step < 0, -1, node.scalar(DType::I64, 1))) / step, 0);
+    });
+    return sizesFromValues(node, length, unknown - bounds).front();
+  }
+  if (isReal) {
     double length =
         std::ceil((node.realsInput(1)[0] - node.realsInput(0)[0]) / node.realsInput(2)[0]);
     require(length <= kMaxElements, "the range is above the limit of {0} elements", kMaxElements);

@@ -81,7 +81,7 @@ Tensor transformRows(Builder &b, Tensor x, bool isInverse) {
 
 /// The transform along the last axis before the parts, which is first cut or padded to `length`.
 Tensor transform(Builder &b, const Tensor &x, const Dim &length, bool isInverse) {
-  require(length.bounds().min > 0, "the length of the transform is {0}, but must be positive",
+  require(mustBeAtMost(1, length), "the length of the transform is {0}, but must be positive",
           length);
   Shape after(x.rank());
   after.end()[-2] = length - x.shape.end()[-2];
@@ -156,12 +156,15 @@ Tensor importDft(Node &node) {
 }
 
 Tensor importStft(Node &node) {
-  const Tensor &x = signalInput(node, 3, 3);
+  // PyTorch's exporter leaves out the axis of parts, and ONNX Runtime takes that as a real signal.
+  const Shape &given = node.floatInput(0).shape;
+  Tensor x = given.size() == 2 ? node.reshape(node.input(0), {given[0], given[1], 1})
+                               : signalInput(node, 3, 3);
   int64_t step = node.integerInput(1);
   Dim length = node.hasInput(2) ? node.inputOfRank(2, 1, 1).shape[0] : x.shape[1];
   if (node.hasInput(3))
     length = sizeInput(node, 3);
-  require(step > 0 && length.bounds().min > 0 && alwaysAtMost(length, x.shape[1]),
+  require(step > 0 && mustBeAtMost(1, length) && mustBeAtMost(length, x.shape[1]),
           "{0} samples do not hold frames of {1} in steps of {2}", x.shape[1], length, step);
   SmallVector<Operand, 1> window;
   if (node.hasInput(2))

@@ -72,15 +72,9 @@ Window Window::read(Node &node, const Tensor &x, Integers kernel, bool roundsUp)
 
 void Window::requireOutput() const {
   for (auto [axis, from, to] : llvm::enumerate(input, output)) {
-    if (from.bounds().min >= 1 && to.bounds().min >= 1)
-      continue;
-    require(!from.constant(),
-            "dimension {0} has size {1}, which leaves no output for a window of "
-            "{2}",
-            axis + 2, from, reach(axis));
-    refuse("dimension {0} can be as small as {1}, which leaves no output for a window of {2}; "
-           "raise the lower bound in --shape",
-           axis + 2, from.bounds().min, reach(axis));
+    require(mustBeAtMost(1, from) && mustBeAtMost(1, to),
+            "dimension {0} has size {1}, which leaves no output for a window of {2}", axis + 2,
+            from, reach(axis));
   }
 }
 

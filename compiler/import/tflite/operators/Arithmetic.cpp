@@ -106,7 +106,7 @@ Importer comparison(Binary formula) {
 }
 
 Tensor sumInputs(Node &node, function_ref<Scalar(X)> term, function_ref<Scalar(X)> finish) {
-  SmallVector<Tensor> terms{node.input(0)};
+  SmallVector<Tensor, 4> terms{node.input(0)};
   for (int64_t i = 1; i < node.inputCount(); ++i)
     terms.push_back(node.input(i));
   return node.map(terms, [&](Scalars e) {
@@ -146,7 +146,7 @@ Scalar flooredQuotient(X a, X b) {
 }
 
 Tensor importSelect(Node &node, bool alignsAtFront) {
-  SmallVector<Tensor> operands{node.input(0), node.input(1), node.input(2)};
+  SmallVector<Tensor, 4> operands{node.input(0), node.input(1), node.input(2)};
   if (Tensor &mask = operands[0]; alignsAtFront && mask.rank() == 1 && operands[1].rank() > 1) {
     Shape shape(operands[1].rank(), 1);
     shape[0] = mask.shape[0];

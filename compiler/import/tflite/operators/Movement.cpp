@@ -19,7 +19,7 @@ Tensor importReshape(Node &node) { return node.reshape(node.input(0), node.outpu
 Tensor importConcat(Node &node) {
   const file::Concat &options = node.options(&file::Operator::options_as_Concat);
   ModelTensor y = node.output();
-  SmallVector<Tensor> parts;
+  SmallVector<Tensor, 4> parts;
   for (int64_t i = 0; i < std::max<int64_t>(node.inputCount(), 1); ++i) {
     ModelTensor part = node.input(i);
     bool isAlike = !part.isQuantized() || !y.isQuantized() ||
@@ -39,7 +39,7 @@ Tensor importPack(Node &node) {
   int64_t axis =
       normalizeAxis(node.options(&file::Operator::options_as_Pack).axis(), std::ssize(shape) + 1);
   shape.insert(shape.begin() + axis, 1);
-  SmallVector<Tensor> parts;
+  SmallVector<Tensor, 4> parts;
   for (int64_t i = 0; i < node.inputCount(); ++i)
     parts.push_back(node.reshape(node.input(i), shape));
   return node.concat(parts, axis);

@@ -15,7 +15,7 @@ constexpr double kGateInputStep = 0x1p-12, kGateStep = 0x1p-15;
 /// The four gates' weights side by side, and what takes each column's sums to a gate's input.
 struct GateWeights {
   GateWeights(Node &node, int64_t first, const ModelTensor &x, const Dim &units) {
-    SmallVector<Tensor> parts;
+    SmallVector<Tensor, 4> parts;
     for (int64_t i = first; i < first + kGates; ++i) {
       weights = node.input(i, 2);
       require(weights.shape[0] == units, "input {0} has shape {1}, but the state has {2} units", i,
@@ -116,7 +116,7 @@ Tensor importLstm(Node &node) {
           hidden.shape, cell.shape, x.type, x.shape);
   GateWeights fromInput(node, kInputWeights, x, units);
   GateWeights fromHidden(node, kHiddenWeights, hidden, units);
-  SmallVector<Tensor> biases;
+  SmallVector<Tensor, 4> biases;
   for (int64_t gate = 0; gate < kGates; ++gate)
     biases.push_back(node.input(kGateBiases + gate, 1));
   Tensor bias = node.concat(biases, 0);

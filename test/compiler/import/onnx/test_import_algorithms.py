@@ -96,6 +96,11 @@ def test_fourier_transforms_of_smooth_prime_and_symbolic_lengths():
             assert_close(ours, theirs)
 
 
+def test_a_signal_with_no_axis_of_parts():
+    g = Graph()
+    assert_matches(g.model(g.STFT(g.input("x", (2, 30)), 5, g.HannWindow(12))), cpu="generic")
+
+
 def test_patches_and_regions():
     g = Graph()
     x = g.input("x", (2, 4, 7, 6))

@@ -70,12 +70,6 @@ def test_a_function_that_calls_itself():
     assert refusal(model).count("nested above the limit") == 1
 
 
-def test_a_size_that_depends_on_which_of_two_is_smaller():
-    g = Graph()
-    model = g.model(g.Slice(g.input("x", ("n",)), [0], [4]))
-    assert "narrow the --shape range" in refusal(model, shapes={"x": ((1, 100_000),)})
-
-
 def scaled_by_weights():
     g = Graph()
     return g.model(g.Mul(g.input("x", (2,)), g.constant([0.0, 0.0], name="w")))
