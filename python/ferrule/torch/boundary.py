@@ -48,6 +48,9 @@ class _Boundary:
         )
         given = {n: self._input(s, n) for s, n in pairs if s.kind == InputKind.USER_INPUT}
         dimensions = Dimensions(self.program, [(self.names[v.name], v) for v in g.body.inputs])
+        for node, value in given.items():
+            if isinstance(value, Value):
+                given[node] = dimensions.held_to_relations(g, value)
         inputs = [given[n] if n in given else self._weight(s, n) for s, n in pairs]
 
         results = convert(g, self.program.graph_module, inputs)

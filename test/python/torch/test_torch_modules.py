@@ -112,6 +112,24 @@ def test_a_buffer_with_two_names_is_one_state():
     torch.testing.assert_close(torch.stack(sums), rows.cumsum(0).squeeze(3))
 
 
+class Pyramid(nn.Module):
+    def forward(self, x, y):
+        coarse = nn.functional.interpolate(nn.functional.max_pool2d(x, 4), scale_factor=4)
+        return x + coarse, y[1:] * x[0, 0, 0, ::4], y * x.numel()
+
+
+def test_derived_dimensions_keep_their_meaning():
+    n = torch.export.Dim("n", min=2, max=16)
+    example = (torch.randn(1, 2, 4, 12), torch.randn(4))
+    compiled = CompiledModule(Pyramid(), example, ({3: 4 * n}, {0: n + 1}), target=GENERIC)
+    for size in (2, 7, 16):
+        inputs = torch.randn(1, 2, 4, 4 * size), torch.randn(size + 1)
+        torch.testing.assert_close(compiled(*inputs), Pyramid()(*inputs))
+    for length, count in ((13, 4), (12, 5)):
+        with pytest.raises((ferrule.InputError, ferrule.RunError)):
+            compiled(torch.randn(1, 2, 4, length), torch.randn(count))
+
+
 class Loops(nn.Module):
     def forward(self, x):
         from torch._higher_order_ops import scan
