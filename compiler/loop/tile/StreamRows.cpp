@@ -149,7 +149,10 @@ private:
 
   void addRunsUpTo(size_t end, std::vector<StreamedRun> &runs) {
     runs.push_back({.begin = end - 1, .end = end, .peak = liveBytes(end - 1, end)});
-    for (size_t begin = end; begin > 0 && end - begin < kMostStreamedLayers && layers[--begin];) {
+    for (size_t count = 1; count <= std::min<size_t>(end, kMostStreamedLayers); ++count) {
+      size_t begin = end - count;
+      if (!layers[begin])
+        break;
       StreamedRun run{begin, end, RowSchedule::of(layersOf(begin, end))};
       if (!run.schedule)
         continue;
