@@ -47,10 +47,13 @@ std::optional<unsigned> cyclicDimension(const Relation &relation) {
 std::optional<std::string> describeRemainders(ArrayRef<Relation> relations, unsigned position,
                                               StringRef name) {
   int64_t cycle = 1;
-  for (const Relation &relation : relations)
-    if ((cycle = std::lcm(cycle, *relation.gap.period())) > kLongestCycle)
+  for (const Relation &relation : relations) {
+    cycle = std::lcm(cycle, *relation.gap.period());
+    if (cycle > kLongestCycle)
       return std::nullopt;
+  }
   std::vector<bool> isValid;
+  isValid.reserve(cycle);
   for (int64_t size = 0; size < cycle; ++size)
     isValid.push_back(llvm::all_of(relations, [&](const Relation &relation) {
       int64_t gap = relation.gap.valueAt({{position, size}});
