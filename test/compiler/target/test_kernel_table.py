@@ -12,7 +12,8 @@ def test_each_kernel_has_one_row_with_its_arguments():
     functions = re.findall(r"void (fr_tile_\w+)\(fr_tile t,(.*?)\)", headers, re.S)
     spelt = {"WeightZeroPoints": "zero_points"}
     assert len(rows) > 10
+    # An instruction set may define a kernel in its own way, with the same parameters.
     assert sorted(
-        (name, [spelt.get(word, word.lower()) for word in arguments.split(", ")])
+        (name, tuple(spelt.get(word, word.lower()) for word in arguments.split(", ")))
         for name, arguments in rows
-    ) == sorted((name, re.findall(r"\*(\w+)", parameters)) for name, parameters in functions)
+    ) == sorted({(name, tuple(re.findall(r"\*(\w+)", text))) for name, text in functions})

@@ -88,7 +88,10 @@ STORIES = {
     ("f32", "if"): {"Kept": "as a branch"},
     ("f32", "inner"): {"Fused": "with Tanh 'inner.tanh'", "Tiled": "", "Placed": ""},
     ("f32", "lstm"): {"Kept": "as a loop", "Tiled": "", "Placed": ""},
-    ("f32", "softmax"): {"Fused": "with Exp 'exp'.*one softmax layer", "Placed": "into an output"},
+    ("f32", "softmax"): {
+        "Fused": "with Exp 'exp'.*one softmax layer",
+        "Placed": "goes to an output",
+    },
     ("int8", "conv"): {
         "Quantised": "sums in i32",
         "Fused": "with Relu 'relu' and 3 Q/DQ nodes",
