@@ -31,10 +31,7 @@ std::string excess(int64_t needed, int64_t limit) {
   return formatv("{0} bytes, {1} more than the limit of {2}", needed, needed - limit, limit);
 }
 
-} // namespace
-
-llvm::Error checkArena(llvm::StringRef manifest, int64_t limit, llvm::StringRef label) {
-  const Json content = parseManifest(manifest);
+llvm::Error checkEntrysArena(const Json &content, int64_t limit, const std::string &label) {
   for (const Json &dim : content.at("dims"))
     if (dim.value("unbounded", false))
       return llvm::createStringError(label + ": dimension " + quotedName(dim.at("name")) +
@@ -60,6 +57,17 @@ llvm::Error checkArena(llvm::StringRef manifest, int64_t limit, llvm::StringRef 
   for (const auto &[bytes, description] : peak)
     message += formatv("\n  {0,10} bytes  {1}", bytes, description);
   return llvm::createStringError(message);
+}
+
+} // namespace
+
+llvm::Error checkArena(llvm::StringRef manifest, int64_t limit, llvm::StringRef label) {
+  for (const Json &entry : entryManifests(parseManifest(manifest))) {
+    std::string name = entry.contains("entry") ? ": " + quotedName(entry.at("entry")) : "";
+    if (llvm::Error error = checkEntrysArena(entry, limit, label.str() + name))
+      return error;
+  }
+  return llvm::Error::success();
 }
 
 llvm::Error checkFlash(llvm::StringRef manifest, int64_t limit, llvm::StringRef label) {

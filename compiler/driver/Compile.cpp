@@ -1,7 +1,9 @@
 #include "driver/Compile.h"
 
+#include "analysis/Decisions.h"
 #include "analysis/Sources.h"
 #include "driver/CrashGuard.h"
+#include "driver/EntryPoints.h"
 #include "driver/Options.h"
 #include "driver/Reproducer.h"
 #include "emit/AddressSpace.h"
@@ -32,10 +34,21 @@ constexpr StringLiteral kModelName = "model";
 /// A fused operation can stand for dozens of nodes; the first few are enough to find it.
 constexpr size_t kShownSources = 3;
 
+/// One entry point, on its way from a model to C.
+struct Unit {
+  CompileRequest request;
+  OwningOpRef<ModuleOp> module;
+  /// What the importer noted, for the history.
+  decltype(DecisionListener::decisions) decisions;
+  Program program;
+  Interface interface;
+  std::string history;
+};
+
 class Compilation {
 public:
-  explicit Compilation(const CompileRequest &request)
-      : request(request), context(MLIRContext::Threading::DISABLED) {
+  explicit Compilation(CompileRequest request)
+      : request(std::move(request)), context(MLIRContext::Threading::DISABLED) {
     DialectRegistry registry;
     registerDialects(registry);
     context.appendDialectRegistry(registry);
@@ -51,6 +64,9 @@ public:
 
   /// The step that was started last: `import`, `emit` or one of the pipeline's.
   [[nodiscard]] StringRef lastStep() const { return step; }
+
+  /// The request for the entry point that was worked on last.
+  [[nodiscard]] const CompileRequest &lastRequest() const { return request; }
 
   /// Compiles again, as far as it gets, for `writer` to watch.
   void replay(ReproducerWriter &writer) {
@@ -72,46 +88,90 @@ private:
     if (llvm::Error error = request.folder.validate())
       return fail(Outcome::UserError, std::move(error));
 
+    if (!request.entries.empty() && target->platform.moduleFormat == ModuleFormat::Dload)
+      return fail(Outcome::UserError,
+                  llvm::createStringError("the C7x firmware calls one function of a module, so "
+                                          "compile each entry point to a folder of its own"));
+    llvm::Expected<std::vector<CompileRequest>> requests = splitByEntry(request);
+    if (!requests)
+      return fail(Outcome::UserError, requests.takeError());
+
+    std::vector<Unit> units(requests->size());
+    std::multimap<double, Unit *, std::greater<>> busiestFirst;
+    for (auto [unit, own] : llvm::zip(units, *requests)) {
+      request = unit.request = own;
+      announce("import");
+      DecisionListener listener;
+      unit.module = load();
+      unit.decisions = std::move(listener.decisions);
+      if (!unit.module || failed(checkInterface(*unit.module)))
+        return Outcome::UserError;
+      busiestFirst.emplace(workOf(*unit.module), &unit);
+    }
+    const Program *last = nullptr;
+    for (Unit *unit : llvm::make_second_range(busiestFirst)) {
+      request = unit->request;
+      if (Outcome outcome = lower(*unit, *target, last); outcome != Outcome::Success)
+        return outcome;
+      last = &unit->program;
+    }
+    for (Unit &unit : units) {
+      unit.program.weights = last->weights;
+      unit.program.weightsBytes = last->weightsBytes;
+    }
+    return write(units, *target);
+  }
+
+  /// Takes an imported entry point to C. Its weights follow those of `previous`.
+  Outcome lower(Unit &unit, const Target &target, const Program *previous) {
     Inspector inspector(request.inspection);
     PipelineOptions pipeline = request.pipeline;
     pipeline.onStep = [this](StringRef name) { announce(name); };
     pipeline.observer = &inspector;
-
-    announce("import");
-    OwningOpRef<ModuleOp> module = load();
-    if (!module || failed(checkInterface(*module)))
-      return Outcome::UserError;
-    inspector.afterImport(*module);
+    pipeline.panelWidths = request.entries.empty() ? nullptr : &panelWidths;
+    ModuleOp module = *unit.module;
+    for (const DecisionListener::Decision &decision : std::exchange(unit.decisions, {}))
+      noteDecision(decision.loc, decision.text);
+    inspector.afterImport(module);
 
     // Hand-written IR can hold operations that no pass was ever meant to lower, and a pass may rely
     // on one that was disabled.
     Outcome unexpected =
         request.isMlir() || pipeline.isAltered() ? Outcome::UserError : Outcome::CompilerBug;
-    if (PipelineResult lowered = runPipeline(*module, *target, pipeline);
+    if (PipelineResult lowered = runPipeline(module, target, pipeline);
         lowered != PipelineResult::Success)
       return lowered == PipelineResult::UserError ? Outcome::UserError : unexpected;
 
     announce("emit");
-    FailureOr<Program> program = emitProgram(*module, request.folder.prefix);
+    FailureOr<Program> program = emitProgram(module, prefix(), request.folder.prefix, previous);
     if (failed(program))
       return unexpected;
-    if (pipeline.optimize == kOptimizeFlash && target->vector.serial)
+    if (pipeline.optimize == kOptimizeFlash && target.vector.serial)
       program->defines.emplace_back("FR_SMALL_CODE 1");
     FailureOr<Interface> interface = interfaceOf(program->signature);
     if (failed(interface))
       return Outcome::UserError;
-    if (target->platform.moduleFormat == ModuleFormat::Dload &&
+    if (target.platform.moduleFormat == ModuleFormat::Dload &&
         failed(packageForDload(*program, *interface, UnknownLoc::get(&context))))
       return Outcome::UserError;
-    if (failed(checkAddressSpace(*program, *interface, *target, UnknownLoc::get(&context))))
+    if (failed(checkAddressSpace(*program, *interface, target, UnknownLoc::get(&context))))
       return Outcome::UserError;
-    llvm::Expected<std::string> history = inspector.finish(*program);
-    if (!history)
-      return fail(Outcome::UserError, history.takeError());
-    CompiledModel model{*program,       *interface, *target,
-                        request.folder, *history,   architectureOf(*target),
-                        request.dspMode};
-    if (llvm::Error error = writeOutputFolder(model, request.destination).moveInto(result.manifest))
+    if (llvm::Error error = inspector.finish(*program).moveInto(unit.history))
+      return fail(Outcome::UserError, std::move(error));
+    unit.program = std::move(*program);
+    unit.interface = std::move(*interface);
+    return Outcome::Success;
+  }
+
+  Outcome write(ArrayRef<Unit> units, const Target &target) {
+    std::vector<CompiledModel> entries;
+    for (const Unit &unit : units) {
+      request = unit.request;
+      entries.push_back({unit.program, unit.interface, target, unit.request.folder, unit.history,
+                         architectureOf(target), request.dspMode, entryName()});
+    }
+    if (llvm::Error error =
+            writeOutputFolder(entries, request.destination).moveInto(result.manifest))
       return fail(Outcome::WriteError, std::move(error));
     return Outcome::Success;
   }
@@ -189,11 +249,23 @@ private:
     if (!entry || entry.isExternal())
       return emitError(UnknownLoc::get(&context)) << "the module defines no function @main";
     FailureOr<Signature> signature = Signature::read(entry);
-    return success(succeeded(signature) && succeeded(interfaceOf(*signature)));
+    if (failed(signature) ||
+        (!request.entries.empty() &&
+         failed(shareStates(*signature, sharedStates, UnknownLoc::get(&context)))))
+      return failure();
+    return interfaceOf(*signature);
   }
 
   FailureOr<Interface> interfaceOf(const Signature &signature) {
-    return Interface::of(signature, request.folder.prefix, UnknownLoc::get(&context));
+    return Interface::of(signature, prefix(), UnknownLoc::get(&context), sharedStates);
+  }
+
+  [[nodiscard]] std::string entryName() const {
+    return request.entries.empty() ? "" : request.entries.front().name;
+  }
+
+  [[nodiscard]] std::string prefix() const {
+    return entryPrefix(request.folder.prefix, entryName());
   }
 
   void announce(StringRef name) {
@@ -239,23 +311,34 @@ private:
       result.warnings.push_back(std::move(message));
   }
 
-  const CompileRequest &request;
+  /// For the entry point that is being worked on.
+  CompileRequest request;
   CompileResult result;
   std::string step;
   MLIRContext context;
+  SmallVector<TensorInfo> sharedStates;
+  PanelWidths panelWidths;
 };
 
 /// A compilation that crashed is abandoned, since its IR may be in any state.
 std::optional<std::string> crashIn(std::unique_ptr<Compilation> compilation, std::string &lastStep,
+                                   CompileRequest &lastRequest,
                                    function_ref<void(Compilation &)> work) {
   std::optional<std::string> crash = crashOf([&] { work(*compilation); });
   lastStep = compilation->lastStep();
+  lastRequest = compilation->lastRequest();
   if (crash)
     std::ignore = compilation.release();
   return crash;
 }
 
 } // namespace
+
+std::vector<std::string> CompileRequest::paths() const {
+  std::vector<std::string> files(entries.empty(), path);
+  llvm::append_range(files, llvm::map_range(entries, std::mem_fn(&EntryPoint::path)));
+  return files;
+}
 
 std::string CompileResult::message() const {
   std::string text = llvm::join(errors, "\n");
@@ -274,16 +357,17 @@ std::string describeStep(StringRef step) {
 CompileResult compile(const CompileRequest &request) {
   CompileResult result;
   std::string step, ignored;
+  CompileRequest last;
   if (std::optional<std::string> crash =
-          crashIn(std::make_unique<Compilation>(request), step,
+          crashIn(std::make_unique<Compilation>(request), step, last,
                   [&](Compilation &compilation) { result = compilation.run(); }))
     result = {Outcome::CompilerBug,
-              {request.label + ": the compiler crashed in the step '" + step + "': " + *crash}};
+              {last.label + ": the compiler crashed in the step '" + step + "': " + *crash}};
   if (result.outcome != Outcome::CompilerBug || step == "import")
     return result;
 
   ReproducerWriter writer(step);
-  crashIn(std::make_unique<Compilation>(request), ignored,
+  crashIn(std::make_unique<Compilation>(last), ignored, last,
           [&](Compilation &compilation) { compilation.replay(writer); });
   if (!writer.path.empty())
     result.errors.push_back((step == "emit" ? "The IR that could not be printed is in "

@@ -7,6 +7,13 @@
 
 namespace ferrule {
 
+/// One of the models of a folder that has several. The other fields are as in `CompileRequest`.
+struct EntryPoint {
+  std::string name, path, label;
+  llvm::StringRef bytes;
+  bool isText = false;
+};
+
 struct CompileRequest {
   /// An ONNX or TensorFlow Lite model, or an MLIR module if it ends in `.mlir`. If it is empty,
   /// `bytes` is the model.
@@ -27,7 +34,11 @@ struct CompileRequest {
   bool isText = false;
   /// What `chooseDspMode` gives.
   std::string dspMode;
+  /// If there are any, they take the place of `path` and `bytes`.
+  std::vector<EntryPoint> entries;
 
+  /// The file of each model.
+  [[nodiscard]] std::vector<std::string> paths() const;
   [[nodiscard]] bool isMlir() const {
     return isText || llvm::StringRef(path).ends_with_insensitive(".mlir");
   }

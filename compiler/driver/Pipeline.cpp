@@ -184,7 +184,7 @@ void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &opt
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
   if (options.optimize == kOptimizeSpeed)
     steps.push_back({createTileWinogradPass()});
-  steps.push_back({createTileLayersPass()});
+  steps.push_back({createTileLayersSharing(options.panelWidths)});
   // Weights can be staged only once they are packed, so `tile-layers` has done that.
   if (hasFastMemory && target.fastMemory.takesWeights)
     steps.push_back({createDoubleBufferPass()});

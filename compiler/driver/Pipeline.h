@@ -1,6 +1,7 @@
 // The order of the passes, from imported graph to printable loops.
 #pragma once
 
+#include "loop/tile/PanelWidths.h"
 #include "target/Target.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -65,6 +66,8 @@ struct PipelineOptions {
   std::function<bool(llvm::StringRef, mlir::ModuleOp)> admitsStep;
   std::function<void(llvm::StringRef, mlir::ModuleOp)> onStepDone;
   StepObserver *observer = nullptr;
+  /// What the entry points of a folder share, if it has several.
+  PanelWidths *panelWidths = nullptr;
   /// Called with the name of each step before it runs.
   std::function<void(llvm::StringRef)> onStep;
 

@@ -68,6 +68,7 @@ public:
       if (dim.value("unbounded", false))
         unbounded.push_back(dim.at("name"));
     llvm::sort(unbounded);
+    unbounded.erase(llvm::unique(unbounded), unbounded.end());
   }
 
   std::string text(llvm::StringRef whyNoLibrary) {
@@ -77,18 +78,49 @@ public:
     add("state", tensors("states"));
     add("sizes", conditions());
     addMemory();
-    add("layers", {work()});
-    add("fused", fused());
-    add("declined", declined());
+    addLayers();
     if (manifest.contains("dsp_mode"))
       add("c7x", dsp());
-    if (!hasLibrary() && manifest.value("dsp_mode", "") != kBoardMode)
-      add("note", {formatv("no {0}, code size or stack: {1}", kLibraryFile, whyNoLibrary)});
-    std::string table = formatTable(rows, {}, /*indent=*/2);
-    return isVerbose ? table + "\n\n" + layerTable() : table;
+    addNote(whyNoLibrary);
+    return table();
+  }
+
+  /// What the entry points of a folder share.
+  std::string folderText(llvm::StringRef whyNoLibrary) {
+    add("target", {plainText(manifest.at("target"))});
+    add("state", tensors("states"));
+    addMemory();
+    addNote(whyNoLibrary);
+    return formatTable(rows, {}, /*indent=*/2);
+  }
+
+  std::string entryText() {
+    add("inputs", tensors("inputs"));
+    add("outputs", tensors("outputs"));
+    add("sizes", conditions());
+    add("weights", {bytes("used_weights_bytes") + ", of which " + bytes("shared_weights_bytes") +
+                    " are shared"});
+    addLayers();
+    return "Entry point " + plainText(manifest.at("entry")) + "\n" + table();
   }
 
 private:
+  void addLayers() {
+    add("layers", {work()});
+    add("fused", fused());
+    add("declined", declined());
+  }
+
+  void addNote(llvm::StringRef whyNoLibrary) {
+    if (!hasLibrary() && manifest.value("dsp_mode", "") != kBoardMode)
+      add("note", {formatv("no {0}, code size or stack: {1}", kLibraryFile, whyNoLibrary)});
+  }
+
+  [[nodiscard]] std::string table() const {
+    std::string text = formatTable(rows, {}, /*indent=*/2);
+    return isVerbose ? text + "\n\n" + layerTable() : text;
+  }
+
   void add(std::string heading, const Lines &lines) {
     for (const std::string &line : lines)
       rows.push_back({std::exchange(heading, ""), line});
@@ -254,7 +286,17 @@ private:
 } // namespace
 
 std::string summarise(llvm::StringRef manifest, bool isVerbose, llvm::StringRef whyNoLibrary) {
-  return Summary(parseManifest(manifest), isVerbose).text(whyNoLibrary);
+  Json whole = parseManifest(manifest);
+  if (!whole.contains("entries"))
+    return Summary(whole, isVerbose).text(whyNoLibrary);
+  std::string entries;
+  whole["dims"] = whole["layers"] = Json::array();
+  for (const Json &entry : entryManifests(whole)) {
+    entries += "\n" + Summary(entry, isVerbose).entryText();
+    for (const Json &dim : entry.at("dims"))
+      whole["dims"].push_back(dim);
+  }
+  return Summary(whole, isVerbose).folderText(whyNoLibrary) + entries;
 }
 
 } // namespace ferrule

@@ -73,6 +73,20 @@ std::optional<InterfaceDim> locate(const Signature &signature, size_t position) 
   return std::nullopt;
 }
 
+/// The tensors of the state block. An entry point checks only the row counts that it uses.
+SmallVector<TensorInfo> stateBlockOf(const Signature &signature, ArrayRef<TensorInfo> shared) {
+  SmallVector<TensorInfo> states(shared);
+  for (TensorInfo &state : states)
+    state.mostRows.reset();
+  for (const TensorInfo &own : signature.inputs) {
+    if (own.state.empty())
+      continue;
+    auto *known = llvm::find_if(states, [&](const TensorInfo &x) { return x.name == own.name; });
+    (known == states.end() ? states.emplace_back() : *known) = own;
+  }
+  return states;
+}
+
 std::string print(AffineExpr expr, const Interface &interface, bool asC) {
   if (auto constant = dyn_cast<AffineConstantExpr>(expr))
     return std::to_string(constant.getValue());
@@ -113,7 +127,8 @@ std::string print(AffineExpr expr, const Interface &interface, bool asC) {
 
 } // namespace
 
-FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix, Location loc) {
+FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix, Location loc,
+                                   ArrayRef<TensorInfo> sharedStates) {
   Interface interface{.dataSizes = signature.dataSizes, .conditions = signature.conditions};
   ParameterNames names(prefix);
   for (auto [position, dim] : llvm::enumerate(signature.dims)) {
@@ -137,20 +152,25 @@ FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix,
             dim.isUnbounded && interface.capacityOf(extent).isFunctionOfSymbol(position);
     return &tensors.emplace_back(std::move(*tensor));
   };
-  for (const TensorInfo &info : signature.inputs) {
-    bool isState = !info.state.empty();
-    InterfaceTensor *tensor =
-        isState ? add(info, "state", interface.states) : add(info, "in", interface.inputs);
+  llvm::StringMap<int64_t> offsets;
+  for (const TensorInfo &info : stateBlockOf(signature, sharedStates)) {
+    InterfaceTensor *tensor = add(info, "state", interface.states);
     if (!tensor)
       return failure();
-    if (!isState) {
-      interface.arguments.push_back("(const void *)" + tensor->cName);
-      continue;
-    }
-    tensor->offset = interface.stateBytes;
+    tensor->offset = offsets[info.name] = interface.stateBytes;
     interface.stateBytes += static_cast<int64_t>(
         llvm::alignTo(tensor->maxElements * tensor->type->bytes(), FERRULE_ALIGNMENT));
-    interface.arguments.push_back("(char *)context->state + " + std::to_string(tensor->offset));
+  }
+  for (const TensorInfo &info : signature.inputs) {
+    if (!info.state.empty()) {
+      interface.arguments.push_back("(char *)context->state + " +
+                                    std::to_string(offsets[info.name]));
+      continue;
+    }
+    InterfaceTensor *tensor = add(info, "in", interface.inputs);
+    if (!tensor)
+      return failure();
+    interface.arguments.push_back("(const void *)" + tensor->cName);
   }
   for (const TensorInfo &info : signature.outputs) {
     if (info.holdsDataSizes)
@@ -165,7 +185,8 @@ FailureOr<Interface> Interface::of(const Signature &signature, StringRef prefix,
   if (prefix == "cg" && !interface.states.empty())
     return emitError(loc) << "with state, the name 'cg' would clash with cg_reset_state, which "
                              "every such module exports";
-  if (interface.outputs.empty())
+  // An entry point may do nothing but leave state for the others.
+  if (interface.outputs.empty() && sharedStates.empty())
     return emitError(loc)
            << "the model has no outputs"
            << (interface.states.empty()

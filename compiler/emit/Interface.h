@@ -29,9 +29,10 @@ struct InterfaceTensor {
 
 /// Its C names are distinct, are no keywords, and differ in more than case.
 struct Interface {
-  /// Fails with a diagnostic at `loc` for a signature that the C ABI cannot carry.
+  /// Fails with a diagnostic at `loc` for a signature that the C ABI cannot carry. Among several
+  /// entry points, `sharedStates` are those of them all, in the order of the state block.
   static mlir::FailureOr<Interface> of(const Signature &signature, llvm::StringRef prefix,
-                                       mlir::Location loc);
+                                       mlir::Location loc, llvm::ArrayRef<TensorInfo> sharedStates);
 
   /// An extent as a C expression over the dimensions' C names.
   [[nodiscard]] std::string toC(mlir::AffineExpr extent) const;

@@ -5,6 +5,7 @@
 #include "ferrule_abi.h"
 
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/JSON.h"
 
@@ -156,30 +157,11 @@ void describeLayer(Json &out, const Layer &layer) {
   out["operators"] = operatorList(layer.loc);
 }
 
-std::string manifestText(const Json &manifest) { return manifest.dump(/*indent=*/2) + "\n"; }
-
-} // namespace
-
-std::string manifestOf(const CompiledModel &model, ArrayRef<std::string> files) {
+void describeEntry(Json &out, const CompiledModel &model) {
   const Interface &interface = model.interface;
   auto tensor = [&](Json &out, const InterfaceTensor &item) {
     describeTensor(out, interface, item);
   };
-  Json out;
-  out["format"] = kFormat;
-  out["generator"] = "ferrule";
-  out["version"] = FERRULE_VERSION;
-  out["name"] = model.options.prefix;
-  out["target"] = model.target.text;
-  out["architecture"] = model.architecture;
-  if (!model.dspMode.empty())
-    out["dsp_mode"] = model.dspMode;
-  out["c_flags"] = texts(cFlags(model.target));
-  out["cpu_features"] = texts(model.target.toolchain.requiredFeatures);
-  out["profile_layers"] = model.target.profileLayers;
-  if (!model.program.packaging.imports.empty())
-    out["imports"] = texts(model.program.packaging.imports);
-  out["files"] = texts(files);
   out["dims"] = objects(interface.dims, [](Json &out, const InterfaceDim &item) {
     out["name"] = text(item.dim.name);
     out["min"] = item.dim.min;
@@ -187,7 +169,7 @@ std::string manifestOf(const CompiledModel &model, ArrayRef<std::string> files) 
     if (item.dim.isUnbounded)
       out["unbounded"] = true;
   });
-  if (!interface.conditions.empty())
+  if (!interface.conditions.empty() || !model.entry.empty())
     out["conditions"] = objects(interface.conditions, [&](Json &out, const SizeCondition &item) {
       describeCondition(out, interface, item);
     });
@@ -203,6 +185,62 @@ std::string manifestOf(const CompiledModel &model, ArrayRef<std::string> files) 
     out["memory"]["state_bytes"] = interface.stateBytes;
   describeMemory(out["memory"], model.program);
   out["layers"] = objects(model.program.layers, describeLayer);
+}
+
+/// How many bytes of the weights `model` reads, and how many of those another entry point reads.
+void describeSharing(Json &out, const CompiledModel &model, ArrayRef<CompiledModel> entries) {
+  size_t used = 0, shared = 0;
+  for (const WeightsEntry &weights : model.program.weights) {
+    auto reads = [&](const CompiledModel &x) {
+      return x.program.usedWeights.contains(weights.offset);
+    };
+    size_t bytes = reads(model) ? weights.data.bytes().size() : 0;
+    used += bytes;
+    shared += count_if(entries, reads) > 1 ? bytes : 0;
+  }
+  out["used_weights_bytes"] = used;
+  out["shared_weights_bytes"] = shared;
+}
+
+void describeEntries(Json &out, ArrayRef<CompiledModel> entries) {
+  Json list = objects(entries, [&](Json &entry, const CompiledModel &model) {
+    entry["entry"] = model.entry;
+    entry["name"] = model.prefix();
+    describeEntry(entry, model);
+    describeSharing(entry["memory"], model, entries);
+  });
+  out["states"] = list.front()["states"];
+  for (const char *key : {"state_bytes", "arena_bytes", "weights_bytes", "l2_bytes"})
+    out["memory"][key] = *max_element(map_to_vector(
+        list, [&](const Json &entry) { return entry.at("memory").value(key, int64_t{0}); }));
+  out["entries"] = std::move(list);
+}
+
+std::string manifestText(const Json &manifest) { return manifest.dump(/*indent=*/2) + "\n"; }
+
+} // namespace
+
+std::string manifestOf(ArrayRef<CompiledModel> entries, ArrayRef<std::string> files) {
+  const CompiledModel &model = entries.front();
+  Json out;
+  out["format"] = kFormat;
+  out["generator"] = "ferrule";
+  out["version"] = FERRULE_VERSION;
+  out["name"] = model.options.prefix;
+  out["target"] = model.target.text;
+  out["architecture"] = model.architecture;
+  if (!model.dspMode.empty())
+    out["dsp_mode"] = model.dspMode;
+  out["c_flags"] = texts(cFlags(model.target));
+  out["cpu_features"] = texts(model.target.toolchain.requiredFeatures);
+  out["profile_layers"] = model.target.profileLayers;
+  if (!model.program.packaging.imports.empty())
+    out["imports"] = texts(model.program.packaging.imports);
+  out["files"] = texts(files);
+  if (model.entry.empty())
+    describeEntry(out, model);
+  else
+    describeEntries(out, entries);
   return manifestText(out);
 }
 
@@ -226,7 +264,17 @@ Expected<std::string> recordLibrary(StringRef folder, StringRef manifest,
 
 Json parseManifest(StringRef text) { return Json::parse(text.begin(), text.end()); }
 
-void printSourceMap(raw_ostream &stream, const Program &program, int64_t firstLine) {
+std::vector<Json> entryManifests(const Json &manifest) {
+  if (!manifest.contains("entries"))
+    return std::vector<Json>(1, manifest);
+  std::vector<Json> manifests;
+  for (const Json &entry : manifest.at("entries"))
+    manifests.emplace_back(manifest).update(entry, /*merge_objects=*/true);
+  return manifests;
+}
+
+void printSourceMap(raw_ostream &stream, const Program &program, StringRef file,
+                    int64_t firstLine) {
   llvm::SetVector<mlir::Location> known;
   llvm::DenseMap<mlir::Location, int64_t> indexOf;
   json::Array ranges;
@@ -257,7 +305,7 @@ void printSourceMap(raw_ostream &stream, const Program &program, int64_t firstLi
   }
   stream << json::Value(json::Object{{"format", kFormat},
                                      {"sources", std::move(sources)},
-                                     {"files", json::Object{{"lib0.c", std::move(ranges)}}}})
+                                     {"files", json::Object{{file.str(), std::move(ranges)}}}})
          << "\n";
 }
 

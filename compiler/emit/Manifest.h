@@ -13,7 +13,7 @@ constexpr llvm::StringLiteral kManifestFile = "manifest.json", kLibraryFile = "l
 using Json = nlohmann::ordered_json;
 
 /// The text of manifest.json for a folder that holds `files`, and no lib0.out yet.
-std::string manifestOf(const CompiledModel &model, llvm::ArrayRef<std::string> files);
+std::string manifestOf(llvm::ArrayRef<CompiledModel> entries, llvm::ArrayRef<std::string> files);
 
 /// What was learnt by building lib0.out with a C compiler that Ferrule can measure.
 struct LibraryFacts {
@@ -32,7 +32,11 @@ llvm::Expected<std::string> recordLibrary(llvm::StringRef folder, llvm::StringRe
 /// Throws `Json::exception` if `text` is not JSON.
 Json parseManifest(llvm::StringRef text);
 
-/// Prints source_map.json. `program.code` starts at `firstLine` of lib0.c, counting from 1.
-void printSourceMap(llvm::raw_ostream &stream, const Program &program, int64_t firstLine);
+/// For each entry point, a manifest like that of a folder which has no other.
+std::vector<Json> entryManifests(const Json &manifest);
+
+/// Prints source_map.json. `program.code` starts at `firstLine` of `file`, counting from 1.
+void printSourceMap(llvm::raw_ostream &stream, const Program &program, llvm::StringRef file,
+                    int64_t firstLine);
 
 } // namespace ferrule

@@ -50,6 +50,18 @@ private:
   std::error_code problem;
 };
 
+void writeEntry(Writer &writer, const CompiledModel &model, uint64_t fingerprint) {
+  json::Value values = templateValues(model, fingerprint);
+  if (!model.entry.empty())
+    writer.write(model.file("lib0.h"), renderTemplate("lib0.h", values));
+  std::string head = renderTemplate("lib0_head.c", values), code = model.file("lib0.c");
+  writer.write(code, head + model.program.code + renderTemplate("lib0_tail.c", values));
+  writer.write(model.file("source_map.json"), [&](raw_ostream &stream) {
+    printSourceMap(stream, model.program, code, /*firstLine=*/count(head, '\n') + 1);
+  });
+  writer.write(model.file("history.json"), model.history);
+}
+
 bool isIdentifierCharacter(char c) { return isAlnum(c) || c == '_'; }
 
 } // namespace
@@ -87,40 +99,46 @@ Error writeFile(StringRef folder, StringRef name, StringRef text) {
   return writer.result();
 }
 
-Expected<std::string> writeOutputFolder(const CompiledModel &model, StringRef folder) {
-  const Program &program = model.program;
+std::string entryPrefix(StringRef folderPrefix, StringRef entry) {
+  return (folderPrefix + (entry.empty() ? "" : "_") + entry).str();
+}
+
+std::string CompiledModel::file(StringRef name) const {
+  return entryPrefix(sys::path::stem(name), entry) + sys::path::extension(name).str();
+}
+
+Expected<std::string> writeOutputFolder(ArrayRef<CompiledModel> entries, StringRef folder) {
+  const CompiledModel &first = entries.front();
   Writer writer(folder);
-  WeightsFile weights(program);
+  WeightsFile weights(entries);
   writer.write("weights.bin", weights.bytes());
-  if (model.options.embedWeights)
+  if (first.options.embedWeights)
     writer.write("lib1.c", [&](raw_ostream &stream) {
-      printWeightsSource(stream, weights.bytes(), model.options);
+      printWeightsSource(stream, weights.bytes(), first.options);
     });
 
-  json::Value values = templateValues(model, weights.fingerprint());
-  for (StringRef name : {"lib0.h", "module.c", "CMakeLists.txt"})
+  json::Value values = folderValues(entries, weights.fingerprint());
+  writer.write("lib0.h", renderTemplate(first.entry.empty() ? "lib0.h" : "entries.h", values));
+  for (StringRef name : {"module.c", "CMakeLists.txt"})
     writer.write(name, renderTemplate(name, values));
-  for (const std::string &name : program.packaging.files)
+  for (const std::string &name : first.program.packaging.files)
     writer.write(name, renderTemplate(name, values));
-  if (program.weightsBytes >= kLargeBytes)
+  if (first.program.weightsBytes >= kLargeBytes)
     writer.write("large_weights.ld", renderTemplate("large_weights.ld", values));
-  std::string head = renderTemplate("lib0_head.c", values);
-  writer.write("lib0.c", head + program.code + renderTemplate("lib0_tail.c", values));
-  writer.write("source_map.json", [&](raw_ostream &stream) {
-    printSourceMap(stream, program, /*firstLine=*/count(head, '\n') + 1);
-  });
-  writer.write("history.json", model.history);
 
-  std::vector<std::string> headers = program.includes;
-  append_values(headers, "ferrule_cpu.h", "ferrule_module.h");
-  if (hasLargeBlock(model))
-    headers.emplace_back("ferrule_large.h");
+  std::vector<std::string> headers{"ferrule_cpu.h", "ferrule_module.h"};
+  for (const CompiledModel &model : entries) {
+    writeEntry(writer, model, weights.fingerprint());
+    append_range(headers, model.program.includes);
+    if (hasLargeBlock(model))
+      headers.emplace_back("ferrule_large.h");
+  }
   for (const std::string &name : includeClosure(headers))
     writer.write(name, *embeddedFile(name));
 
   std::vector<std::string> files = writer.written();
   files.emplace_back(kManifestFile);
-  std::string manifest = manifestOf(model, files);
+  std::string manifest = manifestOf(entries, files);
   writer.write(kManifestFile, manifest);
   if (Error error = writer.result())
     return std::move(error);

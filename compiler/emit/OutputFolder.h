@@ -19,7 +19,9 @@ struct FolderOptions {
   [[nodiscard]] llvm::Error validate() const;
 };
 
-/// Everything that the files are made from.
+std::string entryPrefix(llvm::StringRef folderPrefix, llvm::StringRef entry);
+
+/// Everything that the files of one entry point are made from.
 struct CompiledModel {
   const Program &program;
   const Interface &interface;
@@ -29,14 +31,22 @@ struct CompiledModel {
   llvm::StringRef history;
   /// The machine that lib0.out is meant for, and the value of --dsp-mode where that applies.
   std::string architecture, dspMode;
+  /// Empty if the folder has just the one entry point.
+  std::string entry;
+
+  /// Starts its external symbols.
+  [[nodiscard]] std::string prefix() const { return entryPrefix(options.prefix, entry); }
+  /// Its own form of a file that each entry point has: `lib0_encode.c` for `lib0.c`.
+  [[nodiscard]] std::string file(llvm::StringRef name) const;
 };
 
 /// The options that GCC and Clang should compile lib0.c with.
 std::vector<std::string> cFlags(const Target &target);
 
-/// Writes into `folder`, which exists. The bytes depend on `model` alone. Returns the text of
+/// Writes into `folder`, which exists. The bytes depend on `entries` alone. Returns the text of
 /// manifest.json.
-llvm::Expected<std::string> writeOutputFolder(const CompiledModel &model, llvm::StringRef folder);
+llvm::Expected<std::string> writeOutputFolder(llvm::ArrayRef<CompiledModel> entries,
+                                              llvm::StringRef folder);
 
 /// Replaces one file of `folder`.
 llvm::Error writeFile(llvm::StringRef folder, llvm::StringRef name, llvm::StringRef text);

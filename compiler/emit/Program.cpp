@@ -25,8 +25,9 @@ constexpr int64_t kWeightsAlignment = 64;
 /// the same bytes are stored once.
 LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
                             llvm::StringMap<int64_t> &offsets, Program &program) {
-  program.weightsBytes = kWeightsHeaderBytes;
   llvm::DenseMap<ArrayRef<char>, int64_t> stored;
+  for (const WeightsEntry &entry : program.weights)
+    stored[entry.data.bytes()] = entry.offset;
   WalkResult result = module.walk([&](memref::GetGlobalOp reference) -> WalkResult {
     if (offsets.contains(reference.getName()))
       return success();
@@ -36,6 +37,7 @@ LogicalResult layOutWeights(ModuleOp module, const SymbolTable &symbols,
       return global.emitError("a global must be a constant whose data is present");
     auto [place, isNew] = stored.try_emplace(data->bytes(), program.weightsBytes);
     offsets[reference.getName()] = place->second;
+    program.usedWeights.insert(place->second);
     if (!isNew)
       return success();
     program.weights.push_back({program.weightsBytes, *data});
@@ -184,7 +186,8 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
 
 } // namespace
 
-FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
+FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix, StringRef folderPrefix,
+                               const Program *previous) {
   func::FuncOp entry = findEntry(module);
   if (!entry || entry.getNumArguments() == 0 ||
       !mark::kArena.isOn(entry, entry.getNumArguments() - 1))
@@ -194,6 +197,10 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
     return failure();
 
   Program program{.signature = *signature};
+  if (previous) {
+    program.weights = previous->weights;
+    program.weightsBytes = previous->weightsBytes;
+  }
   if (failed(sizeArena(entry, program)))
     return failure();
   for (auto memory : entry.getOps<loop::FastMemoryOp>())
@@ -205,7 +212,7 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix) {
   if (failed(layOutWeights(module, symbols, offsets, program)))
     return failure();
   collectLayers(module, symbols, program);
-  chooseHeaders(module, prefix, program);
+  chooseHeaders(module, folderPrefix, program);
   if (failed(printFunctions(module, prefix, offsets, program)))
     return failure();
   return program;

@@ -77,9 +77,12 @@ struct Program {
   /// `NAME VALUE` pairs to define before the includes.
   std::vector<std::string> defines;
 
+  /// With those of the folder's other entry points.
   std::vector<WeightsEntry> weights;
   /// The size of `weights.bin`, header included.
-  int64_t weightsBytes;
+  int64_t weightsBytes = kWeightsHeaderBytes;
+  /// The offsets of the weights that this program reads.
+  std::set<int64_t> usedWeights;
 
   /// The functions of the platform's library that layers call.
   std::set<std::string> imports;
@@ -105,6 +108,9 @@ struct Program {
 };
 
 /// Prints the result of `runPipeline`. Fails with a diagnostic on IR outside the printable subset.
-mlir::FailureOr<Program> emitProgram(mlir::ModuleOp module, llvm::StringRef prefix);
+/// Among several entry points, each has a `prefix` of its own, and adds to the weights of the
+/// `previous` one. The hooks that the user defines start with `folderPrefix`.
+mlir::FailureOr<Program> emitProgram(mlir::ModuleOp module, llvm::StringRef prefix,
+                                     llvm::StringRef folderPrefix, const Program *previous);
 
 } // namespace ferrule

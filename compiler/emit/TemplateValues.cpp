@@ -226,7 +226,7 @@ void addInterface(json::Object &values, const CompiledModel &model, NameTable &n
   values["tensors"] = std::move(tensors);
   values["dims"] = json::Array(map_range(interface.dims, dimValues));
   values["has_dims"] = !interface.dims.empty();
-  values["run_declaration"] = runDeclaration(interface, model.options.prefix);
+  values["run_declaration"] = runDeclaration(interface, model.prefix());
 }
 
 void addTarget(json::Object &values, const Target &target) {
@@ -296,8 +296,14 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
   const Program &program = model.program;
   json::Object values{
       {"version", FERRULE_VERSION},
-      {"prefix", model.options.prefix},
-      {"PREFIX", StringRef(model.options.prefix).upper()},
+      {"prefix", model.prefix()},
+      {"PREFIX", StringRef(model.prefix()).upper()},
+      {"folder", model.options.prefix},
+      {"function", model.entry.empty() ? "main" : model.entry},
+      {"module_symbol", entryPrefix(FERRULE_MODULE_SYMBOL, model.entry)},
+      {"header_file", model.file("lib0.h")},
+      {"code_file", model.file("lib0.c")},
+      {"map_file", model.file("source_map.json")},
       {"tick_unit", "cycles"},
       {"can_fail", program.canFail},
       {"packed", program.hasPackedEntry},
@@ -331,6 +337,34 @@ json::Value templateValues(const CompiledModel &model, uint64_t fingerprint) {
   }
   values["names"] = std::move(names.rows);
   addPackaging(values, program.packaging);
+  return values;
+}
+
+json::Value folderValues(ArrayRef<CompiledModel> entries, uint64_t fingerprint) {
+  json::Array each(map_range(
+      entries, [&](const CompiledModel &model) { return templateValues(model, fingerprint); }));
+  const CompiledModel &first = entries.front();
+  json::Object values = *each.front().getAsObject();
+  values["entries"] = std::move(each);
+  if (first.entry.empty())
+    return values;
+
+  int64_t arenaBytes = 0, fastBytes = 0;
+  bool isUnbounded = false;
+  for (const CompiledModel &model : entries) {
+    arenaBytes = std::max(arenaBytes, model.program.arenaBytes);
+    fastBytes = std::max(fastBytes, model.program.fastMemoryBytes);
+    isUnbounded |= model.program.signature.hasUnboundedDims();
+  }
+  values.erase("profile");
+  values["several"] = true;
+  values["first"] = first.prefix();
+  values["prefix"] = first.options.prefix;
+  values["PREFIX"] = StringRef(first.options.prefix).upper();
+  if (!isUnbounded)
+    values["largest_arena"] = number(arenaBytes);
+  if (fastBytes > 0)
+    values["largest_fast_memory"] = number(fastBytes);
   return values;
 }
 

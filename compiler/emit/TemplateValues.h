@@ -10,4 +10,7 @@ namespace ferrule {
 /// Every string in the result is a piece of C: names from the model are escaped here.
 llvm::json::Value templateValues(const CompiledModel &model, uint64_t fingerprint);
 
+/// For the files that a folder has once, however many entry points it has.
+llvm::json::Value folderValues(llvm::ArrayRef<CompiledModel> entries, uint64_t fingerprint);
+
 } // namespace ferrule

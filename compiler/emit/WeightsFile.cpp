@@ -18,15 +18,18 @@ static_assert(sizeof(fr_weights_header) == kWeightsHeaderBytes);
 static_assert(endianness::native == endianness::little,
               "weights are written as they lie in memory");
 
-WeightsFile::WeightsFile(const Program &program)
-    : content(alignTo(program.weightsBytes, FERRULE_ALIGNMENT), '\0') {
-  for (const WeightsEntry &entry : program.weights)
+WeightsFile::WeightsFile(ArrayRef<CompiledModel> entries)
+    : content(alignTo(entries.front().program.weightsBytes, FERRULE_ALIGNMENT), '\0') {
+  for (const WeightsEntry &entry : entries.front().program.weights)
     copy(entry.data.bytes(), content.begin() + entry.offset);
 
   fr_weights_header header{FR_WEIGHTS_MAGIC, FR_WEIGHTS_VERSION, content.size()};
   StringRef payload = bytes().drop_front(sizeof header);
   header.checksum = fr_checksum(payload.bytes_begin(), payload.size());
-  header.fingerprint = hash = xxh3_64bits(program.code + utohexstr(header.checksum));
+  std::string code;
+  for (const CompiledModel &model : entries)
+    code += model.program.code;
+  header.fingerprint = hash = xxh3_64bits(code + utohexstr(header.checksum));
   std::memcpy(content.data(), &header, sizeof header);
 }
 

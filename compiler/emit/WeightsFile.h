@@ -7,7 +7,7 @@ namespace ferrule {
 
 class WeightsFile {
 public:
-  explicit WeightsFile(const Program &program);
+  explicit WeightsFile(llvm::ArrayRef<CompiledModel> entries);
 
   [[nodiscard]] llvm::StringRef bytes() const { return content; }
   /// Differs between any two programs whose code or weights differ.

@@ -5,6 +5,7 @@
 
 #include "driver/Compile.h"
 #include "driver/CrashGuard.h"
+#include "driver/EntryPoints.h"
 #include "editing/EditableModule.h"
 #include "emit/WeightsFile.h"
 
@@ -13,6 +14,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/unique_ptr.h>
 #include <nanobind/stl/vector.h>
 
@@ -54,19 +56,28 @@ void addHooks(PipelineOptions &pipeline, const nb::dict &hooks, std::exception_p
     pipeline.onStepDone = std::bind_front(lend, nb::handle(hooks["done"]));
 }
 
-/// Paths and the label are bytes, since a file's name need not be UTF-8. Returns the text of the
+/// An entry point's name, its path, its bytes, its label, and whether the bytes are MLIR's text.
+/// The only model of a folder has no name.
+using GivenModel = std::tuple<std::optional<std::string>, nb::bytes, nb::bytes, nb::bytes, bool>;
+
+/// Paths and labels are bytes, since a file's name need not be UTF-8. Returns the text of the
 /// manifest, and the warnings.
-nb::tuple compileModel(const nb::bytes &path, const nb::bytes &model, const nb::bytes &label,
-                       const Target &target, const std::vector<std::string> &shapes,
-                       const PipelineOptions &pipeline, const FolderOptions &folder,
-                       const nb::bytes &destination, const nb::callable &onStep,
-                       const InspectionOptions &inspection, bool isText, const nb::dict &hooks,
-                       const std::string &dspMode) {
+nb::tuple compileModel(const std::vector<GivenModel> &models, const Target &target,
+                       const std::vector<std::string> &shapes, const PipelineOptions &pipeline,
+                       const FolderOptions &folder, const nb::bytes &destination,
+                       const nb::callable &onStep, const InspectionOptions &inspection,
+                       const nb::dict &hooks, const std::string &dspMode) {
   CompileRequest request{
-      view(path).str(), view(model), view(label).str(),       target.text, shapes,
-      pipeline,         folder,      view(destination).str(), inspection};
-  request.isText = isText;
+      "", "", "", target.text, shapes, pipeline, folder, view(destination).str(), inspection};
   request.dspMode = dspMode;
+  for (const auto &[name, path, bytes, label, isText] : models) {
+    request.path = view(path);
+    request.bytes = view(bytes);
+    request.label = view(label);
+    request.isText = isText;
+    if (name)
+      request.entries.push_back({*name, request.path, request.label, request.bytes, isText});
+  }
   std::exception_ptr raised;
   addHooks(request.pipeline, hooks, raised);
   // Calling into Python between steps is also what lets Ctrl-C stop a compile.
@@ -152,6 +163,14 @@ void bindCompiler(nb::module_ &module) {
       });
 
   module.def("compile", compileModel);
+  module.def("parse_entry_point", [](const nb::bytes &word) {
+    EntryPoint entry = parseEntryPoint(view(word));
+    return nb::make_tuple(entry.name, toBytes(entry.path));
+  });
+  module.def("values_for", [](const std::string &entry, const std::vector<std::string> &names,
+                              const std::vector<std::string> &values) {
+    return valuesFor(entry, names, values);
+  });
   module.def("pipeline_steps", pipelineSteps);
   module.def("weights_source", weightsSource);
 }

@@ -82,37 +82,40 @@ struct Call {
 class Session {
 public:
   /// The GIL is not held while a model runs; `mutex` makes runs take turns on the one arena.
-  Session(const nb::bytes &path, int threadCount) {
+  /// Each of `symbols` describes an entry point, and an `entry` is a position among them.
+  Session(const nb::bytes &path, int threadCount, const std::vector<std::string> &symbols)
+      : models(symbols.size()) {
     library.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
     if (!library)
       raiseError("LoadError", dlerror()); // NOLINT(concurrency-mt-unsafe): per thread in glibc
-    auto describeModule =
-        reinterpret_cast<ferrule_module_function>(dlsym(library.get(), FERRULE_MODULE_SYMBOL));
-    if (!describeModule)
-      raiseError("LoadError", "it was not built by Ferrule");
-    const ferrule_model compiled = upgraded(describeModule());
-    if (compiled.abi_version != FERRULE_ABI_VERSION)
-      raiseError("LoadError", describe(Status::AbiVersion));
-
-    const size_t bytes = Model::poolBytes(compiled);
+    std::vector<ferrule_model> entries;
+    size_t arenaBytes = 0, bytes = 0;
+    for (const std::string &symbol : symbols) {
+      ferrule_model compiled = entries.emplace_back(describeEntry(symbol));
+      arenaBytes = std::max(arenaBytes, std::exchange(compiled.arena_bytes, 0));
+      compiled.state_bytes *= entries.size() == 1;
+      bytes += MemoryPool::footprint(Model::poolBytes(compiled));
+    }
+    bytes += MemoryPool::footprint(arenaBytes);
     memory = allocateArena(bytes);
     MemoryPool pool(memory.get(), bytes);
-    LoadOptions options;
-    options.outputBuffers = false;
-    const Status status = model.load(compiled, pool, options);
-    if (status == Status::UnsupportedCpu)
-      raiseError("LoadError", std::string(describe(status)) + " ('" + compiled.target + "' needs " +
-                                  compiled.cpu_features + "); compile it with -mcpu=native");
-    if (status != Status::Ok)
-      raiseError("LoadError", describe(status));
+    void *arena = pool.allocate(arenaBytes);
 
     startThreads(threadCount);
-    if (threadCount > 1)
-      model.setParallelFor(ThreadPool::parallelFor, &threads);
+    for (size_t entry = 0; entry < entries.size(); ++entry) {
+      MemoryPool arenaPool(arena, arenaBytes);
+      load(models[entry], entries[entry], pool,
+           {.arenaPool = &arenaPool,
+            .outputBuffers = false,
+            .sibling = entry == 0 ? nullptr : models.data()});
+      if (threadCount > 1)
+        models[entry].setParallelFor(ThreadPool::parallelFor, &threads);
+    }
   }
 
   /// What the code declares about itself, as JSON.
-  [[nodiscard]] std::string declaration() const {
+  [[nodiscard]] std::string declaration(size_t entry) const {
+    const Model &model = models.at(entry);
     char *text = nullptr;
     size_t size = 0;
     FILE *stream = open_memstream(&text, &size);
@@ -126,19 +129,20 @@ public:
 
   /// Raises unless `weights`, the content of a weights.bin, is whole and belongs to this code.
   void checkWeights(const Input &weights) const {
-    const int status = model.info().check_weights(weights.data(), weights.nbytes());
+    const int status = models.front().info().check_weights(weights.data(), weights.nbytes());
     if (status != FERRULE_OK)
       raiseError("LoadError", ferrule_status_text(status));
   }
 
-  std::vector<Output> run(const std::vector<Input> &inputs) {
+  std::vector<Output> run(size_t entry, const std::vector<Input> &inputs) {
+    Model &model = models.at(entry);
     requireWholeState();
     Call call;
     {
       const nb::gil_scoped_release released;
       const std::scoped_lock lock(mutex);
-      prepare(inputs, call);
-      require(execute(call));
+      prepare(model, inputs, call);
+      require(execute(model, call));
       for (size_t i = 0; i < call.shapes.size(); ++i)
         std::copy_n(model.output(static_cast<int>(i))->shape, call.shapes[i].size(),
                     call.shapes[i].begin());
@@ -151,21 +155,22 @@ public:
   }
 
   /// The seconds that each of `runs` runs took, and the ticks of each layer over all of them.
-  std::pair<std::vector<double>, std::vector<uint64_t>> measure(const std::vector<Input> &inputs,
-                                                                size_t runs) {
+  std::pair<std::vector<double>, std::vector<uint64_t>>
+  measure(size_t entry, const std::vector<Input> &inputs, size_t runs) {
     using Clock = std::chrono::steady_clock;
+    Model &model = models.at(entry);
     requireWholeState();
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
     Call call;
-    prepare(inputs, call);
+    prepare(model, inputs, call);
     ticks.assign(model.info().num_layers, 0);
     model.setLayerTicks(ticks.empty() ? nullptr : ticks.data());
     std::vector<double> seconds(runs);
     for (double &elapsed : seconds) {
       auto timeRun = [&] {
         const Clock::time_point start = Clock::now();
-        const Status status = execute(call);
+        const Status status = execute(model, call);
         elapsed = std::chrono::duration<double>(Clock::now() - start).count();
         return status;
       };
@@ -183,16 +188,36 @@ public:
     isStateTorn = false;
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
-    require(model.resetState());
+    require(models.front().resetState());
   }
 
   /// The state block itself.
   nb::ndarray<nb::numpy, uint8_t> state() {
     requireWholeState();
-    return {model.state(), {model.info().state_bytes}};
+    return {models.front().state(), {models.front().info().state_bytes}};
   }
 
 private:
+  [[nodiscard]] ferrule_model describeEntry(const std::string &symbol) const {
+    auto function = reinterpret_cast<ferrule_module_function>(dlsym(library.get(), symbol.c_str()));
+    if (!function)
+      raiseError("LoadError", "it was not built by Ferrule, or not for this manifest");
+    const ferrule_model compiled = upgraded(function());
+    if (compiled.abi_version != FERRULE_ABI_VERSION)
+      raiseError("LoadError", describe(Status::AbiVersion));
+    return compiled;
+  }
+
+  static void load(Model &model, const ferrule_model &compiled, MemoryPool &pool,
+                   const LoadOptions &options) {
+    const Status status = model.load(compiled, pool, options);
+    if (status == Status::UnsupportedCpu)
+      raiseError("LoadError", std::string(describe(status)) + " ('" + compiled.target + "' needs " +
+                                  compiled.cpu_features + "); compile it with -mcpu=native");
+    if (status != Status::Ok)
+      raiseError("LoadError", describe(status));
+  }
+
   void startThreads(int count) {
     if (!threads.start(count))
       raiseError("LoadError", "cannot start " + std::to_string(count) + " threads");
@@ -212,8 +237,9 @@ private:
       std::construct_at(&ticks);
       std::construct_at(&grownArena);
       grownArenaBytes = 0;
-      model.setLayerTicks(nullptr);
-      isStateTorn = model.info().state_bytes != 0;
+      for (Model &model : models)
+        model.setLayerTicks(nullptr);
+      isStateTorn = models.front().info().state_bytes != 0;
     }
     startThreads(threads.threads());
   }
@@ -232,7 +258,7 @@ private:
                  describe(status));
   }
 
-  void prepare(const std::vector<Input> &inputs, Call &call) {
+  void prepare(Model &model, const std::vector<Input> &inputs, Call &call) {
     const ferrule_model &info = model.info();
     require(std::ssize(inputs) == info.num_inputs ? Status::Ok : Status::TensorCount);
     for (const Input &input : inputs) {
@@ -251,8 +277,9 @@ private:
     if (info.arena_bytes_for && model.arenaBytes() > grownArenaBytes) {
       grownArena = allocateArena(model.arenaBytes());
       grownArenaBytes = model.arenaBytes();
-      model.setArena(grownArena.get(), grownArenaBytes);
     }
+    if (info.arena_bytes_for && grownArena)
+      model.setArena(grownArena.get(), grownArenaBytes);
 
     call.shapes.reserve(info.num_outputs);
     for (int i = 0; i < info.num_outputs; ++i) {
@@ -263,7 +290,7 @@ private:
     }
   }
 
-  [[nodiscard]] Status execute(const Call &call) {
+  [[nodiscard]] static Status execute(Model &model, const Call &call) {
     return model.run(call.inputs.data(), model.info().num_inputs, call.outputs.data(),
                      model.info().num_outputs);
   }
@@ -283,7 +310,7 @@ private:
   /// For a model with an unbounded dimension: as large as any run so far has needed.
   Buffer grownArena;
   size_t grownArenaBytes = 0;
-  Model model;
+  std::vector<Model> models;
   std::vector<uint64_t> ticks;
   std::mutex mutex;
   ThreadPool threads;
@@ -305,7 +332,7 @@ void bindSession(nb::module_ &module) {
   module.def("has_broken_seal",
              [](const File &file) { return fr_has_broken_seal(file.data(), file.size()) != 0; });
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const nb::bytes &, int>())
+      .def(nb::init<const nb::bytes &, int, const std::vector<std::string> &>())
       .def("declaration", &Session::declaration)
       .def("check_weights", &Session::checkWeights)
       .def("reset_state", &Session::resetState)

@@ -115,6 +115,12 @@ Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOp
 
   context.weights = options.weights ? options.weights : candidate.embedded_weights;
   context.weights_bytes = options.weights ? options.weightsBytes : candidate.weights_bytes;
+  if (options.sibling) {
+    if (!options.sibling->isLoaded())
+      return Status::NotLoaded;
+    context.weights = options.sibling->context.weights;
+    context.weights_bytes = options.sibling->context.weights_bytes;
+  }
   context.layer_ticks = nullptr;
   if (const int status = candidate.check_weights(context.weights, context.weights_bytes))
     return static_cast<Status>(status);
@@ -124,7 +130,7 @@ Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOp
   neededArenaBytes = model.arena_bytes;
   MemoryPool &arenaPool = options.arenaPool ? *options.arenaPool : pool;
   const size_t mark = pool.used(), arenaMark = arenaPool.used();
-  if (allocate(pool, arenaPool))
+  if (allocate(pool, arenaPool, options.sibling))
     return Status::Ok;
   pool.releaseTo(mark);
   arenaPool.releaseTo(arenaMark);
@@ -133,16 +139,20 @@ Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOp
   return Status::PoolExhausted;
 }
 
-bool Model::allocate(MemoryPool &pool, MemoryPool &arenaPool) {
+bool Model::allocate(MemoryPool &pool, MemoryPool &arenaPool, const Model *sibling) {
   context.arena = arenaPool.allocate(model.arena_bytes);
   context.arena_bytes = model.arena_bytes;
   tensors = allocateZeroed<ferrule_tensor>(pool, model.num_inputs + model.num_outputs);
   outputViews = allocateZeroed<DLTensor>(pool, model.num_outputs);
   if (!context.arena || !tensors || !outputViews)
     return false;
-  setState(model.reset_state ? pool.allocate(model.state_bytes) : nullptr, model.state_bytes);
-  if (resetState() != Status::Ok)
-    return false;
+  if (sibling) {
+    setState(sibling->context.state, sibling->context.state_bytes);
+  } else {
+    setState(model.reset_state ? pool.allocate(model.state_bytes) : nullptr, model.state_bytes);
+    if (resetState() != Status::Ok)
+      return false;
+  }
 
   for (int index = 0; index < model.num_outputs; ++index) {
     const ferrule_tensor_info &declared = model.outputs[index];

@@ -1,6 +1,8 @@
 // Neither getopt nor LLVM's parsers have options that take several words, as `--outputs A B` does.
 #include "Arguments.h"
 
+#include "driver/EntryPoints.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Regex.h"
 
@@ -16,6 +18,7 @@ constexpr size_t kHelpColumn = 24, kHelpWidth = 80;
 constexpr StringLiteral kDescription = R"(
 Compile an .onnx or .mlir model to a folder of self-contained C, with its
 weights and a manifest. A compile that fails leaves the folder as it was.
+Several models, each FILE or NAME=FILE, become the folder's entry points.
 `ferrule compile` also builds lib0.out, and takes .pt2 files and --passes.
 )";
 
@@ -198,10 +201,12 @@ private:
       missing.push_back("-o/--output");
     if (!missing.empty())
       return createStringError("the following arguments are required: " + join(missing, ", "));
-    if (positionals.size() > 1)
-      return createStringError("unrecognized arguments: " + join(drop_begin(positionals), " "));
     // An empty path is the working directory, as it is to Python.
     command.request.path = command.request.label = positionals[0].empty() ? "." : positionals[0];
+    if (positionals.size() > 1) {
+      append_range(command.request.entries, map_range(positionals, parseEntryPoint));
+      command.request.label = join(positionals, ", ");
+    }
     if (command.output->empty())
       command.output = ".";
     return Error::success();

@@ -14,7 +14,7 @@ struct Arguments {
   std::string answer;
 };
 
-constexpr llvm::StringLiteral kUsage = "usage: ferrule-compile MODEL -o DIR [OPTION...]\n";
+constexpr llvm::StringLiteral kUsage = "usage: ferrule-compile MODEL... -o DIR [OPTION...]\n";
 
 /// An error is one of usage.
 llvm::Expected<Arguments> parseArguments(llvm::ArrayRef<llvm::StringRef> words);

@@ -27,19 +27,22 @@ std::string makeWord(const fs::path &path) {
 
 llvm::Error writeDepfile(const std::string &file, const CompileRequest &request,
                          const std::string &folder) {
-  std::vector<fs::path> inputs{request.path};
-  if (!request.isMlir()) {
-    auto model = llvm::MemoryBuffer::getFile(request.path);
+  std::vector<fs::path> inputs;
+  for (const std::string &path : request.paths()) {
+    inputs.emplace_back(path);
+    if (llvm::StringRef(path).ends_with_insensitive(".mlir"))
+      continue;
+    auto model = llvm::MemoryBuffer::getFile(path);
     if (!model)
-      return llvm::createFileError(request.path, model.getError());
+      return llvm::createFileError(path, model.getError());
     // The model compiled, so a file that is absent holds only tensors that it does not use.
     std::error_code ignored;
     for (const std::string &name : externalFiles((*model)->getBuffer()))
-      if (fs::path data = inputs.front().parent_path() / name; fs::is_regular_file(data, ignored))
+      if (fs::path data = fs::path(path).parent_path() / name; fs::is_regular_file(data, ignored))
         inputs.push_back(data);
   }
   std::ofstream stream(file);
-  stream << makeWord(fs::path(folder) / "lib0.c") << ":";
+  stream << makeWord(fs::path(folder) / (request.entries.empty() ? "lib0.c" : "lib0.h")) << ":";
   for (const fs::path &input : inputs)
     stream << " \\\n  " << makeWord(input);
   stream << "\n";

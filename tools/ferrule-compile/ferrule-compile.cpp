@@ -86,8 +86,9 @@ Error completeRequest(CompileCommand &command) {
     return error;
   if (Error error = command.maxFlash ? checkHasFlash(request.dspMode) : Error::success())
     return error;
-  if (Error error = checkModelFile(request.path))
-    return error;
+  for (const std::string &path : request.paths())
+    if (Error error = checkModelFile(path))
+      return error;
   if (logsDriver())
     request.pipeline.onStep = [](StringRef step) {
       errs() << llvm::formatv("ferrule: [{0,6:f0} ms] {1}\n", 1e3 * elapsedSeconds(),

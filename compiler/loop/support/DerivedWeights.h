@@ -30,6 +30,9 @@ public:
     return reference->getResult(0);
   }
 
+  /// Null, unless the module is one of several entry points; see `PanelWidths`.
+  std::map<uint64_t, int64_t> *sharedWidths = nullptr;
+
 private:
   mlir::memref::GetGlobalOp &slot(mlir::Value weights, llvm::ArrayRef<int64_t> recipe) {
     return made[ConstantData::of(weights)->bytes()][recipe.vec()];

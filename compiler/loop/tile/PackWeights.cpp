@@ -4,6 +4,7 @@
 #include "ir/Loop.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
+#include "llvm/Support/xxhash.h"
 
 using namespace mlir;
 
@@ -49,6 +50,11 @@ SmallVector<int64_t> recipeOf(const View &weights, size_t outerRank, const Packi
   for (size_t axis : axes)
     recipe.append({known(weights.sizes[axis]), known(weights.strides[axis])});
   return recipe;
+}
+
+uint64_t sharingKey(const View &weights, ArrayRef<int64_t> recipe) {
+  ArrayRef<char> bytes = ConstantData::of(weights.root).value_or(ConstantData()).bytes();
+  return llvm::hash_combine(llvm::xxh3_64bits(StringRef(bytes.data(), bytes.size())), recipe);
 }
 
 TypedAttr packedElements(const View &weights, size_t outerRank, const Packing &packing) {
@@ -110,17 +116,24 @@ bool canPack(const View &weights, size_t outerRank) {
 
 std::optional<int64_t> earlierWidth(DerivedWeights &packed, const View &weights, size_t outerRank,
                                     const Packing &packing) {
-  memref::GetGlobalOp earlier = packed.find(weights.root, recipeOf(weights, outerRank, packing));
-  return earlier ? std::optional(earlier.getType().getShape().end()[-2]) : std::nullopt;
+  SmallVector<int64_t> recipe = recipeOf(weights, outerRank, packing);
+  if (memref::GetGlobalOp earlier = packed.find(weights.root, recipe))
+    return earlier.getType().getShape().end()[-2];
+  if (!packed.sharedWidths)
+    return std::nullopt;
+  auto shared = packed.sharedWidths->find(sharingKey(weights, recipe));
+  return shared == packed.sharedWidths->end() ? std::nullopt : std::optional(shared->second);
 }
 
 View packWeights(LoopBuilder &b, DerivedWeights &packed, const View &weights, size_t outerRank,
                  const Packing &packing) {
+  SmallVector<int64_t> recipe = recipeOf(weights, outerRank, packing);
   auto create = [&] {
+    if (packed.sharedWidths)
+      packed.sharedWidths->try_emplace(sharingKey(weights, recipe), packing.width);
     return createGlobal(b, "weights", packedElements(weights, outerRank, packing));
   };
-  View view =
-      View::of(b, packed.get(b, weights.root, recipeOf(weights, outerRank, packing), create));
+  View view = View::of(b, packed.get(b, weights.root, recipe, create));
   SmallVector<size_t> varying = varyingAxes(weights, outerRank);
   for (size_t axis = 0; axis < outerRank; ++axis)
     if (!llvm::is_contained(varying, axis))

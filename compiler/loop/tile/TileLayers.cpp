@@ -5,6 +5,7 @@
 #include "loop/support/Epilogue.h"
 #include "loop/tile/Contraction.h"
 #include "loop/tile/PackWeights.h"
+#include "loop/tile/PanelWidths.h"
 #include "loop/tile/Passes.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -187,6 +188,7 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
   void runOnOperation() override {
     Target target = Target::of(getOperation());
     DerivedWeights packed;
+    packed.sharedWidths = sharedWidths;
     getOperation().walk([&](nn::AccumulatingOpInterface op) {
       if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op) ||
           LibraryCall::marks(op))
@@ -202,7 +204,16 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
     });
     eraseDeadCode(getOperation());
   }
+
+  PanelWidths *sharedWidths = nullptr;
 };
 
 } // namespace
+
+std::unique_ptr<Pass> createTileLayersSharing(PanelWidths *widths) {
+  auto pass = std::make_unique<TileLayers>();
+  pass->sharedWidths = widths;
+  return pass;
+}
+
 } // namespace ferrule

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from .. import _native
 from ..folder.artifact import LIBRARY, WEIGHTS, Manifest
+from ..folder.entries import entry_manifests, own_name
 from ..folder.seal import seal
 from ..host.environment import scratch_folder
 from ..host.forks import delaying_forks
@@ -38,16 +39,17 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
     if not toolchain.is_bare_metal:
         flags += emulation_flags(manifest)
     with scratch_folder() as scratch:
-        code = scratch / "lib0.o"
+        code = [scratch / own_name(own, "lib0.o") for own in entry_manifests(manifest).values()]
         measuring = _MEASURING_FLAGS if toolchain.is_gnu else ()
-        toolchain.run([*flags, *measuring, "-c", "lib0.c", "-o", code], folder)
+        for file in code:
+            toolchain.run([*flags, *measuring, "-c", f"{file.stem}.c", "-o", file], folder)
 
         # module.c holds the processor check's first caller, so it must not assume the target's
         # instructions. Bare metal has no such check, and its objects must agree on the float ABI.
         module_flags = ["-O2", *placement]
         if toolchain.is_bare_metal:
             module_flags = [*flags, "-DFERRULE_BUILD_MODULE"]
-        objects = [code, scratch / "module.o"]
+        objects = [*code, scratch / "module.o"]
         if toolchain.is_gnu:
             # The assembler takes in weights.bin far faster than the compiler parses lib1.c.
             module_flags = [*module_flags, "-DFERRULE_INCBIN_WEIGHTS"]
@@ -58,10 +60,12 @@ def build_library(folder: Path, manifest: Manifest, toolchain: Toolchain) -> Foo
             (scratch / "lib1.c").write_bytes(_native.weights_source(manifest["name"], weights))
             toolchain.run([*module_flags, f"-I{folder}", "-c", "lib1.c", "-o", "lib1.o"], scratch)
             objects.append(scratch / "lib1.o")
-        toolchain.run([*module_flags, "-c", "module.c", "-o", objects[1]], folder)
+        toolchain.run([*module_flags, "-c", "module.c", "-o", scratch / "module.o"], folder)
 
         objects += module_math.build_math(code, toolchain)
         link_module(toolchain, manifest, objects, folder)
         if not toolchain.is_bare_metal:
             seal(folder / LIBRARY)
-        return Footprint(footprint.code_bytes(code), footprint.stack_bytes(code))
+        stacks = [footprint.stack_bytes(file) for file in code]
+        deepest = None if None in stacks else max(filter(None, stacks), default=0)
+        return Footprint(sum(map(footprint.code_bytes, code)), deepest)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from .. import _native
 from ..folder.artifact import LIBRARY, WEIGHTS_SCRIPT, Artifact, Manifest
+from ..folder.entries import own_name
 from .boards import BOARDS
 from .toolchain import Toolchain
 
@@ -53,7 +54,7 @@ def link_program(toolchain: Toolchain, arguments: Arguments, program: Path, fold
 
 def model_sources(manifest: Manifest) -> list[str]:
     """With no lib1.c among these, a program reads weights.bin when it runs."""
-    return [name for name in ("lib0.c", "lib1.c") if name in manifest["files"]]
+    return [name for name in (own_name(manifest, "lib0.c"), "lib1.c") if name in manifest["files"]]
 
 
 def link_with_model(

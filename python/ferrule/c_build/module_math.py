@@ -1,6 +1,6 @@
 """Gives lib0.out its own copies of the C library's functions that the service does not export."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -34,14 +34,14 @@ def compile_flags(names: Iterable[str]) -> list[str]:
     return [*_FLAGS, "-DFR_FUNCTIONS=" + "".join(DEFINITIONS[name] for name in sorted(names))]
 
 
-def build_math(code: Path, toolchain: Toolchain) -> list[Path]:
-    """The objects to link with the object `code`. They are written beside it."""
+def build_math(code: Sequence[Path], toolchain: Toolchain) -> list[Path]:
+    """The objects to link with the objects `code`. They are written beside those."""
     can_be_served = toolchain.architecture in ("x86_64", "aarch64") and not toolchain.is_bare_metal
     if not toolchain.is_gnu or not can_be_served:
         return []
-    if not (names := imports(code) & DEFINITIONS.keys()):
+    if not (names := {name for file in code for name in imports(file)} & DEFINITIONS.keys()):
         return []
-    result = code.with_name("math.o")
+    result = code[0].with_name("math.o")
     flags = [*compile_flags(names), "-fvisibility=hidden"]
     toolchain.run([*flags, "-c", SOURCE.name, "-o", result], SOURCE.parent)
     return [result]

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import onnx
 
 from ..driver.source import Source
 from ..errors import CompileError, RunError
+from ..folder.interface import BUFFER_KEY
 from ..host.environment import log
 from ..tensors.element_types import from_torch, is_float, is_foreign, to_torch
 from ..tensors.files import Array
@@ -116,13 +118,15 @@ def _by_position(session: Any, model: onnx.ModelProto, who: str) -> Reference:
     return run
 
 
-def _module_of(exported: Any, in_f64: bool) -> Any:
+def _module_of(exported: Any, in_f64: bool, is_copied: bool = False) -> Any:
     """With each top-k sorted, as Ferrule's is: the program leaves the order open."""
     import torch
 
     module = exported.module()
+    if in_f64 or is_copied:
+        module = copy.deepcopy(module)
     if in_f64:
-        module = copy.deepcopy(module).double()
+        module = module.double()
     for node in list(module.graph.nodes):
         if node.target == torch.ops.aten.topk.default:
             node.args = node.args[:4]
@@ -135,10 +139,48 @@ def _module_of(exported: Any, in_f64: bool) -> Any:
 
 def pytorch(exported: Any, label: str, in_f64: bool = False) -> Reference:
     """Runs an ExportedProgram. Arguments that are not tensors keep their exported values."""
+    return _calling(functools.cache(lambda: _module_of(exported, in_f64)), exported, label, in_f64)
+
+
+def pytorch_with_states(
+    exported: Any, label: str, model: onnx.ModelProto, states: Sequence[str], in_f64: bool
+) -> Reference:
+    """Takes the inputs of `model`, the program's translation, and adds the next `states`."""
+    from ..torch.aliases import merge_aliases
+
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    targets = {
+        name: metadata[BUFFER_KEY + name] for name in states if BUFFER_KEY + name in metadata
+    }
+
+    @functools.cache
+    def load() -> tuple[Any, dict[str, tuple[Any, Any]]]:
+        """A copy, whose buffers may be written, and each of those with its exported value."""
+        module = _module_of(merge_aliases(exported), in_f64, is_copied=True)
+        found = {name: operator.attrgetter(path)(module).detach() for name, path in targets.items()}
+        return module, {name: (buffer, buffer.clone()) for name, buffer in found.items()}
+
+    call = _calling(lambda: load()[0], exported, label, in_f64)
+
+    def run(inputs: Sequence[Array]) -> list[Array]:
+        values, buffers = dict(zip(input_names(model), inputs, strict=True)), load()[1]
+        versions = {}
+        for name, (buffer, initial) in buffers.items():
+            buffer.copy_(to_torch(values[name]) if values.get(f"{name}.is_set", True) else initial)
+            versions[name] = buffer._version
+        outputs = call([value for name, value in values.items() if name not in states])
+        for name, (buffer, _) in buffers.items():
+            if buffer._version != versions[name]:
+                values |= {name: from_torch(buffer.clone()), f"{name}.is_set": np.array(True)}
+        return [*outputs, *(values[name] for name in states)]
+
+    return run
+
+
+def _calling(module: Callable[[], Any], exported: Any, label: str, in_f64: bool) -> Reference:
     import torch
     from torch.utils import _pytree as pytree
 
-    module = functools.cache(lambda: _module_of(exported, in_f64))
     signature = exported.graph_signature
     leaves = [spec.arg for spec in signature.input_specs if spec.kind.name == "USER_INPUT"]
 
@@ -154,7 +196,7 @@ def pytorch(exported: Any, label: str, in_f64: bool = False) -> Reference:
         except Exception as error:
             raise RunError(f"{label}: PyTorch cannot run it: {error}") from None
         return [
-            from_torch(result) if torch.is_tensor(result) else np.asarray(result)
+            from_torch(result.clone()) if torch.is_tensor(result) else np.asarray(result)
             for result in results
             if result is not None
         ]

@@ -31,9 +31,16 @@ class Row:
 Runner = Callable[[Artifact, Samples], Iterable[Step]]
 
 
-def run_samples(artifact: Artifact, samples: Samples, threads: int = 1) -> Iterator[Step]:
-    """One at a time where that costs nothing, since all the layers of a model may be outputs."""
+def run_samples(
+    artifact: Artifact, samples: Samples, threads: int = 1, start: Mapping[str, Array] | None = None
+) -> Iterator[Step]:
+    """One at a time where that costs nothing, since all the layers of a model may be outputs.
+
+    `start` has the states that do not start as zeros.
+    """
     with open_machine(artifact, threads) as machine:
+        for name, value in (start or {}).items():
+            machine.state[name][...] = value
         is_here = isinstance(machine, VirtualMachine)
         if isinstance(machine, BoardMachine) or not (is_here or machine.interface.states):
             yield from (Step(outputs, {}) for outputs in machine.stream(samples))

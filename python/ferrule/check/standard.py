@@ -81,6 +81,16 @@ class Standard:
     def rounds_activations(self) -> bool:
         return self.model is not None and qdq.rounds_activations(self.model)
 
+    def start_from(self, states: Mapping[str, Array]) -> dict[str, Array]:
+        """Takes those of `states` that it has in place of zeros, and returns them."""
+        taken = {
+            name: states[name]
+            for name, zeros in self.zero_states.items()
+            if name in states and states[name].shape == zeros.shape
+        }
+        self.zero_states = {**self.zero_states, **taken}
+        return taken
+
     def feed(
         self, interface: Interface, sample: Sequence[Array], states: Mapping[str, Array]
     ) -> list[Array]:
@@ -152,11 +162,13 @@ def _of_tflite(source: Source, options: Mapping[str, Any], float_model: Source |
 def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
     model, exported, states = frameworks.load_onnx(source), source.exported, {}
+    if any(options.get(key) for key in ("outputs", "state", "constants")):
+        exported = None
     if source.state:
         options = {**options, "state": [*state_arguments(options.get("state")), *source.state]}
     if options.get("outputs") or options.get("state") or options.get("constants"):
         part = submodel.Part(model, options)
-        model, exported, states = part.with_states_last(), None, part.zero_states()
+        model, states = part.with_states_last(), part.zero_states()
     if frameworks.draws_random_numbers(model):
         raise InputError(
             f"{source.label}: draws random numbers, which no reference draws alike; check the "
@@ -169,9 +181,15 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     if exported is None:
         name, run = _reference_for(model, source.label)
         return Standard(name, run, model, options, zero_states=states, sets=sets)
-    precisely = frameworks.pytorch(exported, source.label, in_f64=True)
-    run = frameworks.pytorch(exported, source.label)
-    return Standard("PyTorch", run, model, options, run_precisely=precisely, sets=sets)
+    run, precisely = (
+        frameworks.pytorch_with_states(exported, source.label, model, list(states), in_f64)
+        if states
+        else frameworks.pytorch(exported, source.label, in_f64)
+        for in_f64 in (False, True)
+    )
+    return Standard(
+        "PyTorch", run, model, options, run_precisely=precisely, zero_states=states, sets=sets
+    )
 
 
 def _reference_for(model: onnx.ModelProto, label: str) -> tuple[str, Reference]:

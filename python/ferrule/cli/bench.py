@@ -21,6 +21,7 @@ from ..tensors.files import Array
 from ..units import format_count, format_seconds, plural
 from .options import (
     add_command,
+    add_entry_option,
     add_input_option,
     add_model_options,
     add_threads_option,
@@ -55,6 +56,7 @@ def add_parser(subparsers: Any) -> None:
         handler=_bench,
     )
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`, or a model")
+    add_entry_option(parser)
     add_input_option(parser, "the inputs (default: random, of the largest shapes)")
     add_threads_option(parser)
     length = parser.add_mutually_exclusive_group()
@@ -78,7 +80,7 @@ def add_parser(subparsers: Any) -> None:
 
 def _bench(arguments: argparse.Namespace) -> int:
     with Progress() as progress:
-        artifact = _open(arguments, progress)
+        artifact = _open(arguments, progress).entry(arguments.entry)
         if arguments.layers and not artifact.manifest["profile_layers"]:
             raise Error(
                 f"{artifact.path}: has no layer counters; compile it with "
@@ -100,7 +102,7 @@ def _inputs(interface: Interface, given: list[str]) -> tuple[list[Array], bool]:
 
 def _count(artifact: Artifact, arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]:
     progress("Counting")
-    with CountingMachine(artifact.path) as machine:
+    with CountingMachine(artifact.path).like(artifact) as machine:
         inputs, at_largest = _inputs(machine.interface, arguments.input)
         counts = machine.count(inputs)
     layers = artifact.manifest["layers"]
@@ -143,7 +145,7 @@ def _format_counts(report: dict[str, Any]) -> str:
 
 
 def _time(artifact: Artifact, arguments: argparse.Namespace, progress: Progress) -> dict[str, Any]:
-    with VirtualMachine(artifact.path, arguments.threads) as vm:
+    with VirtualMachine(artifact.path, arguments.threads).like(artifact) as vm:
         inputs, at_largest = _inputs(vm.interface, arguments.input)
         progress("Timing")
         timing = _measure(vm, inputs, arguments.runs, arguments.seconds)

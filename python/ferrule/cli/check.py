@@ -2,19 +2,24 @@
 
 import argparse
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 from ..check.verdicts import Outcome, Report
-from ..driver.compiler import compile
-from ..driver.source import open_source
+from ..driver.compiler import compile, entry_options
+from ..driver.source import Source, open_source
+from ..errors import InputError
 from ..folder.artifact import Artifact
 from ..folder.interface import Interface
+from ..tensors.files import Array
 from ..units import plural
 from .options import (
     add_command,
     add_input_option,
     add_model_options,
+    add_models_argument,
     add_threads_option,
+    given_models,
     model_options,
     positive,
 )
@@ -49,7 +54,8 @@ def add_parser(subparsers: Any) -> None:
         _EXAMPLES,
         handler=_check,
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2 or .mlir file")
+    add_models_argument(parser)
+    parser.add_argument("--entry", metavar="NAME", help="check only this one of the entry points")
     add_input_option(parser, "one set of inputs (default: several random ones)")
     parser.add_argument(
         "--samples",
@@ -80,20 +86,43 @@ def _seed(text: str) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
-    # These import onnx, which the other commands can do without.
-    from ..check.judge import Judge
-    from ..check.running import run_samples
-    from ..check.standard import find_standard
-    from .per_layer import per_layer_table
-
     options = model_options(arguments)
     with Progress() as progress:
         progress("Reading the model")
-        source = open_source(arguments.model)
+        source = open_source(given_models(arguments.models))
+        if source.entries and not arguments.entry and (arguments.input or arguments.float_model):
+            raise InputError("--input and --float-model are for one entry point; add --entry")
         float_model = open_source(arguments.float_model) if arguments.float_model else None
-        artifact = compile(source, progress=progress, **options)
+        folder = compile(source, progress=progress, **options)
+    outcomes = []
+    # Each entry point starts from the state that those before it have left.
+    states: dict[str, Array] = {}
+    for name in [arguments.entry] if arguments.entry else folder.entry_points:
+        artifact, own = folder.entry(name), source.entries.get(name, source)
+        chosen = entry_options(options, folder.entry_points, name) if source.entries else options
+        outcomes.append(_check_entry(arguments, artifact, own, float_model, chosen, states))
+    return _STATUS[max(outcomes)]
+
+
+def _check_entry(
+    arguments: argparse.Namespace,
+    artifact: Artifact,
+    source: Source,
+    float_model: Source | None,
+    options: dict[str, Any],
+    states: dict[str, Array],
+) -> Outcome:
+    """Starts from `states`, and leaves there the values that they have afterwards."""
+    # These import onnx, which the other commands can do without.
+    from ..check.judge import Judge
+    from ..check.running import Samples, Step, run_samples
+    from ..check.standard import find_standard
+    from .per_layer import per_layer_table
+
+    with Progress() as progress:
         progress("Loading the reference")
         judge = Judge(find_standard(source, options, float_model))
+        start = judge.standard.start_from(states)
         progress(f"Running {judge.standard.name}")
         if arguments.input:
             interface = Interface(artifact.manifest)
@@ -108,8 +137,18 @@ def _check(arguments: argparse.Namespace) -> int:
             changes["max_arena"] = None
             return compile(source, expose_layers=True, **options | changes)
 
+        def run(build: Artifact, samples: Samples) -> Iterator[Step]:
+            for step in run_samples(build, samples, arguments.threads, start):
+                if build is artifact:
+                    states.update(
+                        {
+                            name: step.states[name]
+                            for name in step.states.keys() & judge.standard.zero_states
+                        }
+                    )
+                yield step
+
         progress("Running")
-        run = functools.partial(run_samples, threads=arguments.threads)
         report = judge.judge(artifact, expose, run)
         if arguments.per_layer:
             layers = per_layer_table(source, float_model, options, judge.samples, expose)
@@ -126,7 +165,7 @@ def _check(arguments: argparse.Namespace) -> int:
     print(
         _conclusion(report, printable(source.label), f"{scope}, for {artifact.manifest['target']}")
     )
-    return _STATUS[report.worst.outcome]
+    return report.worst.outcome
 
 
 def _table(report: Report) -> str:

@@ -5,7 +5,13 @@ import time
 from typing import Any
 
 from ..driver.compiler import compile
-from .options import add_command, add_compile_options, compile_options
+from .options import (
+    add_command,
+    add_compile_options,
+    add_models_argument,
+    compile_options,
+    given_models,
+)
 from .progress import Progress
 from .summary import summarise
 from .table import printable
@@ -13,6 +19,7 @@ from .table import printable
 _EXAMPLES = """\
   ferrule compile model.onnx -o out
   ferrule compile model.onnx -o out --shape x=1..4x3x224x224 --name resnet
+  ferrule compile encode=encoder.onnx decode=decoder.onnx -o out --state decode:h=h_next
   ferrule compile model_int8.onnx -o out --target 'c_static -mcpu=cortex-m7' \\
       --embed-weights --integer-io --max-flash 512K --max-arena 128K
 """
@@ -28,7 +35,7 @@ def add_parser(subparsers: Any) -> None:
         _EXAMPLES,
         handler=_compile,
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx, .tflite, .pt2 or .mlir file")
+    add_models_argument(parser)
     add_compile_options(parser)
 
 
@@ -39,10 +46,14 @@ def _compile(arguments: argparse.Namespace) -> int:
         options.pop(key, None)
     with Progress(arguments.quiet) as progress:
         artifact = compile(
-            arguments.model, output_dir=arguments.output, progress=progress, **options
+            given_models(arguments.models),
+            output_dir=arguments.output,
+            progress=progress,
+            **options,
         )
     if not arguments.quiet:
         elapsed = time.monotonic() - start
-        print(printable(f"Compiled {arguments.model} to {arguments.output} in {elapsed:.1f} s"))
+        models = ", ".join(arguments.models)
+        print(printable(f"Compiled {models} to {arguments.output} in {elapsed:.1f} s"))
         print(summarise(artifact.manifest, arguments.verbose))
     return 0

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _native
+from ..errors import CompileError
 from ..units import parse_bytes
 
 _ARITIES: dict[_native.Arity, dict[str, Any]] = {
@@ -86,6 +87,36 @@ def add_input_option(parser: argparse.ArgumentParser, summary: str) -> None:
         default=[],
         help=f"{summary}: .npy, .npz or ONNX .pb files, matched by name, or else in graph order",
     )
+
+
+def add_models_argument(parser: argparse.ArgumentParser) -> None:
+    """`given_models` collects it."""
+    parser.add_argument(
+        "models",
+        metavar="MODEL",
+        nargs="+",
+        help="an .onnx, .tflite, .pt2 or .mlir file; several, each FILE or NAME=FILE, are the "
+        "entry points of one folder",
+    )
+
+
+def given_models(words: list[str]) -> str | dict[str, str]:
+    """As `ferrule.compile` takes them."""
+    if len(words) == 1:
+        return words[0]
+    models: dict[str, str] = {}
+    for word in words:
+        name, path = _native.parse_entry_point(os.fsencode(word))
+        if name in models:
+            raise CompileError(
+                f"two entry points are named '{name}'; give each its own name, as in NAME=FILE"
+            )
+        models[name] = os.fsdecode(path)
+    return models
+
+
+def add_entry_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--entry", metavar="NAME", help="which entry point, if DIR has several")
 
 
 def add_threads_option(parser: argparse.ArgumentParser) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..folder.artifact import Artifact
 from ..host.output_file import choose_format, writing
-from .options import add_command
+from .options import add_command, add_entry_option
 from .table import printable
 
 _EXAMPLES = """\
@@ -27,6 +27,7 @@ def add_parser(subparsers: Any) -> None:
         handler=_report,
     )
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`")
+    add_entry_option(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, help="default: DIR/report.html"
     )
@@ -36,11 +37,14 @@ def add_parser(subparsers: Any) -> None:
 def _report(arguments: argparse.Namespace) -> int:
     from ..explain.report import render
 
-    artifact = Artifact.load(arguments.folder)
-    file = arguments.output or artifact.path / "report.html"
-    choose_format(file, (".html", ".htm"))
-    page = render(artifact, measure=not arguments.no_run)
-    with writing(file) as stream:
-        stream.write(page.encode())
-    print(printable(f"Wrote {file}"))
+    folder = Artifact.load(arguments.folder)
+    # One page describes one entry point.
+    for name in [arguments.entry] if arguments.entry or arguments.output else folder.entry_points:
+        artifact = folder.entry(name)
+        file = arguments.output or artifact.file("report.html")
+        choose_format(file, (".html", ".htm"))
+        page = render(artifact, measure=not arguments.no_run)
+        with writing(file) as stream:
+            stream.write(page.encode())
+        print(printable(f"Wrote {file}"))
     return 0

@@ -11,7 +11,7 @@ from ..folder.artifact import Artifact
 from ..folder.interface import Interface, format_shape
 from ..runtime.standalone import open_machine
 from ..tensors.files import Array, output_format, read_inputs, write_tensors
-from .options import add_command, add_input_option, add_threads_option
+from .options import add_command, add_entry_option, add_input_option, add_threads_option
 from .progress import Progress
 from .table import format_table
 
@@ -35,6 +35,7 @@ def add_parser(subparsers: Any) -> None:
         handler=_run,
     )
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`")
+    add_entry_option(parser)
     add_input_option(parser, "the model's inputs")
     parser.add_argument(
         "-o",
@@ -59,7 +60,9 @@ def load_inputs(arguments: list[str], interface: Interface) -> list[Array]:
 def _run(arguments: argparse.Namespace) -> int:
     with Progress() as progress:
         progress("Loading the model")
-        with open_machine(Artifact.load(arguments.folder), arguments.threads) as machine:
+        with open_machine(
+            Artifact.load(arguments.folder).entry(arguments.entry), arguments.threads
+        ) as machine:
             names = [info.name for info in machine.interface.outputs]
             if arguments.output:
                 output_format(arguments.output, names)

@@ -16,7 +16,7 @@ from ..folder.artifact import Artifact
 from ..host.output_file import writing
 from ..runtime.standalone import open_machine
 from ..tensors.files import Array
-from .options import add_command, add_input_option
+from .options import add_command, add_entry_option, add_input_option
 from .progress import Progress
 from .run import load_inputs
 
@@ -51,6 +51,7 @@ def add_parser(subparsers: Any) -> None:
         handler=_self_test,
     )
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`")
+    add_entry_option(parser)
     add_input_option(parser, "the input to store (default: a random one)")
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="a .c file"
@@ -58,7 +59,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _self_test(arguments: argparse.Namespace) -> int:
-    artifact = Artifact.load(arguments.folder)
+    artifact = Artifact.load(arguments.folder).entry(arguments.entry)
     with Progress() as progress, open_machine(artifact) as machine:
         interface, given = machine.interface, arguments.input
         if any(info.shape != info.max_shape for info in (*interface.inputs, *interface.outputs)):

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..explain.why import Explainer
 from ..folder.artifact import Artifact
-from .options import add_command
+from .options import add_command, add_entry_option
 from .table import printable
 
 _EXAMPLES = """\
@@ -27,6 +27,7 @@ def add_parser(subparsers: Any) -> None:
         handler=_why,
     )
     parser.add_argument("folder", metavar="DIR", help="the output of `ferrule compile`")
+    add_entry_option(parser)
     parser.add_argument(
         "what",
         metavar="WHAT",
@@ -41,7 +42,7 @@ def add_parser(subparsers: Any) -> None:
 
 
 def _why(arguments: argparse.Namespace) -> int:
-    explainer = Explainer(Artifact.load(arguments.folder))
+    explainer = Explainer(Artifact.load(arguments.folder).entry(arguments.entry))
     for line in explainer.explain(arguments.what, arguments.backwards, arguments.all):
         print(printable(line))
     return 0

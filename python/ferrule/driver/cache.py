@@ -119,6 +119,8 @@ def _digest(file: Path) -> str:
 
 
 def _contents(source: Source) -> Iterator[str]:
+    for name, entry in source.entries.items():
+        yield from (name, *_contents(entry))
     if source.path is None:
         yield hashlib.sha256(source.serialised()).hexdigest()
         return

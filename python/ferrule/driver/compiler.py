@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from .. import _native
 from ..c7x import dload
@@ -68,13 +69,15 @@ def compile(
 
     Args:
         model: A path (.onnx, .tflite, .pt2 or .mlir), an onnx.ModelProto, a torch.nn.Module, a
-            torch.export.ExportedProgram or a ferrule.ir.Module.
+            torch.export.ExportedProgram or a ferrule.ir.Module. A dict of them by name gives the
+            folder several entry points, which share their weights and their state.
         target: Such as "c_static -mcpu=x86-64-v3".
         output_dir: A new or empty folder, or an earlier output, which a failed compile leaves as it
             was. The default is a temporary folder that lasts until the process exits.
         shapes: The shapes of inputs that the model leaves open: `{"x": ((1, 4), 3, 224, 224)}`.
             A dimension's name stands for that dimension in every input: `{"batch": 1}`.
         example_inputs: For an nn.Module, the arguments of one call: a tuple, or a dict by name.
+            With entry points, this and `dynamic_shapes` are dicts by entry point.
         dynamic_shapes: For an nn.Module, the sizes that vary, as `torch.export.export` takes them.
         cache: A folder, or True for ~/.cache/ferrule, in which a compile is kept for the next one
             of the same model with the same options.
@@ -236,6 +239,19 @@ def constant_arguments(constants: object) -> list[str]:
     return [_text("constants", f"{name}={_as_lists(value)}") for name, value in constants.items()]
 
 
+def entry_options(options: Mapping[str, Any], names: Sequence[str], entry: str) -> dict[str, Any]:
+    """The options with which one of a folder's entry points would be compiled by itself."""
+    scoped = {
+        "shapes": shape_arguments(options.get("shapes")),
+        "outputs": text_list("outputs", options.get("outputs")),
+        "state": state_arguments(options.get("state")),
+        "constants": constant_arguments(options.get("constants")),
+    }
+    dropped = () if entry == names[0] else ("input_type", "input_layout", "mean", "std")
+    own = {key: value for key, value in options.items() if key not in dropped}
+    return own | {key: _native.values_for(entry, names, texts) for key, texts in scoped.items()}
+
+
 def _as_lists(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_as_lists(item) for item in value]
@@ -263,11 +279,13 @@ def _emit(
     staging: Path,
     announce: Callable[[str], None],
 ) -> Manifest:
+    models = [
+        (name, bytes(x.path or b""), x.serialised(), os.fsencode(x.label), x.text is not None)
+        for name, x in [*source.entries.items()] or [(None, source)]
+    ]
     with _writing():
         text, warnings = _native.compile(
-            bytes(source.path) if source.path else b"",
-            source.serialised(),
-            os.fsencode(source.label),
+            models,
             target,
             shapes,
             pipeline,
@@ -275,7 +293,6 @@ def _emit(
             bytes(staging),
             announce,
             inspection,
-            source.text is not None,
             hooks,
             dsp_mode or "",
         )

@@ -87,7 +87,7 @@ class Buffer:
 
 
 def read_json(artifact: Artifact, name: str) -> Any:
-    file = artifact.path / name
+    file = artifact.file(name)
     data = schema.read_json(file)
     if not isinstance(data, dict) or data.get("format") != _FORMAT:
         raise LoadError(f"{file}: is not in this version's format; compile the model again")
@@ -127,7 +127,7 @@ def _validate(file: Path, data: Any, layer_count: int) -> None:
 class History:
     def __init__(self, artifact: Artifact) -> None:
         self.data = data = read_json(artifact, HISTORY)
-        _validate(artifact.path / HISTORY, data, len(artifact.manifest["layers"]))
+        _validate(artifact.file(HISTORY), data, len(artifact.manifest["layers"]))
         self.sources = [SourceOp.parse(source) for source in data["sources"]]
         self._locations: list[Sources] = [tuple(location) for location in data["locations"]]
         self._ops = [Op(name, self._locations[at], text) for _, name, at, text in data["ops"]]

@@ -15,20 +15,21 @@ _DEFINITION = re.compile(r"static [\w ]+ (\w+)\(")
 
 class Listing:
     def __init__(self, artifact: Artifact, history: History) -> None:
+        self.file = artifact.file(FILE)
         try:
-            text = (artifact.path / FILE).read_text(encoding="utf-8", errors="replace")
+            text = self.file.read_text(encoding="utf-8", errors="replace")
         except OSError as error:
-            raise LoadError(f"{artifact.path / FILE}: {error.strerror}") from None
+            raise LoadError(f"{self.file}: {error.strerror}") from None
         self.lines = text.removesuffix("\n").split("\n")
         self._layers = [layer["function"] for layer in artifact.manifest["layers"]]
         self.sources: dict[int, Sources] = {}
         """The sources of each line, counting from 1. A line that computes nothing has no entry."""
         source_map = read_json(artifact, SOURCE_MAP)
-        file = artifact.path / SOURCE_MAP
+        file = artifact.file(SOURCE_MAP)
         schema.require(file, source_map, {"sources": [SOURCE]})
         line, source = range(1, len(self.lines) + 1), range(len(source_map["sources"]))
         spans = [{"first": line, "last": line, "sources": [source]}]
-        schema.require(file, source_map, {"files": {FILE: spans}})
+        schema.require(file, source_map, {"files": {self.file.name: spans}})
         numbers = {source: index for index, source in enumerate(history.sources)}
         try:
             mapped = [numbers[SourceOp.parse(entry)] for entry in source_map["sources"]]
@@ -37,7 +38,7 @@ class Listing:
                 f"{file}: has {error.args[0]}, and {HISTORY} does not: one is damaged, or belongs "
                 "to another compile"
             ) from None
-        for span in source_map["files"][FILE]:
+        for span in source_map["files"][self.file.name]:
             sources = tuple(mapped[index] for index in span["sources"])
             self.sources.update(dict.fromkeys(range(span["first"], span["last"] + 1), sources))
 

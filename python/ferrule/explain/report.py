@@ -42,7 +42,7 @@ def render(artifact: Artifact, measure: bool = True) -> str:
         "graph": lay_out(count, edges),
         "seconds": _layer_seconds(artifact) if measure else None,
         "python": _python_lines(history),
-        "c": {"lines": listing.lines, "sources": listing.sources},
+        "c": {"file": listing.file.name, "lines": listing.lines, "sources": listing.sources},
         "functions": {name: lines.start for name, lines in listing.functions.items()},
     }
     folder = resources.files(__package__) / "page"
@@ -66,7 +66,7 @@ def _layer_seconds(artifact: Artifact) -> list[float] | None:
     ):
         return None
     try:
-        with VirtualMachine(artifact.path) as vm:
+        with VirtualMachine(artifact.path).like(artifact) as vm:
             inputs = vm.interface.random_inputs(0)
             first = max(vm.measure(inputs, 1).seconds[0], 1e-9)
             count = min(int(_MEASURING_SECONDS / first) + _FEWEST_RUNS, _MOST_RUNS)

@@ -12,7 +12,7 @@ from ..errors import Error
 from ..folder.artifact import Artifact
 from ..units import format_bytes, format_count, plural
 from .history import Buffer, History, Sources
-from .listing import FILE, Listing
+from .listing import Listing
 from .sentences import join, tell
 from .story import Storyteller
 
@@ -88,7 +88,7 @@ class Explainer:
                 return _Subject([heading, *self._list(own)], own, [index], is_generated=True)
         if position := _POSITION.fullmatch(what):
             file, line = PurePath(position[1]), int(position[2])
-            if file.name == FILE:
+            if file.name == self.listing.file.name:
                 return self._line_subject(line)
             at_line = tuple(
                 i
@@ -120,8 +120,8 @@ class Explainer:
 
     def _line_subject(self, line: int) -> _Subject:
         if not 1 <= line <= len(self.listing.lines):
-            raise Error(f"{self.artifact.path / FILE}: has {len(self.listing.lines)} lines")
-        said = [f"{FILE}:{line}: {self.listing.lines[line - 1].strip()}"]
+            raise Error(f"{self.listing.file}: has {len(self.listing.lines)} lines")
+        said = [f"{self.listing.file.name}:{line}: {self.listing.lines[line - 1].strip()}"]
         sources = self.listing.sources.get(line, ())
         function = self.listing.function_at(line)
         layers = self.listing.layers_running(function) if function else []
@@ -143,7 +143,7 @@ class Explainer:
         else:
             yield from map(self._where_it_runs, subject.layers)
         if lines := self.listing.lines_of(set(subject.sources)):
-            yield _where_its_c_is(lines, _MOST_LISTED)
+            yield _where_its_c_is(self.listing.file.name, lines, _MOST_LISTED)
         elif len(subject.sources) == 1 and self.history.removed_by(*subject.sources) == "import":
             yield self._why_no_c(*subject.sources)
         else:
@@ -153,7 +153,7 @@ class Explainer:
         for index in subject.layers:
             yield from self._describe_layer(index)
         if lines := self.listing.lines_of(set(subject.sources)):
-            yield _where_its_c_is(lines, 12)
+            yield _where_its_c_is(self.listing.file.name, lines, 12)
         printed = {source for own in self.listing.sources.values() for source in own}
         yield from (self._why_no_c(source) for source in subject.sources if source not in printed)
 
@@ -171,7 +171,8 @@ class Explainer:
         lines = self.listing.functions.get(layer["function"])
         return (
             f"It runs in layer {index}, '{layer['name']}' ({layer['dtype']} {layer['kernel']}{work}"
-            f"{place}), as {layer['function']}" + (f" at {FILE}:{lines.start}." if lines else ".")
+            f"{place}), as {layer['function']}"
+            + (f" at {self.listing.file.name}:{lines.start}." if lines else ".")
         )
 
     def _describe_layer(self, index: int) -> Iterator[str]:
@@ -207,10 +208,10 @@ def _shortened(introduction: list[str]) -> list[str]:
     return kept
 
 
-def _where_its_c_is(lines: list[int], most_spans: int) -> str:
+def _where_its_c_is(file: str, lines: list[int], most_spans: int) -> str:
     # A span reaches across the closing braces between two statements.
     spans = join(_spans(lines, longest_step=3), most_spans)
-    return f"Its C is {plural(len(lines), 'line')} of {FILE}: {spans}."
+    return f"Its C is {plural(len(lines), 'line')} of {file}: {spans}."
 
 
 def _spans(numbers: list[int], longest_step: int) -> list[str]:

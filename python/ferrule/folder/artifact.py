@@ -1,11 +1,12 @@
 """An output folder and its manifest."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from ..errors import LoadError
+from ..errors import Error, LoadError
+from .entries import entry_manifests, own_name
 from .manifest import Manifest as Manifest
 from .manifest import validate
 from .schema import read_json
@@ -44,6 +45,25 @@ class Artifact:
             )
         validate(file, manifest)
         return cls(path, manifest)
+
+    @property
+    def entry_points(self) -> list[str]:
+        return list(entry_manifests(self.manifest))
+
+    def entry(self, name: str | None = None) -> Self:
+        """The folder, as if it held this entry point alone. The only one needs no name."""
+        manifests = entry_manifests(self.manifest)
+        if name is None:
+            name = self.manifest.get("entry", next(iter(manifests)) * (len(manifests) == 1))
+        if name not in manifests:
+            problem = f"no function '{name}'" if name else "choose an entry point with --entry"
+            listed = ", ".join(f"'{known}'" for known in manifests)
+            raise Error(f"{self.path}: {problem}; the model has only {listed}")
+        return replace(self, manifest=manifests[name])
+
+    def file(self, name: str) -> Path:
+        """The entry point's lib0.c, lib0.h, source_map.json or history.json."""
+        return self.path / own_name(self.entry().manifest, name)
 
     def __fspath__(self) -> str:
         return str(self.path)

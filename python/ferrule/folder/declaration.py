@@ -32,12 +32,12 @@ def check_declaration(
 
 def check_header(artifact: Artifact) -> None:
     """Raises LoadError unless lib0.h asks for the build that the manifest describes."""
-    manifest, file = artifact.manifest, artifact.path / "lib0.h"
+    manifest, file = artifact.manifest, artifact.file("lib0.h")
     try:
         header = file.read_text(errors="replace")
     except OSError as error:
         raise LoadError(f"{file}: {error.strerror}") from None
-    sources = "lib1.c and lib0.c" if "lib1.c" in manifest["files"] else "lib0.c"
+    sources = "lib1.c and " * ("lib1.c" in manifest["files"]) + artifact.file("lib0.c").name
     for field, text in (
         ("name", f"ferrule_model {manifest['name']}_model(void);"),
         ("target", f" for {manifest['target']}.\n"),

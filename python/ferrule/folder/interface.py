@@ -20,6 +20,9 @@ Inputs = Sequence[object] | Mapping[str, object]
 STATE_KEY = "ferrule.state."
 """With an input's name, the key under which a model's metadata names that state's next value."""
 
+BUFFER_KEY = "ferrule.buffer."
+"""Likewise, the key under which it names the PyTorch buffer that the state stands for."""
+
 # How far above its least a dimension with no bound goes in random inputs.
 _UNBOUNDED_SPAN = 32
 

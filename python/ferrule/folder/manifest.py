@@ -12,6 +12,7 @@ from ..errors import CompileError
 from ..tensors.element_types import DTYPE_NAMES, dtype_named
 from . import schema
 from .conditions import is_formula
+from .entries import entry_manifests, own_name
 from .schema import COUNT, Either
 
 Manifest = dict[str, Any]
@@ -56,6 +57,7 @@ _MANIFEST = {
     "format": int,
     "version": str,
     "name": str,
+    "entry?": str,
     "target": str,
     "architecture?": str,
     "dsp_mode?": set(DSP_MODES),
@@ -74,21 +76,37 @@ _MANIFEST = {
     "memory": _MEMORY,
     "layers": [_LAYER],
 }
+_SEVERAL = {
+    "name": str,
+    "memory": {"arena_bytes": COUNT, "weights_bytes": COUNT},
+    "entries": [
+        {"entry": str, "memory": {"used_weights_bytes": COUNT, "shared_weights_bytes": COUNT}}
+    ],
+}
 
 
 def validate(file: Path, manifest: Manifest) -> None:
     """Raises LoadError. Whether the manifest is that of the code is for declaration.py to say."""
-    schema.require(file, manifest, _MANIFEST)
-    for check in (_build_problems, _tensor_problems, _size_problems, _state_problems):
-        if problem := next(check(manifest), None):
-            raise schema.damaged(file, problem)
+    if "entries" in manifest:
+        schema.require(file, manifest, _SEVERAL)
+        names = [entry["entry"] for entry in manifest["entries"]]
+        if not names or len(set(names)) < len(names):
+            raise schema.damaged(file, "entries is empty, or has a name twice")
+    for own in entry_manifests(manifest).values():
+        schema.require(file, own, _MANIFEST)
+        for check in (_build_problems, _tensor_problems, _size_problems, _state_problems):
+            if problem := next(check(own), None):
+                raise schema.damaged(file, problem)
 
 
 def _build_problems(manifest: Manifest) -> Iterator[str]:
     if not re.fullmatch(r"[A-Za-z]\w*", manifest["name"], re.ASCII):
         yield f"name is {manifest['name']!r}, which is no C identifier"
-    for name in {"lib0.c", "lib0.h"}.difference(manifest["files"]):
-        yield f"files lacks {name}"
+    if not re.fullmatch(r"[A-Za-z]\w*", manifest.get("entry", "main"), re.ASCII):
+        yield f"entry is {manifest['entry']!r}, which is no C identifier"
+    for name in (own_name(manifest, "lib0.c"), own_name(manifest, "lib0.h")):
+        if name not in manifest["files"]:
+            yield f"files lacks {name}"
     try:
         target = _native.Target(manifest["target"].encode(errors="replace").decode())
     except CompileError as error:
@@ -107,7 +125,7 @@ def _build_problems(manifest: Manifest) -> Iterator[str]:
 
 
 def _tensor_problems(manifest: Manifest) -> Iterator[str]:
-    if not manifest["outputs"]:
+    if not manifest["outputs"] and not ("entry" in manifest and manifest["states"]):
         yield "outputs is empty"
     for role in ("inputs", "outputs", "states"):
         for index, tensor in enumerate(manifest[role]):

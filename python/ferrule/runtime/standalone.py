@@ -18,6 +18,7 @@ from ..c_build.toolchain import Toolchain, find_toolchain
 from ..errors import Error, LoadError, RunError, ToolchainError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration, check_header
+from ..folder.entries import own_name
 from ..folder.interface import Inputs, TensorInfo
 from ..host.environment import discard, folder_until_exit, log, scratch_folder
 from ..host.processes import run_program
@@ -47,11 +48,12 @@ class StandaloneMachine(Machine):
     ) -> None:
         super().__init__(path)
         manifest = self.artifact.manifest
-        check_header(self.artifact)
-        sources = model_sources(manifest)
-        for name in sources if sources[1:] else (*sources, WEIGHTS):
-            if not (self.artifact.path / name).is_file():
-                raise LoadError(f"{self.artifact.path / name}: is missing")
+        for entry in self._entries:
+            check_header(entry)
+            sources = model_sources(entry.manifest)
+            for name in sources if sources[1:] else (*sources, WEIGHTS):
+                if not (self.artifact.path / name).is_file():
+                    raise LoadError(f"{self.artifact.path / name}: is missing")
         target = _native.Target(manifest["target"])
         toolchain = find_toolchain(target)
         if toolchain is None:
@@ -66,13 +68,17 @@ class StandaloneMachine(Machine):
                 f"running a model for {target.cpu} needs the emulator {self._launcher[0]}, "
                 "which was not found"
             )
-        self._is_closed = False
         self._folder = folder_until_exit()
-        self._program = self._folder / "harness"
-        harness = [f"-DMODEL={manifest['name']}_model", str(PROGRAMS / "harness.c")]
-        harness += emulation_flags(manifest)
-        link_with_model(toolchain, self.artifact, [*flags, *harness], self._program)
-        self._check_program()
+        # The entry points share this list, which is empty once they are closed.
+        self._programs = [self._folder / own_name(x.manifest, "harness") for x in self._entries]
+        for name, entry, program in zip(
+            self.entry_points, self._entries, self._programs, strict=True
+        ):
+            harness = [f"-DMODEL={entry.manifest['name']}_model", str(PROGRAMS / "harness.c")]
+            link_with_model(
+                toolchain, entry, [*flags, *harness, *emulation_flags(manifest)], program
+            )
+            self.entry(name)._check_program()
         self._state = np.zeros(self.interface.state_bytes, np.uint8)
 
     def _check_program(self) -> None:
@@ -89,7 +95,10 @@ class StandaloneMachine(Machine):
                     raise
             # The harness takes the arena's size from lib0.h, where a user may try another.
             check_declaration(
-                self.artifact, "lib0.c", declaration.read_text(), {"memory.arena_bytes"}
+                self.artifact,
+                self.artifact.file("lib0.c").name,
+                declaration.read_text(),
+                {"memory.arena_bytes"},
             )
 
     def _emulator(self, toolchain: Toolchain, target: _native.Target) -> Sequence[str]:
@@ -109,7 +118,7 @@ class StandaloneMachine(Machine):
         return self._state
 
     def stream(self, frames: Iterable[Inputs]) -> list[list[Array]]:
-        if self._is_closed:
+        if not self._programs:
             raise Error(f"{self.artifact.path}: the machine is closed")
         packed = [b"".join(map(_pack, self.interface.accept(frame))) for frame in frames]
         with scratch_folder() as folder:
@@ -131,7 +140,7 @@ class StandaloneMachine(Machine):
     def _start(self, folder: Path, inputs: bytes) -> None:
         (folder / WEIGHTS).symlink_to((self.artifact.path / WEIGHTS).resolve())
         (folder / "inputs.bin").write_bytes(inputs)
-        command = [*self._launcher, str(self._program)]
+        command = [*self._launcher, str(self._programs[self._number])]
         log.debug("%s", command)
         result = run_program(command, folder)
         if result.returncode != 0:
@@ -142,17 +151,20 @@ class StandaloneMachine(Machine):
             raise RunError(f"{self.artifact.path}: {reason}")
 
     def close(self) -> None:
-        self._is_closed = True
+        self._programs.clear()
         discard(self._folder)
 
 
 def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
     """A machine for any target: in this process if it can be, and else as a separate program."""
+    machine: Machine
     if runs_in_process(artifact) and LIBRARY in artifact.manifest["files"]:
-        return VirtualMachine(artifact.path, threads)
-    if artifact.manifest.get("dsp_mode") == DLOAD:
-        return BoardMachine(artifact.path)
-    return StandaloneMachine(artifact.path)
+        machine = VirtualMachine(artifact.path, threads)
+    elif artifact.manifest.get("dsp_mode") == DLOAD:
+        machine = BoardMachine(artifact.path)
+    else:
+        machine = StandaloneMachine(artifact.path)
+    return machine.like(artifact)
 
 
 def _pack(array: Array) -> bytes:

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import copy
 import mmap
 import os
 import platform
@@ -19,20 +20,52 @@ from ..c7x.emulator import Emulator
 from ..errors import Error, InputError, LoadError, RunError
 from ..folder.artifact import LIBRARY, WEIGHTS, Artifact
 from ..folder.declaration import check_declaration
+from ..folder.entries import own_name
 from ..folder.interface import Inputs, Interface
 from ..folder.seal import has_broken_seal
 from ..host.environment import scratch_folder
 from ..tensors.element_types import as_bits
 from ..tensors.files import Array
 
+_MODULE_SYMBOL = "ferrule_module"
+
 
 class Machine(abc.ABC):
-    """A loaded model. `machine["main"](*inputs)` gives one array, or a tuple of several."""
+    """A loaded model. `machine["main"](*inputs)` gives one array, or a tuple of several.
+
+    Where a folder has several entry points, `machine[name]` calls one, and all else is about the
+    first; `entry` gives the same for another.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         path = Path(path)
-        self.artifact = Artifact.load(path.parent if path.name == LIBRARY else path)
-        self.interface = Interface(self.artifact.manifest)
+        folder = Artifact.load(path.parent if path.name == LIBRARY else path)
+        self.entry_points = folder.entry_points
+        self._entries = [folder.entry(name) for name in self.entry_points]
+        self._interfaces = [Interface(entry.manifest) for entry in self._entries]
+        self._number = 0
+
+    @property
+    def artifact(self) -> Artifact:
+        return self._entries[self._number]
+
+    @property
+    def interface(self) -> Interface:
+        return self._interfaces[self._number]
+
+    def entry(self, name: str) -> Self:
+        """The machine of that entry point. It has this one's state, and closes with it."""
+        if name not in self.entry_points:
+            self.artifact.entry(name or repr(name))  # It says which there are.
+        if (number := self.entry_points.index(name)) == self._number:
+            return self
+        other = copy.copy(self)
+        other._number = number
+        return other
+
+    def like(self, artifact: Artifact) -> Self:
+        """The machine of the entry point that `artifact` has been narrowed to, if any."""
+        return self.entry(artifact.manifest.get("entry", self.entry_points[0]))
 
     @abc.abstractmethod
     def run(self, inputs: Inputs) -> list[Array]:
@@ -60,9 +93,7 @@ class Machine(abc.ABC):
         raise Error(f"{self.artifact.path}: the state is on the device; load the model to reset it")
 
     def __getitem__(self, name: str) -> Callable[..., Any]:
-        if name != "main":
-            raise Error(f"{self.artifact.path}: no function '{name}'; a model has only 'main'")
-        return self._main
+        return self.entry(name)._main
 
     def _main(self, /, *inputs: object, **named: object) -> Array | tuple[Array, ...]:
         outputs = self._call(inputs, named)
@@ -114,10 +145,13 @@ class VirtualMachine(Machine):
                 f"{self.artifact.path}: has no {LIBRARY}, which ferrule-compile does not build; "
                 "compile the model with `ferrule compile`, or run this folder with `ferrule run`"
             )
-        session = _load(self.artifact.path / LIBRARY, threads)
+        symbols = [own_name(entry.manifest, _MODULE_SYMBOL) for entry in self._entries]
+        session = _load(self.artifact.path / LIBRARY, threads, symbols)
         _check_weights(session, self.artifact.path / WEIGHTS)
-        check_declaration(self.artifact, LIBRARY, session.declaration())
-        self._session: _native.Session | None = session
+        for number, entry in enumerate(self._entries):
+            check_declaration(entry, LIBRARY, session.declaration(number))
+        # The entry points share this list, which is empty once they are closed.
+        self._loaded = [session]
         self._emulator: Emulator | None = None
         if self.artifact.manifest.get("dsp_mode") == HOST:
             library, prefix = self.artifact.path / LIBRARY, self.artifact.manifest["name"]
@@ -149,7 +183,7 @@ class VirtualMachine(Machine):
     def run(self, inputs: Inputs) -> list[Array]:
         session, given = self._open_session(), self._accept(inputs)
         with self._naming_cause(given):
-            arrays = session.run(given)
+            arrays = session.run(self._number, given)
         return [
             array if array.dtype == info.dtype else array.view(info.dtype)
             for array, info in zip(arrays, self.interface.outputs, strict=True)
@@ -162,7 +196,7 @@ class VirtualMachine(Machine):
         """Times `runs` runs back to back, with no Python between them. A full state is reset."""
         session, given = self._open_session(), self._accept(inputs)
         with self._naming_cause(given):
-            return Timing(*session.measure(given, runs))
+            return Timing(*session.measure(self._number, given, runs))
 
     def reset_state(self) -> None:
         self._open_session().reset_state()
@@ -172,20 +206,21 @@ class VirtualMachine(Machine):
 
     def close(self) -> None:
         # A run in flight on another thread holds its own reference to the session.
-        self._session = self._emulator = None
+        self._loaded.clear()
+        self._emulator = None
 
     def _open_session(self) -> _native.Session:
-        session = self._session
-        if session is None:
-            raise Error(f"{self.artifact.path}: the virtual machine is closed")
-        return session
+        try:
+            return self._loaded[0]
+        except IndexError:
+            raise Error(f"{self.artifact.path}: the virtual machine is closed") from None
 
 
 def runs_in_process(artifact: Artifact) -> bool:
     return bool(artifact.manifest.get("architecture") == platform.machine())
 
 
-def _load(library: Path, threads: int) -> _native.Session:
+def _load(library: Path, threads: int, symbols: Sequence[str]) -> _native.Session:
     try:
         _check_whole(library)
         # The dynamic loader knows a library by its path, and would hand back the old code of a
@@ -194,7 +229,7 @@ def _load(library: Path, threads: int) -> _native.Session:
             link = folder / LIBRARY
             link.symlink_to(library.resolve())
             try:
-                return _native.Session(bytes(link), threads)
+                return _native.Session(bytes(link), threads, symbols)
             except LoadError as error:
                 reason = str(error).removeprefix(f"{link}: ")
                 raise LoadError(f"{library}: cannot be loaded: {reason}") from None

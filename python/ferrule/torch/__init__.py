@@ -10,12 +10,12 @@ if _missing := [name for name in ("torch", "torchao") if find_spec(name) is None
         f"PyTorch models need {', '.join(_missing)}; install Ferrule with its extra, [torch]"
     )
 
-from .export import from_exported_program, load_program, quiet, to_onnx
+from .export import entries_to_onnx, from_exported_program, load_program, quiet, to_onnx
 
 if TYPE_CHECKING:
     from .quantizer import C7xMMAQuantizer
 
-__all__ = ["C7xMMAQuantizer", "from_exported_program", "load_program", "to_onnx"]
+__all__ = ["C7xMMAQuantizer", "entries_to_onnx", "from_exported_program", "load_program", "to_onnx"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """A program's inputs, weights, outputs and state, around the translation of its graph."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
@@ -9,34 +10,39 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from ..errors import CompileError
-from ..folder.interface import STATE_KEY
+from ..folder.interface import BUFFER_KEY, STATE_KEY
 from ..tensors.element_types import from_torch
 from .aliases import identity, stored_value
 from .conversion import convert
 from .dimensions import Dimensions
 from .onnx_graph import Graph, UnsupportedError, Value, require
 from .serialisation import Names, serialise
+from .states import STATE_KINDS, written_by
 from .translations.complex_numbers import Complex
 from .translations.sizes import number_type
 
-_STATE_KINDS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
 
+def translate_program(
+    program: ExportedProgram, shared: Mapping[str, str] | None = None
+) -> onnx.ModelProto:
+    """`program` is decomposed already. A buffer that it writes is an input and an output.
 
-def translate_program(program: ExportedProgram) -> onnx.ModelProto:
-    """`program` is decomposed already. A buffer that it writes is an input and an output."""
+    So is each target in `shared`, which gives the names of the states of all entry points.
+    """
     try:
-        return _Boundary(program).translate()
+        return _Boundary(program, shared or {}).translate()
     except UnsupportedError as error:
         raise CompileError(f"the model's inputs, weights and outputs: {error}") from None
 
 
 class _Boundary:
-    def __init__(self, program: ExportedProgram) -> None:
+    def __init__(self, program: ExportedProgram, shared: Mapping[str, str]) -> None:
         self.program, self.g, self.names = program, Graph(), Names()
         self.signature = program.graph_signature
-        self.written = {s.target for s in self.signature.output_specs if s.kind in _STATE_KINDS}
+        self.written = set(written_by(program))
+        self.state_names = {target: target for target in self.written} | dict(shared)
         self.states: dict[str, Value] = {}
-        self.flags: list[Value] = []
+        self.flags: dict[str, Value] = {}
         self.weights: dict[Any, Any] = {}
         self.metadata: dict[str, str] = {}
 
@@ -60,15 +66,19 @@ class _Boundary:
             if result is not None:
                 self._output(result, key or spec.arg.name or "output")
         for spec, result in outputs:
-            if spec.kind in _STATE_KINDS:
+            if spec.kind in STATE_KINDS:
                 self._next_state(self.states[str(spec.target)], result)
-        for flag in self.flags:
-            self._next_state(flag, g.constant(True, torch.bool).like(flag.example))
+        for target, state in self.states.items():
+            if target not in self.written:
+                self._next_state(state, state)
+        for target, flag in self.flags.items():
+            is_set = g.constant(True, torch.bool).like(flag.example)
+            self._next_state(flag, is_set if target in self.written else flag)
         return serialise(g, self.names, dimensions.names, self.metadata | dimensions.metadata)
 
     def _refuse_training(self) -> None:
         for spec in self.signature.output_specs:
-            if spec.kind in _STATE_KINDS and str(spec.target).endswith("running_mean"):
+            if spec.kind in STATE_KINDS and str(spec.target).endswith("running_mean"):
                 raise CompileError(
                     f"the model updates '{spec.target}', as a batch norm does in training mode; "
                     "call eval() before exporting it"
@@ -94,20 +104,23 @@ class _Boundary:
             return stored
         require(not stored.is_meta, f"'{spec.target}' is on the meta device, so it has no values")
         require(stored.layout == torch.strided, f"'{spec.target}' is a sparse tensor")
-        if spec.target not in self.written:
+        if spec.target not in self.state_names:
             # Tied weights are stored once.
             key = identity(stored)
             if key not in self.weights:
                 self.weights[key] = self._constant(stored, spec.target)
             return self.weights[key]
-        state = self.states[spec.target] = self._new_input(
-            spec.target, stored.dtype, node.meta["val"]
-        )
+        if not node.users and spec.target not in self.written:
+            return None
+        name = self.state_names[spec.target]
+        state = self.states[spec.target] = self._new_input(name, stored.dtype, node.meta["val"])
+        name = self.names[state.name]
+        self.metadata[BUFFER_KEY + name] = spec.target
         if not stored.any():
             return state
         # State starts as zeros, so a second state says whether the first has been written.
-        flag = self._new_input(f"{spec.target}.is_set", torch.bool, torch.empty(()))
-        self.flags.append(flag)
+        flag = self._new_input(f"{name}.is_set", torch.bool, torch.empty(()))
+        self.flags[spec.target] = flag
         return self.g.Where(flag, state, self._constant(stored, f"{spec.target}.initial"))
 
     def _constant(self, tensor: torch.Tensor, name: str) -> Any:

@@ -1,12 +1,14 @@
 """Turns an exported program into ONNX, by PyTorch's decompositions and our translations."""
 
 import contextlib
+import functools
+import inspect
 import logging
 import os
 import traceback
 import warnings
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from . import unsupported
 from .aliases import merge_aliases
 from .boundary import translate_program
 from .decompositions import decompose
+from .states import shared_states
 
 _NOISY_LOGGERS = ("torch.utils._pytree", "torch.export", "torch._export", "torch._subclasses")
 
@@ -50,21 +53,63 @@ def to_onnx(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProt
             "call torch.export.export(module, example_inputs) first"
         )
     with quiet():
+        return translate_program(_functional(program))
+
+
+def entries_to_onnx(
+    programs: Mapping[str, ExportedProgram], live: Container[str]
+) -> dict[str, onnx.ModelProto]:
+    """As `to_onnx`, but a buffer that any of the programs writes is a state of all that read it."""
+    with quiet():
+        functional = {name: _functional(program) for name, program in programs.items()}
+        states = shared_states(functional, live)
+        return {name: translate_program(own, states[name]) for name, own in functional.items()}
+
+
+def _functional(program: ExportedProgram) -> ExportedProgram:
+    try:
+        return decompose(merge_aliases(program))
+    except Exception as error:  # A decomposition may refuse its arguments in any way.
+        raise CompileError(
+            f"PyTorch cannot decompose the program{unsupported.place_in(str(error))}: "
+            f"{type(error).__name__}: {unsupported.root_cause(error)}"
+        ) from error
+
+
+@contextlib.contextmanager
+def _as_forward(method: Any) -> Iterator[None]:
+    """Makes a method its module's `forward`, which is all that export can trace."""
+    module = method.__self__
+    forward = module.forward
+    had_its_own = "forward" in vars(module)
+
+    # The method may call the real `forward`.
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        module.forward = forward
         try:
-            functional = decompose(merge_aliases(program))
-        except Exception as error:  # A decomposition may refuse its arguments in any way.
-            raise CompileError(
-                f"PyTorch cannot decompose the program{unsupported.place_in(str(error))}: "
-                f"{type(error).__name__}: {unsupported.root_cause(error)}"
-            ) from error
-        return translate_program(functional)
+            return method(*args, **kwargs)
+        finally:
+            module.forward = call
+
+    module.forward = call
+    try:
+        yield
+    finally:
+        module.forward = forward
+        if not had_its_own:
+            del module.forward
 
 
 def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
     """Exports the module in evaluation mode, and leaves it in the mode that it had.
 
     `example_inputs` is a tuple or a list of arguments, a dict of them by name, or the only one.
+    `module` may also be one of a module's methods.
     """
+    if inspect.ismethod(module) and isinstance(module.__self__, torch.nn.Module):
+        with _as_forward(module):
+            return export_module(module.__self__, example_inputs, dynamic_shapes)
     if not isinstance(module, torch.nn.Module):
         raise CompileError(f"example_inputs is for an nn.Module, not a {type(module).__name__}")
     if example_inputs is None:

@@ -10,6 +10,8 @@
 
 namespace ferrule {
 
+class Model;
+
 struct LoadOptions {
   /// The contents of weights.bin, aligned to FERRULE_ALIGNMENT. They are used in place. Null
   /// selects the weights that are linked into the model.
@@ -22,6 +24,10 @@ struct LoadOptions {
 
   /// False sets no memory aside for the outputs: each run must then be given some.
   bool outputBuffers = true;
+
+  /// Another entry point of the same output folder, which is loaded already. The model then uses
+  /// that one's weights, and its state block as it stands.
+  const Model *sibling = nullptr;
 };
 
 /// `compiled` with the fields that its version of the ABI lacks filled in. An unknown version
@@ -112,7 +118,7 @@ public:
   const DLTensor *output(int index) const;
 
 private:
-  bool allocate(MemoryPool &pool, MemoryPool &arenaPool);
+  bool allocate(MemoryPool &pool, MemoryPool &arenaPool, const Model *sibling);
   bool outputsOverlap() const;
   Status call();
   ferrule_tensor *outputTensors() const { return tensors + model.num_inputs; }

@@ -14,6 +14,7 @@ from running import assert_close, target
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
+from ferrule.torch.translations import TRANSLATIONS, table  # noqa: E402
 from ferrule.torch_backend import CompiledModule  # noqa: E402
 
 GENERIC = target("generic")
@@ -89,6 +90,59 @@ def test_written_buffers_are_state_that_starts_at_their_values(tmp_path, cli):
     torch.export.save(torch.export.export(net, (frames[0],)), tmp_path / "net.pt2")
     outcome = cli("check", tmp_path / "net.pt2", "--target", GENERIC)
     assert outcome.status == 0, outcome
+    assert "matches PyTorch" in outcome.out
+
+
+def test_check_finds_a_wrong_translation_of_a_state(tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(table, "TRANSLATIONS", wrong := {})
+    table.translates("mean", "dtype")(lambda g, x: g.ReduceMax(x, keepdims=0))
+    monkeypatch.setitem(TRANSLATIONS, "aten::mean", wrong["aten::mean"])
+    torch.export.save(torch.export.export(Streaming(), (torch.ones(1, 2, 4),)), tmp_path / "x.pt2")
+    outcome = cli("check", tmp_path / "x.pt2", "--target", GENERIC, "--samples", "2")
+    assert outcome.status == 1, outcome
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("kept", torch.ones(3))
+        self.dense = nn.Linear(3, 3)
+
+    def forward(self, x):
+        return self.dense(x) * self.kept
+
+    def remember(self, kept):
+        self.kept.copy_(self(kept).sum(0))
+
+
+def test_methods_are_entry_points_that_share_the_buffers_of_their_module():
+    net, other, x = Memory(), Memory(), torch.randn(4, 3)
+    artifact = ferrule.compile(
+        {"write": net.remember, "read": nn.Sequential(net), "apart": other.remember},
+        GENERIC,
+        example_inputs={"write": x, "read": x[0], "apart": x},
+        dynamic_shapes={"write": ({0: torch.export.Dim("n", max=8)},)},
+    )
+    assert "forward" not in vars(net)
+    with ferrule.VirtualMachine(artifact.path) as vm, torch.no_grad():
+        for count in (2, 3, 4):
+            assert_close(vm["read"](x[0]), net(x[0]).numpy())
+            vm["write"](x[:count])
+            vm["apart"](x)
+            net.remember(x[:count])
+
+
+def test_saved_programs_share_the_buffers_of_one_name(tmp_path, cli):
+    class Writer(Memory):
+        def forward(self, x):
+            self.kept.add_(x)
+            return -x
+
+    files = [tmp_path / "write.pt2", tmp_path / "read.pt2"]
+    for file, net in zip(files, (Writer(), Memory()), strict=True):
+        torch.export.save(torch.export.export(net, (torch.ones(3),)), file)
+    outcome = cli("check", *files, "--target", GENERIC, "--samples", "3")
+    assert (outcome.status, outcome.out.count("state kept ")) == (0, 2), outcome
 
 
 class Cached(nn.Module):

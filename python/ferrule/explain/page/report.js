@@ -131,7 +131,7 @@ function layerDetails(layer) {
     html("h2", {}, layer.name),
     html("p", {}, facts.filter(Boolean).join(" · ")),
     html("button", { class: "link", onclick: () => show("Code") },
-      `${layer.function}, lib0.c:${data.functions[layer.function]}`),
+      `${layer.function}, ${data.c.file}:${data.functions[layer.function]}`),
     ...section("History", layerHistory(layer)),
     ...section("Sources", layer.own.map((index) => {
       const { file, line } = data.sources[index];
@@ -325,7 +325,7 @@ function codeView(view) {
     reveal(showRows(ir, irRows(listings[index]))));
   view.onSelect = (origin) => [source, ir, c].filter((box) => !box.contains(origin)).forEach(reveal);
   view.append(pane("narrow", ["Source", note("click a line in any pane")], source),
-    pane("", ["IR", choice], ir), pane("", "lib0.c", c));
+    pane("", ["IR", choice], ir), pane("", data.c.file, c));
 }
 
 // ---- Arena
