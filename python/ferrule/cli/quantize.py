@@ -95,25 +95,27 @@ def _quantize(arguments: argparse.Namespace) -> int:
             observer=arguments.observer,
         )
         progress("Writing the model")
-        content = _serialise(result, model.suffix.lower(), output.suffix.lower())
-        with writing(output) as stream:
-            stream.write(content)
-    print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(len(content))})"))
+        size = _save(result, model.suffix.lower(), output)
+    print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(size)})"))
     print(
         printable(f"to see what it lost: ferrule check {output} --float-model {model} --per-layer")
     )
     return 0
 
 
-def _serialise(model: Any, source_suffix: str, suffix: str) -> bytes:
-    if suffix == ".pt2":
+def _save(model: Any, source_suffix: str, output: Path) -> int:
+    """Returns the bytes written."""
+    from ..tensors.onnx_files import save_model
+
+    if output.suffix.lower() == ".pt2":
         import torch
 
-        stream = io.BytesIO()
-        torch.export.save(model, stream)
-        return stream.getvalue()
+        content = io.BytesIO()
+        torch.export.save(model, content)
+        with writing(output) as stream:
+            return stream.write(content.getbuffer())
     if source_suffix == ".pt2":
         from ..torch import from_exported_program
 
         model = from_exported_program(model)
-    return bytes(model.SerializeToString())
+    return save_model(model, output)

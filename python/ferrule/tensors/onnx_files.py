@@ -1,7 +1,6 @@
 """Moves ONNX models between files and memory, with weights of any size."""
 
 import contextlib
-import copy
 import math
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,9 +10,12 @@ import onnx
 from onnx import external_data_helper
 
 from ..host.environment import scratch_folder
+from ..host.output_file import writing
 
 # Protobuf's limit is 2 GiB, of which the nodes need some.
 LARGEST_MESSAGE = 2**31 - 2**26
+# Shape inference reads small tensors, and only from the model itself.
+_LEAST_EXTERNAL_BYTES = 1024
 
 
 def _tensors_in(message: Any) -> Iterator[onnx.TensorProto]:
@@ -54,21 +56,21 @@ def is_large(model: onnx.ModelProto) -> bool:
     return sum(sizes) > LARGEST_MESSAGE
 
 
-def save_model(model: onnx.ModelProto, path: Path) -> None:
-    """The weights of a large model go into a file beside `path`."""
-    if not is_large(model):
-        onnx.save(model, path, format="protobuf")
-        return
-    data = path.with_name(f"{path.name}.data")
-    data.unlink(missing_ok=True)
-    onnx.save(
-        copy.deepcopy(model),
-        path,
-        format="protobuf",
-        save_as_external_data=True,
-        location=data.name,
-        convert_attribute=True,
-    )
+def save_model(model: onnx.ModelProto, path: Path) -> int:
+    """Returns the bytes written. The weights of a large model go into a file beside `path`."""
+    with writing(path) as stream:
+        if not is_large(model):
+            return stream.write(model.SerializeToString())
+        outline = onnx.ModelProto()
+        outline.CopyFrom(model)
+        file = path.with_name(f"{path.name}.data")
+        with writing(file) as data:
+            for tensor in _tensors_in(outline):
+                if len(raw := tensor.raw_data) >= _LEAST_EXTERNAL_BYTES:
+                    external_data_helper.set_external_data(tensor, file.name, data.tell(), len(raw))
+                    tensor.ClearField("raw_data")
+                    data.write(raw)
+            return data.tell() + stream.write(outline.SerializeToString())
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from ferrule.cli import main
 from ferrule.errors import CompileError
 from ferrule.tensors import onnx_files
 from graphs import Graph
-from running import compile_for, run
+from running import compile_for, onnx_runtime, run
 
 
 def image_model():
@@ -142,6 +142,22 @@ def test_a_cached_model_is_checked_and_quantised(tmp_path, caplog, monkeypatch, 
     quantised = ferrule.quantize(path, samples)
     assert "skipped '._a.npy', 'notes.txt'" in caplog.text
     assert "i8" in {layer["dtype"] for layer in compile_for(quantised).manifest["layers"]}
+
+
+def test_a_large_quantised_model_is_written_with_external_data(tmp_path, monkeypatch):
+    g = Graph()
+    onnx.save(g.model(g.MatMul(g.input("x", (1, 64)), g.weights(64, 32))), tmp_path / "m.onnx")
+    np.save(tmp_path / "x.npy", g.random.standard_normal((4, 64), np.float32))
+    command = ["quantize", str(tmp_path / "m.onnx"), "--calibration", str(tmp_path / "x.npy")]
+    assert main([*command, "-o", str(tmp_path / "whole.onnx")]) == 0
+    monkeypatch.setattr(onnx_files, "LARGEST_MESSAGE", 0)
+    assert main([*command, "-o", str(tmp_path / "parted.onnx")]) == 0
+    assert (tmp_path / "parted.onnx.data").stat().st_size == 64 * 32
+    inputs = [g.random.standard_normal((1, 64), np.float32)]
+    whole, parted = (
+        onnx_runtime(tmp_path / f"{name}.onnx", inputs) for name in ("whole", "parted")
+    )
+    np.testing.assert_array_equal(parted, whole)
 
 
 def test_a_link_that_leads_elsewhere_is_refused(tmp_path):
