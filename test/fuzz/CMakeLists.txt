@@ -4,10 +4,15 @@ target_link_libraries(FerruleFuzzing INTERFACE FerruleSanitizers)
 target_compile_options(FerruleFuzzing INTERFACE -fsanitize=fuzzer)
 target_link_options(FerruleFuzzing INTERFACE -fsanitize=fuzzer)
 
-file(GLOB_RECURSE importer_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/compiler/import/*.cpp)
+foreach(stage Build Onnx)
+  get_target_property(sources FerruleImport${stage} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/compiler/ REGEX "^[^/]")
+  list(APPEND importer_sources ${sources})
+endforeach()
 add_executable(fuzz-importer EXCLUDE_FROM_ALL FuzzImporter.cpp ${importer_sources})
 target_link_libraries(fuzz-importer PRIVATE
-  FerruleFlags FerruleFuzzing FerruleAnalysis FerruleOnnxSchema)
+  FerruleFlags FerruleFuzzing FerruleAnalysis FerruleEvaluate FerruleOnnxSchema)
 target_precompile_headers(fuzz-importer PRIVATE ${PROJECT_SOURCE_DIR}/compiler/Precompiled.h)
 add_dependencies(fuzz-importer FerruleGeneratedHeaders)
 

@@ -27,6 +27,6 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     for case in load_cases():
         if case.kind == "node" and "expanded" not in case.name:
-            data = with_parameters_fixed(case).SerializeToString()
-            if len(data) <= LARGEST_FILE:
-                (folder / case.name).write_bytes(data)
+            for suffix, model in (("", with_parameters_fixed(case)), ("_open", case.model)):
+                if len(data := model.SerializeToString()) <= LARGEST_FILE:
+                    (folder / f"{case.name}{suffix}").write_bytes(data)
