@@ -95,6 +95,15 @@ def _witness(case: TestCase, inputs: Sequence[Any], outputs: Sequence[Any]) -> s
     return None
 
 
+def _flattened(values: Sequence[Any]) -> list[Any]:
+    """Each sequence as its length and its items, since onnx cannot compare a scalar item."""
+    return [
+        item
+        for value in values
+        for item in ([np.array(len(value)), *value] if isinstance(value, list) else [value])
+    ]
+
+
 def judge(case: TestCase, **options: Any) -> Result:
     """`options` are those of `ferrule.compile`."""
     try:
@@ -107,7 +116,9 @@ def judge(case: TestCase, **options: Any) -> Result:
                 ]
                 return DISPUTED, "the stored type and shape; the values are random"
             try:
-                Runner.assert_similar_outputs(expected, outputs, case.rtol, case.atol)
+                Runner.assert_similar_outputs(
+                    _flattened(expected), _flattened(outputs), case.rtol, case.atol
+                )
             except AssertionError:
                 if witness := _witness(case, inputs, outputs):
                     return DISPUTED, witness

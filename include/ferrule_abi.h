@@ -48,7 +48,8 @@ typedef enum ferrule_status {
   FERRULE_ERROR_WEIGHTS_DAMAGED = 10,
   FERRULE_ERROR_CPU = 11,
   FERRULE_ERROR_KERNEL = 12,
-  FERRULE_ERROR_STATE_FULL = 13
+  FERRULE_ERROR_STATE_FULL = 13,
+  FERRULE_ERROR_ROOM = 14
 } ferrule_status;
 
 static inline const char *ferrule_status_text(int status) {
@@ -67,10 +68,19 @@ static inline const char *ferrule_status_text(int status) {
       "the weights are truncated or damaged",
       "this processor lacks instructions that the model was compiled for",
       "a layer failed: an index in the data may be out of range",
-      "the state is full; reset it, or compile with a larger bound"};
-  return status >= FERRULE_OK && status <= FERRULE_ERROR_STATE_FULL ? text[status]
-                                                                    : "unknown status";
+      "the state is full; reset it, or compile with a larger bound",
+      "the data needs more room than the run was given"};
+  return status >= FERRULE_OK && status <= FERRULE_ERROR_ROOM ? text[status] : "unknown status";
 }
+
+/* What a status does not say. A room is the most that a run allows a size which the model computes
+ * from its data, and which has no bound; the arena and the outputs are sized for it. */
+typedef struct ferrule_report {
+  const char *unmet; /* with FERRULE_ERROR_SHAPE: the broken condition as a sentence, or NULL */
+  int32_t room;      /* with FERRULE_ERROR_ROOM: which of the rooms was too small, */
+  ptrdiff_t needed;  /* the size that did not fit, */
+  ptrdiff_t advised; /* and a room to run with again, which allows for a size that keeps growing */
+} ferrule_report;
 
 /* An element type: DLPack's type code times 256, plus the width in bits. An element of fewer than
  * eight bits takes the low bits of a byte of its own. */
@@ -132,8 +142,8 @@ typedef struct ferrule_tensor_info {
 } ferrule_tensor_info;
 
 /* Changes whenever a structure in this file changes its layout. Version 1 lacks the fields of
- * ferrule_model from `arena_bytes_for` on. */
-#define FERRULE_ABI_VERSION 2
+ * ferrule_model from `arena_bytes_for` on, and version 2 those from `num_rooms` on. */
+#define FERRULE_ABI_VERSION 3
 
 /* A model described at run time, for callers that are not written for one model.
  * `ferrule_model <prefix>_model(void)` in lib0.h returns it. Its pointers stay valid as long as the
@@ -181,6 +191,17 @@ typedef struct ferrule_model {
   size_t state_bytes;
   /* Call it before the first run on a block. NULL if the model has no state. */
   int (*reset_state)(void *state, size_t bytes);
+
+  /* `plan` is `infer_shapes` that also gives the arena's size, and `call_reporting` is `call`.
+   * They take `num_rooms` rooms, where NULL or 0 stands for the least, and fill in a report. Both
+   * are NULL if the model has no dimension and no condition. */
+  int32_t num_rooms;
+  int (*plan)(const ferrule_tensor *inputs, int32_t num_inputs, ferrule_tensor *outputs,
+              int32_t num_outputs, const ptrdiff_t *rooms, ferrule_report *report,
+              size_t *arena_bytes);
+  int (*call_reporting)(const ferrule_context *context, const ferrule_tensor *inputs,
+                        int32_t num_inputs, ferrule_tensor *outputs, int32_t num_outputs,
+                        const ptrdiff_t *rooms, ferrule_report *report);
 } ferrule_model;
 
 /* lib0.out exports a function of this type and name, which returns its model with

@@ -147,6 +147,41 @@ static inline int fr_check_types(const ferrule_tensor *tensors, const ferrule_te
   return FERRULE_OK;
 }
 
+static inline int fr_have_types(const ferrule_tensor *tensors, const ferrule_tensor_info *infos,
+                                int32_t count) {
+  for (int32_t i = 0; i < count; ++i)
+    if (tensors[i].dtype != infos[i].dtype || tensors[i].rank != infos[i].rank)
+      return 0;
+  return 1;
+}
+
+static inline int fr_begin_report(ferrule_report *report) {
+  if (!report)
+    return FERRULE_ERROR_NULL;
+  memset(report, 0, sizeof *report);
+  return FERRULE_OK;
+}
+
+/* `condition` is NULL if all are met. */
+static inline int fr_report_unmet(ferrule_report *report, const char *condition) {
+  report->unmet = condition;
+  return condition ? FERRULE_ERROR_SHAPE : FERRULE_OK;
+}
+
+/* Doubling keeps the runs that fail, together, shorter than the one that succeeds. */
+static inline int fr_report_room(ferrule_report *report, int32_t room, int64_t needed,
+                                 ptrdiff_t given, ptrdiff_t most) {
+  const ptrdiff_t doubled = given < most / 2 ? 2 * given : most;
+  report->room = room;
+  report->needed = (ptrdiff_t)needed;
+  report->advised = report->needed > doubled ? report->needed : doubled;
+  return FERRULE_ERROR_ROOM;
+}
+
+static inline ptrdiff_t fr_room(const ptrdiff_t *rooms, int32_t room, ptrdiff_t least) {
+  return rooms && rooms[room] > least ? rooms[room] : least;
+}
+
 static inline int fr_check_buffers(const ferrule_tensor *tensors, int32_t count) {
   for (int32_t i = 0; i < count; ++i) {
     const size_t bytes = fr_tensor_bytes(&tensors[i]);

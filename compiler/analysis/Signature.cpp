@@ -16,7 +16,8 @@ std::optional<SymbolicDim> parseDim(DictionaryAttr fields) {
   auto max = fields.getAs<IntegerAttr>("max");
   if (!name || !min || !max || min.getInt() < 0 || min.getInt() > max.getInt())
     return std::nullopt;
-  return SymbolicDim{name.str(), min.getInt(), max.getInt(), fields.contains("unbounded")};
+  return SymbolicDim{name.str(), min.getInt(), max.getInt(), fields.contains("unbounded"),
+                     fields.contains("room")};
 }
 
 std::optional<DataSize> parseDataSize(DictionaryAttr fields) {
@@ -112,6 +113,8 @@ Attribute toAttribute(Builder &builder, const SymbolicDim &dim) {
   fields.set("max", builder.getI64IntegerAttr(dim.max));
   if (dim.isUnbounded)
     fields.set("unbounded", builder.getUnitAttr());
+  if (dim.isRoom)
+    fields.set("room", builder.getUnitAttr());
   return builder.getDictionaryAttr(fields);
 }
 
@@ -221,6 +224,10 @@ void Signature::eraseDim(unsigned position, MLIRContext *context) {
 
 bool Signature::hasUnboundedDims() const {
   return llvm::any_of(dims, [](const SymbolicDim &dim) { return dim.isUnbounded; });
+}
+
+size_t Signature::roomsBefore(size_t position) const {
+  return llvm::count_if(ArrayRef(dims).take_front(position), std::mem_fn(&SymbolicDim::isRoom));
 }
 
 bool Signature::dependsOnData(const TensorInfo &tensor) const {

@@ -19,6 +19,8 @@ struct SymbolicDim {
   /// The user gave no bound, so memory is not sized for `max`. That only keeps sizes in 64 bits,
   /// unless a condition says otherwise.
   bool isUnbounded = false;
+  /// It is no extent of an input, but the most that the caller allows a size from the data.
+  bool isRoom = false;
 };
 
 /// Something that the model needs of its dimensions.
@@ -33,6 +35,8 @@ struct SizeCondition {
 
 /// The `kind` of a `loop.assert` that checks a condition in a branch.
 constexpr llvm::StringLiteral kShapeError = "ShapeError";
+/// That of one whose message is the name of a room, and which has `got` a size to fit into it.
+constexpr llvm::StringLiteral kRoomError = "RoomError";
 
 /// A size that the data decides on each run, such as the number of boxes that are kept.
 struct DataSize {
@@ -85,6 +89,8 @@ struct Signature {
   void eraseDim(unsigned position, mlir::MLIRContext *context);
 
   [[nodiscard]] bool hasUnboundedDims() const;
+  /// How many of the first `position` dimensions are rooms.
+  [[nodiscard]] size_t roomsBefore(size_t position) const;
   [[nodiscard]] bool dependsOnData(const TensorInfo &tensor) const;
 };
 

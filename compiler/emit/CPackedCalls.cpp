@@ -27,8 +27,24 @@ bool CModuleContext::canFail(func::FuncOp function) {
 }
 
 LogicalResult CStatementPrinter::print(loop::AssertOp op) {
+  auto function = op->getParentOfType<func::FuncOp>();
+  bool reports =
+      context.program.reports && function == findEntry(function->getParentOfType<ModuleOp>());
+  const Signature &signature = context.program.signature;
+  const auto *room = llvm::find_if(
+      signature.dims, [&](const SymbolicDim &dim) { return dim.name == op.getMessage(); });
   out.open(formatv("if (!{0}) {{", operand(op.getCondition())), op.getLoc());
-  if (context.target.packedApi) {
+  if (reports && op.getKind() == kRoomError && op.getGot() && room != signature.dims.end()) {
+    size_t position = room - signature.dims.begin();
+    out.list("return fr_report_room(",
+             {"report", std::to_string(signature.roomsBefore(position)),
+              argument(Value(op.getGot())), argument(Value(function.getArgument(position))),
+              std::to_string(room->max)},
+             ");", op.getLoc());
+  } else if (reports && op.getKind() == kShapeError && !op.getGot()) {
+    out.list("return fr_report_unmet(", {"report", stringLiteral(op.getMessage())}, ");",
+             op.getLoc());
+  } else if (context.target.packedApi) {
     SmallVector<std::string> arguments{stringLiteral(op.getKind()), stringLiteral(op.getMessage()),
                                        op.getGot() ? argument(Value(op.getGot())) : "\"\""};
     out.list(op.getGot() ? "return fr_raise_with(" : "return fr_raise(", arguments, ");",

@@ -40,6 +40,10 @@ public:
   LogicalResult run() {
     nameFunctions();
     printTables();
+    entry.walk([&](loop::AssertOp check) {
+      program.reports |=
+          !target.packedApi && llvm::is_contained({kShapeError, kRoomError}, check.getKind());
+    });
     if (failed(printWithCallees(entry)))
       return failure();
     program.canFail = returnsStatus(entry);
@@ -248,6 +252,8 @@ private:
   void openEntry(CStatementPrinter &body) {
     const Signature &signature = program.signature;
     SmallVector<std::string> parameters{"const ferrule_context *context"};
+    if (program.reports)
+      parameters.emplace_back("ferrule_report *report");
     SmallVector<std::string> unused{"context"};
     for (BlockArgument argument : entry.getArguments().drop_back()) {
       size_t number = argument.getArgNumber();

@@ -67,7 +67,7 @@ bool CModuleContext::needsContext(func::FuncOp function) {
 
 CStatementPrinter::CStatementPrinter(CModuleContext &context)
     : context(context), out(context.writer) {
-  for (StringRef reserved : {"context", "opaque", "arguments", "started"})
+  for (StringRef reserved : {"context", "opaque", "arguments", "started", "report"})
     names.declare(reserved);
 }
 

@@ -61,6 +61,10 @@ FailureOr<InterfaceTensor> describe(const TensorInfo &info, std::string cName,
 }
 
 std::optional<InterfaceDim> locate(const Signature &signature, size_t position) {
+  if (signature.dims[position].isRoom) {
+    size_t number = signature.roomsBefore(position);
+    return InterfaceDim{signature.dims[position], "", number, number};
+  }
   size_t input = 0;
   for (const TensorInfo &info : signature.inputs) {
     if (!info.state.empty())

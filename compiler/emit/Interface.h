@@ -10,7 +10,7 @@ namespace ferrule {
 struct InterfaceDim {
   SymbolicDim dim;
   std::string cName;
-  /// The first input, and its axis, whose extent is this dimension.
+  /// The first input, and its axis, whose extent is this dimension. A room has its number as both.
   size_t input, axis;
 };
 

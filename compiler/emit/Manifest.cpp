@@ -168,6 +168,8 @@ void describeEntry(Json &out, const CompiledModel &model) {
     out["max"] = item.dim.max;
     if (item.dim.isUnbounded)
       out["unbounded"] = true;
+    if (item.dim.isRoom)
+      out["room"] = true;
   });
   if (!interface.conditions.empty() || !model.entry.empty())
     out["conditions"] = objects(interface.conditions, [&](Json &out, const SizeCondition &item) {

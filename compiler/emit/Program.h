@@ -90,6 +90,8 @@ struct Program {
 
   /// Whether `PREFIX_forward` returns a status.
   bool canFail = false;
+  /// Whether it checks sizes, and takes a `ferrule_report *` after the context.
+  bool reports = false;
   /// Whether `code` also defines `PREFIX_packed_main`, an `fr_packed_main`.
   bool hasPackedEntry = false;
 

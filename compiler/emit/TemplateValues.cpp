@@ -87,10 +87,14 @@ json::Object tensorValues(const Interface &interface, const InterfaceTensor &ten
   std::vector<std::string> texts, least, greatest;
   std::string ifNotEmpty;
   for (auto [axis, extent, bounds] : enumerate(tensor.info.shape.getResults(), tensor.bounds)) {
-    axes.push_back(json::Object{{"axis", number(axis)},
-                                {"extent", interface.toC(extent)},
-                                {"capacity", interface.toC(interface.capacityOf(extent))},
-                                {"varies", !isa<mlir::AffineConstantExpr>(extent)}});
+    axes.push_back(
+        json::Object{{"axis", number(axis)},
+                     {"extent", interface.toC(extent)},
+                     {"capacity", interface.toC(interface.capacityOf(extent))},
+                     {"mismatch", stringLiteral(formatv("axis {0} of '{1}' must equal {2}", axis,
+                                                        tensor.info.name, interface.toText(extent))
+                                                    .str())},
+                     {"varies", !isa<mlir::AffineConstantExpr>(extent)}});
     texts.push_back(interface.toText(extent));
     least.push_back(number(bounds.min));
     greatest.push_back(number(bounds.max));
@@ -138,10 +142,14 @@ json::Value dimValues(const InterfaceDim &dim) {
        stringLiteral(
            formatv("{0} must be from {1} to {2}", dim.dim.name, dim.dim.min, dim.dim.max).str())},
       {"is_open", dim.dim.isUnbounded},
-      {"from_inputs", formatv("(ptrdiff_t)inputs[{0}].shape[{1}]", dim.input, dim.axis).str()}};
+      {"is_room", dim.dim.isRoom},
+      {"room_number", number(dim.input)},
+      {"from_inputs",
+       dim.dim.isRoom ? formatv("fr_room(rooms, {0}, {1})", dim.input, dim.dim.min).str()
+                      : formatv("(ptrdiff_t)inputs[{0}].shape[{1}]", dim.input, dim.axis).str()}};
 }
 
-std::string runDeclaration(const Interface &interface, const std::string &prefix) {
+std::vector<std::string> runParameters(const Interface &interface, const std::string &prefix) {
   std::vector<std::string> parameters{"const ferrule_context *context"};
   for (const InterfaceDim &dim : interface.dims)
     parameters.push_back("ptrdiff_t " + dim.cName);
@@ -151,7 +159,29 @@ std::string runDeclaration(const Interface &interface, const std::string &prefix
     parameters.push_back((Twine(output.type->cType) + " *" + output.cName).str());
   if (!interface.dims.empty() || !interface.dataSizes.empty())
     parameters.push_back(prefix + "_shapes *shapes");
-  return wrapList("int " + prefix + "_run(", parameters) + ")";
+  return parameters;
+}
+
+/// A model that checks sizes in the middle of a run has a second form of the run, with a report.
+void addRunFunctions(json::Object &values, const CompiledModel &model, const std::string &prefix) {
+  std::vector<std::string> parameters = runParameters(model.interface, prefix);
+  std::string plain = wrapList("int " + prefix + "_run(", parameters) + ")";
+  values["run_declaration"] = plain;
+  values["full_run_declaration"] = plain;
+  size_t rooms = model.program.signature.roomsBefore(model.interface.dims.size());
+  values["num_rooms"] = number(rooms);
+  values["has_rooms"] = rooms > 0;
+  values["plans"] = model.program.reports || !model.interface.dims.empty();
+  values["reports"] = model.program.reports;
+  if (!model.program.reports)
+    return;
+  auto arguments = map_to_vector(parameters, [](const std::string &parameter) {
+    return parameter.substr(parameter.find_last_of(" *") + 1);
+  });
+  arguments.emplace_back("&report");
+  values["full_run_call"] = wrapList("  return " + prefix + "_run_reporting(", arguments) + ");";
+  parameters.emplace_back("ferrule_report *report");
+  values["full_run_declaration"] = wrapList("int " + prefix + "_run_reporting(", parameters) + ")";
 }
 
 std::string dimList(const Interface &interface, StringRef type) {
@@ -191,7 +221,6 @@ void addConditions(json::Object &values, const Interface &interface) {
   }
   if (!stated.empty())
     values["has_conditions"] = json::Object{{"stated", std::move(stated)}};
-  values["checks_conditions"] = !checked.empty();
   values["conditions"] = std::move(checked);
 }
 
@@ -226,7 +255,7 @@ void addInterface(json::Object &values, const CompiledModel &model, NameTable &n
   values["tensors"] = std::move(tensors);
   values["dims"] = json::Array(map_range(interface.dims, dimValues));
   values["has_dims"] = !interface.dims.empty();
-  values["run_declaration"] = runDeclaration(interface, model.prefix());
+  addRunFunctions(values, model, model.prefix());
 }
 
 void addTarget(json::Object &values, const Target &target) {

@@ -11,8 +11,6 @@ from huggingface_hub import hf_hub_download
 import ferrule
 
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-# A frame is 256 samples, so this is about 23 seconds.
-MOST_FRAMES = 2000
 
 
 def voice_header(config: dict) -> str:
@@ -29,8 +27,7 @@ def voice_header(config: dict) -> str:
 
 def build(folder: Path) -> Path:
     model, config = (hf_hub_download("rhasspy/piper-voices", f) for f in (VOICE, f"{VOICE}.json"))
-    shapes = {"batch_size": 1, "/Range_size": f"0..{MOST_FRAMES}"}
-    artifact = ferrule.compile(model, output_dir=folder / "voice", shapes=shapes)
+    artifact = ferrule.compile(model, output_dir=folder / "voice")
     (folder / "voice.h").write_text(voice_header(json.loads(Path(config).read_bytes())))
     sources = [Path(__file__).with_name("speak.c"), artifact.path / "lib0.c"]
     compiler, program = os.environ.get("CC", "cc"), folder / "speak"

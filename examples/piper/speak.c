@@ -97,23 +97,33 @@ int main(int argc, char **argv) {
 
   int64_t *ids = allocate((2 * strlen(argv[2]) + 3) * sizeof *ids);
   const int64_t count = encode((const unsigned char *)argv[2], ids);
-  const char *unmet = model_unmet_condition(count);
-  if (unmet)
-    fail("the sentence", unmet);
-
   ferrule_context context = {0};
   context.weights = weights;
   context.weights_bytes = MODEL_WEIGHTS_BYTES;
-  context.arena_bytes = model_arena_bytes(count);
-  context.arena = allocate(context.arena_bytes);
   /* The noise of the sound, the length of the phonemes, and the noise of that length. */
   const float scales[3] = {0.667f, 1.0f, 0.8f};
   const int64_t seed = 1;
-  float *samples = allocate(MODEL_OUTPUT0_BYTES);
+  /* The model decides how many frames of sound there are. With too little room for them, a run
+   * ends as soon as it knows, and says how many. */
+  ptrdiff_t frames = 1;
+  float *samples;
   model_shapes shapes;
-  const int status = model_run(&context, count, ids, &count, scales, &seed, samples, &shapes);
-  if (status == FERRULE_ERROR_SHAPE)
-    fail("the sentence", "is longer than MOST_FRAMES in build.py");
+  ferrule_report report;
+  int status;
+  do {
+    const char *unmet = model_unmet_condition(1, count, frames);
+    if (unmet)
+      fail("the sentence", unmet);
+    check("the shapes", model_output_shapes(1, count, frames, &shapes));
+    samples = allocate((size_t)shapes.out_output[3] * sizeof *samples);
+    context.arena_bytes = model_arena_bytes(1, count, frames);
+    context.arena = allocate(context.arena_bytes);
+    status = model_run_reporting(&context, 1, count, frames, ids, &count, scales, &seed, samples,
+                                 &shapes, &report);
+    frames = report.advised;
+  } while (status == FERRULE_ERROR_ROOM);
+  if (report.unmet)
+    fail("the sentence", report.unmet);
   check("the run", status);
   write_wav(argv[3], samples, (uint32_t)shapes.out_output[3]);
   return 0;

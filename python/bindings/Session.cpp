@@ -84,7 +84,7 @@ public:
   /// The GIL is not held while a model runs; `mutex` makes runs take turns on the one arena.
   /// Each of `symbols` describes an entry point, and an `entry` is a position among them.
   Session(const nb::bytes &path, int threadCount, const std::vector<std::string> &symbols)
-      : models(symbols.size()) {
+      : models(symbols.size()), rooms(symbols.size()) {
     library.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
     if (!library)
       raiseError("LoadError", dlerror()); // NOLINT(concurrency-mt-unsafe): per thread in glibc
@@ -108,6 +108,8 @@ public:
            {.arenaPool = &arenaPool,
             .outputBuffers = false,
             .sibling = entry == 0 ? nullptr : models.data()});
+      rooms[entry].resize(entries[entry].num_rooms);
+      models[entry].setRooms(rooms[entry].data());
       if (threadCount > 1)
         models[entry].setParallelFor(ThreadPool::parallelFor, &threads);
     }
@@ -141,8 +143,7 @@ public:
     {
       const nb::gil_scoped_release released;
       const std::scoped_lock lock(mutex);
-      prepare(model, inputs, call);
-      require(execute(model, call));
+      runWithRoom(entry, inputs, call);
       for (size_t i = 0; i < call.shapes.size(); ++i)
         std::copy_n(model.output(static_cast<int>(i))->shape, call.shapes[i].size(),
                     call.shapes[i].begin());
@@ -163,7 +164,10 @@ public:
     const nb::gil_scoped_release released;
     const std::scoped_lock lock(mutex);
     Call call;
-    prepare(model, inputs, call);
+    if (rooms[entry].empty())
+      prepare(model, inputs, call);
+    else
+      runWithRoom(entry, inputs, call);
     ticks.assign(model.info().num_layers, 0);
     model.setLayerTicks(ticks.empty() ? nullptr : ticks.data());
     std::vector<double> seconds(runs);
@@ -177,7 +181,7 @@ public:
       Status status = timeRun();
       if (status == Status::StateFull && model.resetState() == Status::Ok)
         status = timeRun();
-      require(status);
+      require(model, status);
     }
     model.setLayerTicks(nullptr);
     return {seconds, ticks};
@@ -258,6 +262,30 @@ private:
                  describe(status));
   }
 
+  static void require(const Model &model, Status status) {
+    if (status == Status::Shape && model.report().unmet)
+      raiseError("InputError", model.report().unmet);
+    require(status);
+  }
+
+  /// Runs until the rooms are enough. They stay so for later runs, unless this one fails.
+  void runWithRoom(size_t entry, const std::vector<Input> &inputs, Call &call) {
+    Model &model = models.at(entry);
+    const std::vector<ptrdiff_t> before = rooms[entry];
+    try {
+      Status status = Status::Room;
+      while (status == Status::Room) {
+        call = {};
+        prepare(model, inputs, call);
+        status = execute(model, call);
+      }
+      require(model, status);
+    } catch (...) {
+      std::ranges::copy(before, rooms[entry].begin());
+      throw;
+    }
+  }
+
   void prepare(Model &model, const std::vector<Input> &inputs, Call &call) {
     const ferrule_model &info = model.info();
     require(std::ssize(inputs) == info.num_inputs ? Status::Ok : Status::TensorCount);
@@ -273,7 +301,7 @@ private:
       tensor.shape = const_cast<int64_t *>(input.shape_ptr());
       call.inputs.push_back(tensor);
     }
-    require(model.inferShapes(call.inputs.data(), info.num_inputs));
+    require(model, model.inferShapes(call.inputs.data(), info.num_inputs));
     if (info.arena_bytes_for && model.arenaBytes() > grownArenaBytes) {
       grownArena = allocateArena(model.arenaBytes());
       grownArenaBytes = model.arenaBytes();
@@ -311,6 +339,7 @@ private:
   Buffer grownArena;
   size_t grownArenaBytes = 0;
   std::vector<Model> models;
+  std::vector<std::vector<ptrdiff_t>> rooms;
   std::vector<uint64_t> ticks;
   std::mutex mutex;
   ThreadPool threads;

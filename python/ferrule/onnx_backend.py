@@ -3,12 +3,14 @@
     outputs = ferrule.onnx_backend.prepare(model).run([x])
 
 The interface gives no shapes or values ahead of a run. So a model that leaves a dimension open, or
-in which an input's value decides a shape or an axis, is compiled when it is first run with each
-such shape or value. No other input is ever fixed.
+that cannot be compiled without an input's value, such as an axis, is compiled when it is first run
+with each such shape or value. No other input is ever fixed. A sequence is a list of arrays, and an
+empty optional is None.
 """
 
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from itertools import count, takewhile
 from typing import Any
 
 import numpy as np
@@ -53,12 +55,12 @@ class PreparedModel(base.BackendRep):
         self._options = options
         self._names = input_names(model)
         self._open = [] if options.get("shapes") else _inputs_with_open_shapes(model)
+        self._containers = {v.name: v.type for v in model.graph.input if _is_container(v.type)}
         self._compiled: OrderedDict[Hashable, _Compiled] = OrderedDict()
         self._seeds = np.random.default_rng()
         self.fixed_inputs: list[str] = []
         """The inputs found so far whose values are compiled in."""
-        # No shape or value makes up for an input that is not a tensor.
-        if not self._open or not all(v.type.HasField("tensor_type") for v in model.graph.input):
+        if not self._open and not self._containers:
             self._try_compiling({})
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
@@ -66,14 +68,32 @@ class PreparedModel(base.BackendRep):
         values = self._by_name(inputs)
         while (compiled := self._try_compiling(values)) is None:
             pass
-        given = [value for name, value in values.items() if name not in self.fixed_inputs]
+        given = [
+            array
+            for name, value in values.items()
+            if name not in self.fixed_inputs
+            for array in self._tensors_of(name, value)
+        ]
         if draws_random_numbers(self._model):
             given.append(np.array(self._seeds.integers(2**63)))
-        outputs = compiled.machine.run(given)
+        results = compiled.machine.run(given)
+        named = [info.name for info in compiled.machine.interface.outputs]
+        tensors = dict(zip(named, results, strict=True))
+        outputs = [_regrouped(output, tensors) for output in self._model.graph.output]
         names = [output.name for output in self._model.graph.output]
         return tuple.__new__(base.namedtupledict("Outputs", names), outputs)
 
-    def _by_name(self, inputs: Any) -> dict[str, Array]:
+    def _tensors_of(self, name: str, value: Any) -> list[Array]:
+        if not isinstance(value, list):
+            return [] if value is None else [np.asarray(value)]
+        if value:
+            return (
+                [np.stack(value)] if self._options.get("shapes") else list(map(np.asarray, value))
+            )
+        content = _content_type(self._containers[name])
+        return [np.zeros(_no_rows(content), helper.tensor_dtype_to_np_dtype(content.elem_type))]
+
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
         if isinstance(inputs, Mapping):
             if set(inputs) != set(self._names):
                 raise InputError(f"the model takes {self._names}, but got {list(inputs)}")
@@ -84,20 +104,39 @@ class PreparedModel(base.BackendRep):
             raise InputError(
                 f"the model takes {plural(len(self._names), 'input')}, but got {len(inputs)}"
             )
-        return dict(zip(self._names, map(np.asarray, inputs), strict=True))
+        return {
+            name: value if name in self._containers else np.asarray(value)
+            for name, value in zip(self._names, inputs, strict=True)
+        }
 
-    def _try_compiling(self, values: Mapping[str, Array]) -> _Compiled | None:
+    def _options_for(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """With the shapes of what each sequence and optional holds."""
+        if self._options.get("shapes") or not self._containers:
+            return self._options
+        shapes, constants = {}, dict(self._options.get("constants") or {})
+        for name, kind in self._containers.items():
+            if values[name] is None:
+                constants[name] = "none"
+            elif not isinstance(values[name], list):
+                shapes[name] = np.shape(values[name])
+            elif values[name]:
+                shapes |= {f"{name}.{i}": np.shape(item) for i, item in enumerate(values[name])}
+            else:
+                shapes[name] = _no_rows(_content_type(kind))
+        return {**self._options, "shapes": shapes, "constants": constants}
+
+    def _try_compiling(self, values: Mapping[str, Any]) -> _Compiled | None:
         """None if it turns out that more inputs must be fixed."""
         fixed = {name: values[name] for name in self.fixed_inputs}
         shapes = {name: values[name].shape for name in self._open if name in values}
         key = (*shapes.values(), *((v.shape, v.dtype, v.tobytes()) for v in fixed.values()))
+        options = self._options_for(values)
+        key += (repr([options.get("shapes"), options.get("constants")]),)
         if key not in self._compiled:
             try:
-                self._compiled[key] = _Compiled(
-                    _specialised(self._model, shapes, fixed), self._options
-                )
+                self._compiled[key] = _Compiled(_specialised(self._model, shapes, fixed), options)
             except CompileError as error:
-                free = (name for name in self._names if name not in fixed)
+                free = (name for name in self._names if name not in {*fixed, *self._containers})
                 needed = [name for name in free if f"the model's input '{name}'" in str(error)]
                 if not needed:
                     raise
@@ -107,6 +146,34 @@ class PreparedModel(base.BackendRep):
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
         return self._compiled[key]
+
+
+def _is_container(kind: onnx.TypeProto) -> bool:
+    return kind.WhichOneof("value") in ("sequence_type", "optional_type")
+
+
+def _content_type(kind: onnx.TypeProto) -> onnx.TypeProto.Tensor:
+    while _is_container(kind):
+        kind = getattr(kind, kind.WhichOneof("value") or "").elem_type
+    return kind.tensor_type
+
+
+def _no_rows(item: onnx.TypeProto.Tensor) -> tuple[int, ...]:
+    return (0, *(max(size.dim_value, 0) for size in item.shape.dim))
+
+
+def _regrouped(output: onnx.ValueInfoProto, tensors: Mapping[str, Array]) -> Any:
+    """Undoes what the compiler makes of a sequence or an optional among the outputs."""
+    name, kind = output.name, output.type
+    is_optional = kind.HasField("optional_type")
+    is_sequence = (kind.optional_type.elem_type if is_optional else kind).HasField("sequence_type")
+    if name not in tensors:
+        keys = takewhile(tensors.__contains__, (f"{name}.{i}" for i in count()))
+        return [tensors[key] for key in keys] or (None if is_optional else [])
+    for axis in range(tensors[name].ndim if is_sequence else 0):
+        if (ends := tensors.get(f"{name}.ends{axis}")) is not None:
+            return np.split(tensors[name], ends, axis)[:-1]
+    return list(map(np.asarray, tensors[name])) if is_sequence else tensors[name]
 
 
 def _inputs_with_open_shapes(model: onnx.ModelProto) -> list[str]:

@@ -88,9 +88,11 @@ template <typename T> T *allocateZeroed(MemoryPool &pool, size_t count) {
 
 ferrule_model upgraded(const ferrule_model &compiled) {
   ferrule_model model{};
-  if (compiled.abi_version != 1)
+  if (compiled.abi_version != 1 && compiled.abi_version != 2)
     return compiled;
-  memcpy(&model, &compiled, offsetof(ferrule_model, arena_bytes_for));
+  memcpy(&model, &compiled,
+         compiled.abi_version == 1 ? offsetof(ferrule_model, arena_bytes_for)
+                                   : offsetof(ferrule_model, num_rooms));
   model.abi_version = FERRULE_ABI_VERSION;
   return model;
 }
@@ -126,6 +128,7 @@ Status Model::load(const ferrule_model &compiled, MemoryPool &pool, const LoadOp
     return static_cast<Status>(status);
 
   model = candidate;
+  rooms = nullptr;
   hasOutputBuffers = options.outputBuffers && !model.arena_bytes_for;
   neededArenaBytes = model.arena_bytes;
   MemoryPool &arenaPool = options.arenaPool ? *options.arenaPool : pool;
@@ -202,6 +205,7 @@ const DLTensor *Model::output(int index) const {
 }
 
 Status Model::inferShapes(const DLTensor *inputs, int inputCount) {
+  lastReport = {};
   if (!isLoaded())
     return Status::NotLoaded;
   if (inputCount != model.num_inputs)
@@ -213,6 +217,10 @@ Status Model::inferShapes(const DLTensor *inputs, int inputCount) {
     if (status != Status::Ok)
       return status;
   }
+  if (model.plan)
+    return static_cast<Status>(model.plan(tensors, model.num_inputs, outputTensors(),
+                                          model.num_outputs, rooms, &lastReport,
+                                          &neededArenaBytes));
   const int status =
       model.infer_shapes(tensors, model.num_inputs, outputTensors(), model.num_outputs);
   if (status == FERRULE_OK && model.arena_bytes_for)
@@ -272,8 +280,14 @@ bool Model::outputsOverlap() const {
 Status Model::call() {
   if (outputsOverlap())
     return Status::Overlap;
-  return static_cast<Status>(
-      model.call(&context, tensors, model.num_inputs, outputTensors(), model.num_outputs));
+  if (!model.call_reporting)
+    return static_cast<Status>(
+        model.call(&context, tensors, model.num_inputs, outputTensors(), model.num_outputs));
+  const int status = model.call_reporting(&context, tensors, model.num_inputs, outputTensors(),
+                                          model.num_outputs, rooms, &lastReport);
+  if (status == FERRULE_ERROR_ROOM && rooms)
+    rooms[lastReport.room] = lastReport.advised;
+  return static_cast<Status>(status);
 }
 
 } // namespace ferrule

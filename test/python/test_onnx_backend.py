@@ -11,21 +11,21 @@ from graphs import Graph
 TARGET = "c_static -mcpu=generic"
 
 
-def test_only_an_input_that_decides_a_shape_is_fixed():
+def test_only_an_input_that_decides_an_axis_is_fixed():
     g = Graph()
-    x, sizes = g.input("x", ("n", 6)), g.input("sizes", (2,), np.int64)
-    y = g.Reshape(g.Mul(x, g.input("factor", ())), g.Abs(sizes))
+    x, axes = g.input("x", ("n", 6)), g.input("axes", (2,), np.int64)
+    y = g.Unsqueeze(g.Mul(x, g.input("factor", ())), g.Abs(axes))
     prepared = onnx_backend.prepare(g.model(y), target=TARGET)
     values = np.arange(12, dtype=np.float32).reshape(2, 6)
-    for rows, shape, factor in ((2, (3, 4), 2), (2, (3, 4), 5), (1, (2, 3), 5)):
-        inputs = {"x": values[:rows], "sizes": np.int64(shape), "factor": np.float32(factor)}
+    for rows, added, factor in ((2, (0, 2), 2), (2, (0, 2), 5), (1, (2, 3), 5)):
+        inputs = {"x": values[:rows], "axes": np.int64(added), "factor": np.float32(factor)}
         np.testing.assert_array_equal(
-            prepared.run(inputs)[y], values[:rows].reshape(shape) * factor
+            prepared.run(inputs)[y], np.expand_dims(values[:rows], added) * factor
         )
-    assert prepared.fixed_inputs == ["sizes"]
+    assert prepared.fixed_inputs == ["axes"]
     with pytest.raises(ferrule.InputError, match="takes 3 inputs, but got 1"):
         prepared.run(values)
-    with pytest.raises(ferrule.InputError, match="'sizes' has dtype int32"):
+    with pytest.raises(ferrule.InputError, match="'axes' has dtype int32"):
         prepared.run([values, np.int32([3, 4]), np.float32(1)])
 
 

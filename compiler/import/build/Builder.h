@@ -35,6 +35,12 @@ struct Function {
   SizeConditions *conditions = nullptr;
   /// What is checked in the middle of a run.
   llvm::SmallVector<SizeCondition, 0> lateConditions;
+  /// The bound that the user gives the data size of this name.
+  std::function<std::optional<int64_t>(llvm::StringRef)> boundOn;
+  /// The model's inputs that decide how much room a run needs.
+  std::set<std::string> roomOrigins;
+  /// The inputs that are states.
+  llvm::DenseSet<mlir::Value> states;
 };
 
 /// A tensor, and the loop that runs along each of its dimensions. A size of 1 is broadcast.

@@ -20,6 +20,27 @@ void widenTo(Interval &range, int64_t value) {
   range = {std::min(range.min, value), std::max(range.max, value)};
 }
 
+/// A minimum or a maximum of one dimension mostly matters only while that is small, as in
+/// `max(n, 256)`. So the small values are tried, and for the others the formula is simplified.
+std::optional<Interval> boundsBySmallAndLarge(const Dim &size) {
+  constexpr int64_t kLarge = 1025;
+  std::map<unsigned, Interval> ranges = size.symbols();
+  if (ranges.size() != 1 || size.lastDataSize())
+    return std::nullopt;
+  auto [position, range] = *ranges.begin();
+  if (range.min >= kLarge || range.max <= kLarge)
+    return std::nullopt;
+  Dim large = size.substitute(
+      [&](unsigned, const Dim &) { return Dim::symbol(position, "", {kLarge, range.max}); });
+  if (!large.period())
+    return std::nullopt;
+  Interval result = large.bounds();
+  std::map<unsigned, int64_t> point;
+  for (int64_t &value = point[position] = range.min; value < kLarge; ++value)
+    widenTo(result, size.valueAt(point));
+  return result;
+}
+
 } // namespace
 
 int64_t Dim::Variable::valueAt(const std::map<unsigned, int64_t> &symbols) const {
@@ -144,6 +165,8 @@ Interval Dim::bounds() const {
   if (!rises || !falls)
     return sum;
   if (std::optional<Interval> exact = enumeratedBounds())
+    return *exact;
+  if (std::optional<Interval> exact = boundsBySmallAndLarge(*this))
     return *exact;
   for (std::optional<Interval> other : {boundsAtCorners(), boundsByCases()})
     if (other)

@@ -3,6 +3,8 @@
 #include "analysis/Sources.h"
 #include "import/build/KnownValues.h"
 #include "import/build/LateChecks.h"
+#include "import/build/PackedSequences.h"
+#include "import/build/Rooms.h"
 
 #include "llvm/ADT/ScopeExit.h"
 
@@ -10,37 +12,6 @@ using namespace mlir;
 
 namespace ferrule::importer {
 namespace {
-
-/// The tensors of `values`, with those of each sequence in its place.
-Tensors flattened(ArrayRef<Tensor> values) {
-  Tensors tensors;
-  for (const Tensor &value : values) {
-    if (value.items)
-      llvm::append_range(tensors, *value.items);
-    else if (!value.isAbsent)
-      tensors.push_back(value);
-  }
-  return tensors;
-}
-
-/// Undoes `flattened`, for values of the same kinds and lengths as `like`.
-Tensors regrouped(ArrayRef<Tensor> tensors, Tensors like) {
-  for (Tensor &value : like) {
-    if (value.items) {
-      size_t count = value.items->size();
-      value = Tensor::sequence(value.type, tensors.take_front(count));
-      tensors = tensors.drop_front(count);
-    } else if (!value.isAbsent) {
-      value = tensors.consume_front();
-    }
-  }
-  return like;
-}
-
-bool areOfOneKind(const Tensor &x, const Tensor &y) {
-  return x.isAbsent == y.isAbsent && !x.items == !y.items &&
-         (!x.items || x.items->size() == y.items->size());
-}
 
 class BranchBuilder {
 public:
@@ -72,9 +43,9 @@ public:
           bool areAlike = llvm::equal(kinds[0], kinds[1], areOfOneKind);
           if (truth && !(areAlike && llvm::equal(first, second, haveOneRank)))
             conditions.chooseSide(guarded.place);
-          if (!areAlike && kinds[0].size() == kinds[1].size())
-            refuseOutright("the data must not decide the length of a sequence, or whether an "
-                           "optional is empty");
+          if (kinds[0].size() == kinds[1].size())
+            matchKinds(b, guarded.place, kinds[0], kinds[1],
+                       [&] { return originOf(b, guarded.condition); });
           require(areAlike, "one branch gives {0} outputs, and the other {1}", kinds[1].size(),
                   kinds[0].size());
           conditions.join(firstFrame, secondFrame);
@@ -110,8 +81,11 @@ private:
       conditions.enter(placeOf(side),
                        truth ? std::optional<Relation>({*truth - side, true}) : std::nullopt);
       llvm::scope_exit leave([&] { frame = conditions.leave(); });
-      function.known.assuming(function.symbols, conditions.dimensions(),
-                              [&] { kinds[side] = guarded.buildSide(side); });
+      function.known.assuming(function.symbols, conditions.dimensions(), [&] {
+        Tensors values = guarded.buildSide(side);
+        Builder inside = b.at(b.loc());
+        kinds[side] = packedAsNoted(inside, guarded.place, values);
+      });
     }
     // Outside, the dimensions also take values at which the side is not valid.
     Tensors results = flattened(kinds[side]);

@@ -6,6 +6,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
 #include "llvm/Support/SaveAndRestore.h"
@@ -86,7 +87,14 @@ std::optional<Element> KnownValues::applyToSymbols(Operation *op, ArrayRef<Eleme
     else
       values.push_back({type.isInteger(1) ? x.integer & 1 : x.integer});
   }
-  std::optional<SizeValue> result = applyToSizes(op, values);
+  std::optional<SizeValue> result;
+  try {
+    result = applyToSizes(op, values);
+  } catch (const Refusal &refusal) {
+    // What no formula can express is left to run time.
+    if (refusal.kind != Refusal::Kind::Outright)
+      throw;
+  }
   if (!result)
     return std::nullopt;
   Interval bounds = result->numerator.bounds();
@@ -140,6 +148,46 @@ SmallVector<Value> KnownValues::unknownArguments(Value value) {
         if (isa<TensorType>(dependency.getType()))
           unknown.insert(dependency);
   return llvm::filter_to_vector(unknown, llvm::IsaPred<BlockArgument>);
+}
+
+SmallVector<Value> KnownValues::gapsBehind(Value value) {
+  constexpr size_t kMostVisited = 256;
+  auto isShortList = [](Value list) {
+    auto type = dyn_cast<ShapedType>(list.getType());
+    return !isa<FloatType>(getElementTypeOrSelf(list)) &&
+           (!type || (type.hasStaticShape() && type.getNumElements() <= 2 * kMaxRank));
+  };
+  auto isKnown = [&](Value other) { return of(other).has_value(); };
+  SetVector<Value> visited, gaps;
+  visited.insert(value);
+  for (size_t i = 0; i < visited.size(); ++i) {
+    Operation *op = visited[i].getDefiningOp();
+    if (!op || !isShortList(visited[i]) || i == kMostVisited ||
+        isa<scf::SCFDialect>(op->getDialect()))
+      return {};
+    bool isJoin = isa<tensor::ConcatOp>(op) && llvm::any_of(op->getOperands(), isKnown);
+    for (Value dependency : dependenciesOf(op))
+      if (!isKnown(dependency))
+        (isJoin ? gaps : visited).insert(dependency);
+  }
+  return SmallVector<Value>(gaps.getArrayRef());
+}
+
+std::optional<Shape> KnownValues::supposing(Value value, ArrayRef<Value> gaps,
+                                            ArrayRef<Shape> filling) {
+  llvm::SaveAndRestore keptResults(results, bindings);
+  for (auto [gap, sizes] : llvm::zip(gaps, filling)) {
+    KnownTensor &elements = results[gap].emplace(gap.getType());
+    for (int64_t i = 0; i < elements.size(); ++i) {
+      std::optional<int64_t> fixed = sizes[i].constant();
+      elements.set(i, fixed ? Element{.integer = *fixed} : symbolFor({sizes[i]}));
+    }
+  }
+  std::optional<KnownTensor> found = of(value);
+  if (!found)
+    return std::nullopt;
+  return llvm::map_to_vector<4>(llvm::seq(found->size()),
+                                [&](int64_t i) { return toSize((*found)[i]); });
 }
 
 std::optional<KnownTensor> KnownValues::of(Value root) {

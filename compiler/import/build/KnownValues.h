@@ -27,6 +27,12 @@ public:
   [[nodiscard]] Dim toSize(Element element) const;
   /// The block arguments, near `value`, for want of which `of` gave null.
   llvm::SmallVector<mlir::Value> unknownArguments(mlir::Value value);
+  /// For shape arithmetic that is not known: the integers from the data that were joined with known
+  /// ones on the way to `value`. Empty if anything else about it is unknown.
+  llvm::SmallVector<mlir::Value> gapsBehind(mlir::Value value);
+  /// The integers of `value`, if each of `gaps` holds the sizes that `filling` has for it.
+  std::optional<Shape> supposing(mlir::Value value, llvm::ArrayRef<mlir::Value> gaps,
+                                 llvm::ArrayRef<Shape> filling);
 
 private:
   std::optional<KnownTensor> find(mlir::Value value) override;

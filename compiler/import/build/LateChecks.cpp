@@ -26,4 +26,17 @@ void checkOnData(Builder &b, const Scalar &holds, const std::string &text) {
   checkLate(b, holds, sourcesOf(b.loc()).front().describe(), {{{-1, false}}, text});
 }
 
+void checkEarly(Builder &b, const Dim &size, function_ref<void(Builder &)> check) {
+  OpBuilder &outer = b.owner().builder;
+  OpBuilder::InsertionGuard guard(outer);
+  std::optional<unsigned> last = size.lastDataSize();
+  Operation *found = last ? b.owner().symbols[*last].getDefiningOp() : nullptr;
+  if (found && found->getBlock() == outer.getInsertionBlock())
+    outer.setInsertionPointAfter(found);
+  else
+    outer.setInsertionPointToStart(outer.getInsertionBlock());
+  Builder early = b.at(b.loc());
+  check(early);
+}
+
 } // namespace ferrule::importer

@@ -15,4 +15,8 @@ void checkLate(Builder &b, const Scalar &holds, llvm::StringRef place, const Req
 /// The same for a condition of the node that the dimensions do not settle.
 void checkOnData(Builder &b, const Scalar &holds, const std::string &text);
 
+/// Gives `check` a builder at the first place in this block where `size` is known. Later stages
+/// have a producer write into its consumer's buffer, so a check goes as early as it can.
+void checkEarly(Builder &b, const Dim &size, llvm::function_ref<void(Builder &)> check);
+
 } // namespace ferrule::importer

@@ -15,6 +15,9 @@ constexpr int64_t kMaxNodes = 1'000'000;
 constexpr int64_t kMaxCallDepth = 64;
 /// How often the import may start again with more known about the dimensions.
 constexpr int64_t kMaxAttempts = 1024;
+/// Sizes from the data that have no bound, and the most that a run may give one.
+constexpr int64_t kMaxRooms = 96;
+constexpr int64_t kLargestRoom = int64_t{1} << 24;
 /// Tensors in a sequence, and iterations of a loop that is written out.
 constexpr int64_t kMaxUnrolled = 4096;
 /// Elements of a sparse tensor, which is made dense.

@@ -105,6 +105,8 @@ std::optional<Dim> applyToIntegers(Operation *op, ArrayRef<Dim> x) {
       .Case([&](arith::OrIOp) { return ifLogical([&] { return larger(x[0], x[1]); }); })
       .Case([&](arith::XOrIOp) { return ifLogical([&] { return x[0] + x[1] - x[0] * x[1] * 2; }); })
       .Case([&](arith::SelectOp) -> std::optional<Dim> {
+        if (x[0].constant())
+          return x[0].constant() != 0 ? x[1] : x[2];
         // Such as a choice of INT64_MAX for the end of a slice, whose products would overflow.
         if (!x[1].bounds().fitsIn(48) || !x[2].bounds().fitsIn(48) || x[1].lastDataSize() ||
             x[2].lastDataSize())

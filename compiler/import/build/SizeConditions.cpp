@@ -1,6 +1,8 @@
 // Learning. SizeRequirements.cpp states the result.
 #include "import/build/SizeConditions.h"
 
+#include "import/build/Limits.h"
+
 using namespace mlir;
 
 namespace ferrule::importer {
@@ -108,6 +110,7 @@ Shape SizeConditions::restate(const Shape &shape) const {
 void SizeConditions::beginAttempt() {
   isStale = false;
   frames.clear();
+  takenRooms.clear();
   enter("", std::nullopt);
 }
 
@@ -176,9 +179,69 @@ void SizeConditions::chooseSide(const std::string &branch) {
   throw Retry();
 }
 
-void SizeConditions::unroll(const std::string &loop) {
+void SizeConditions::note(ArrayRef<std::string> facts) {
   retryIfStale();
-  known.unrolled.insert(loop);
+  known.facts.insert(facts.begin(), facts.end());
+  throw Retry();
+}
+
+void SizeConditions::notePacking(const std::string &sequence, const Packing &packing) {
+  retryIfStale();
+  known.packings.insert_or_assign(sequence, packing);
+  throw Retry();
+}
+
+std::optional<Packing> SizeConditions::packingOf(const std::string &sequence) const {
+  auto found = known.packings.find(sequence);
+  if (found == known.packings.end())
+    return std::nullopt;
+  return Packing{found->second.axis, found->second.type, restate(found->second.item)};
+}
+
+Dim SizeConditions::takeRoom(const std::string &node) {
+  for (int64_t number = 1;; ++number) {
+    std::string name = node + "_room" + (number > 1 ? std::to_string(number) : "");
+    auto *found = llvm::find_if(declared, [&](const SymbolicDim &dim) { return dim.name == name; });
+    if (found == declared.end()) {
+      if (std::ssize(takenRooms) >= kMaxRooms)
+        refuseOutright("more than {0} sizes come from the data and have no bound", kMaxRooms);
+      declared.push_back({name, 1, kLargestRoom, /*isUnbounded=*/true, /*isRoom=*/true});
+      throw Retry();
+    }
+    unsigned position = found - declared.begin();
+    if (found->isRoom && takenRooms.insert(position).second)
+      return dimensions()[position];
+  }
+}
+
+void SizeConditions::retryWithMoreRoom(unsigned room, const Relation &relation) {
+  SymbolicDim &dim = declared[room];
+  for (int64_t least = dim.min * 2; least <= dim.max / 4; least *= 2) {
+    Dim gap = relation.gap.substitute([&](unsigned position, const Dim &symbol) {
+      return position == room ? symbolIn(room, {least, dim.max}) : symbol;
+    });
+    if (alwaysHolds({gap, relation.isEquality})) {
+      dim.min = least;
+      throw Retry();
+    }
+  }
+}
+
+void SizeConditions::retryWithLowerLimits(function_ref<bool(unsigned)> isBatch) {
+  constexpr int64_t kLeastBits = 10;
+  constexpr int64_t kBitsLessInBatch = 6;
+  const Frame &frame = frames.front();
+  SmallVector<int64_t> bits;
+  for (auto [position, dim, range] : llvm::enumerate(declared, frame.ranges)) {
+    bool mayFall = dim.isUnbounded && isFree(frame, position) && range.min < range.max / 16;
+    bits.push_back(mayFall ? llvm::Log2_64(range.max) + kBitsLessInBatch * isBatch(position) : 0);
+  }
+  int64_t most = bits.empty() ? 0 : *llvm::max_element(bits);
+  if (most <= kLeastBits)
+    return;
+  for (auto [dim, range, own] : llvm::zip(declared, frame.ranges, bits))
+    if (own == most)
+      dim.max = range.max / 4;
   throw Retry();
 }
 
@@ -280,6 +343,12 @@ bool SizeConditions::impose(Relation relation) {
       return false;
     checkData(relation);
     return true;
+  }
+  for (auto [position, range] : relation.gap.symbols()) {
+    if (declared[position].isRoom) {
+      retryWithMoreRoom(position, relation);
+      return false;
+    }
   }
   if (!mayHold(relation) || (relation.isEquality && !tryToDefine(relation.gap)))
     return false;

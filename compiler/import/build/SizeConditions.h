@@ -12,6 +12,7 @@
 #pragma once
 
 #include "analysis/Signature.h"
+#include "import/build/DType.h"
 #include "import/build/Dim.h"
 #include "import/build/Refusal.h"
 
@@ -38,6 +39,18 @@ struct Retry {};
 struct Relation {
   Dim gap;
   bool isEquality;
+  /// What it means, where the formula does not show that.
+  std::string text;
+};
+
+/// How a sequence whose length a run decides is held in tensors. See PackedSequences.h.
+struct Packing {
+  static constexpr int64_t kStacked = -1;
+  /// The axis along which the items differ, or `kStacked`.
+  int64_t axis;
+  DType type;
+  /// The items' shape, with 0 at `axis`. It has no data size.
+  Shape item;
 };
 
 /// Relations that must all hold, and a sentence that says so.
@@ -64,14 +77,20 @@ public:
     llvm::SmallVector<Relation, 0> kept;
   };
 
-  explicit SizeConditions(llvm::ArrayRef<SymbolicDim> declared) : declared(declared) {}
+  SizeConditions(llvm::ArrayRef<SymbolicDim> declared, bool allowsRooms)
+      : allowsRooms(allowsRooms), declared(declared) {}
 
   void beginAttempt();
   /// Throws `Retry` if a range was narrowed during this attempt.
   void retryIfStale() const;
   /// Throws `Retry` if another attempt may avoid the refusal. `message` names its node too.
   void retryAfter(const Refusal &refusal, const std::string &message);
+  /// For a size that may overflow: throws `Retry` if a dimension with no bound can have a lower
+  /// limit. Those for which `isBatch` holds go first.
+  void retryWithLowerLimits(llvm::function_ref<bool(unsigned)> isBatch);
 
+  /// The inputs' dimensions, and then the rooms.
+  [[nodiscard]] llvm::ArrayRef<SymbolicDim> declaredDims() const { return declared; }
   /// The value of each declared dimension where the next node goes.
   [[nodiscard]] llvm::ArrayRef<Dim> dimensions() const { return frames.back().values; }
   /// `size` in the simplest form that holds there.
@@ -97,13 +116,19 @@ public:
   [[noreturn]] void chooseSide(const std::string &branch);
   [[nodiscard]] std::optional<bool> chosenSide(const std::string &branch) const;
 
-  // Loops.
+  // What a body shows about the values that enter it, for the next attempt to start from.
 
-  /// For a loop whose carried sizes change. The next attempt builds each iteration on its own.
-  [[noreturn]] void unroll(const std::string &loop);
-  [[nodiscard]] bool isUnrolled(const std::string &loop) const {
-    return known.unrolled.contains(loop);
-  }
+  [[noreturn]] void note(llvm::ArrayRef<std::string> facts);
+  [[nodiscard]] bool isNoted(const std::string &fact) const { return known.facts.contains(fact); }
+  [[noreturn]] void notePacking(const std::string &sequence, const Packing &packing);
+  [[nodiscard]] std::optional<Packing> packingOf(const std::string &sequence) const;
+
+  // Rooms.
+
+  const bool allowsRooms;
+  /// A room, named after `node`, that nothing else in this attempt has. A new one throws `Retry`.
+  Dim takeRoom(const std::string &node);
+  [[nodiscard]] bool isTaken(unsigned room) const { return takenRooms.contains(room); }
 
   // Results.
 
@@ -126,7 +151,8 @@ private:
   struct Knowledge {
     std::map<std::string, Lessons> places;
     std::map<std::string, bool> sides;
-    std::set<std::string> unrolled;
+    std::set<std::string> facts;
+    std::map<std::string, Packing> packings;
   };
   /// A side that was chosen, and what to go back to for the other.
   struct Choice {
@@ -144,6 +170,8 @@ private:
   bool narrowTo(const Ranges &ranges);
   /// Throws `Retry` if `gap == 0` defines a dimension. False if its range rules that out.
   bool tryToDefine(const Dim &gap);
+  /// A room is never part of a condition: its least value is raised until `relation` always holds.
+  void retryWithMoreRoom(unsigned room, const Relation &relation);
   [[noreturn]] void define(unsigned position, const Dim &value);
   [[nodiscard]] llvm::SmallVector<Requirement, 0> describe(const Frame &frame,
                                                            llvm::ArrayRef<Dim> outside) const;
@@ -152,6 +180,7 @@ private:
   Knowledge known;
   std::vector<Choice> choices;
   llvm::SmallVector<Frame, 1> frames;
+  std::set<unsigned> takenRooms;
   bool isStale = false;
 };
 

@@ -92,6 +92,8 @@ std::optional<std::string> describeRemainders(ArrayRef<Relation> relations, unsi
 } // namespace
 
 std::string sentenceFor(const Relation &relation) {
+  if (!relation.text.empty())
+    return relation.text;
   Dim more = relation.gap.positiveTerms();
   Dim less = more - relation.gap;
   if (!relation.isEquality)
@@ -125,7 +127,7 @@ Requirements SizeConditions::describe(const Frame &frame, ArrayRef<Dim> outside)
   std::map<unsigned, SmallVector<Relation, 2>> cycles;
   SmallVector<Relation> others;
   for (const Relation &kept : frame.kept) {
-    Relation relation{widened(kept.gap), kept.isEquality};
+    Relation relation{widened(kept.gap), kept.isEquality, kept.text};
     if (std::optional<unsigned> position = cyclicDimension(relation))
       cycles[*position].push_back(relation);
     else
@@ -163,7 +165,8 @@ std::optional<SymbolicDim> SizeConditions::finalDim(unsigned position) const {
   const Dim &value = frame.values[position];
   Interval range = frame.ranges[position];
   if (isFree(frame, position))
-    return SymbolicDim{declared[position].name, range.min, range.max, value.isUnbounded()};
+    return SymbolicDim{declared[position].name, range.min, range.max, value.isUnbounded(),
+                       declared[position].isRoom};
   if (value.constant() || (value - frame.values[value.symbols().begin()->first]).constant() == 0)
     return std::nullopt;
   Interval reached = value.bounds();

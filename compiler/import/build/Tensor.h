@@ -22,6 +22,8 @@ struct Tensor {
   mlir::TypedAttr elements;
   std::shared_ptr<const llvm::SmallVector<Tensor, 0>> items;
   bool isAbsent = false;
+  /// For a sequence whose length a run decides, the `Packing::axis`. `items` are then its parts.
+  std::optional<int64_t> packedAxis;
 
   static Tensor sequence(DType type, llvm::ArrayRef<Tensor> items);
   [[nodiscard]] bool isTensor() const { return !items && !isAbsent; }

@@ -1,8 +1,9 @@
 #include "import/onnx/DataSizes.h"
 
-#include "analysis/Sources.h"
+#include "import/build/KnownValues.h"
 #include "import/build/LateChecks.h"
 #include "import/build/Limits.h"
+#include "import/build/Rooms.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -14,7 +15,7 @@ namespace ferrule::importer {
 namespace {
 
 /// The tensors whose elements, one after another, are those of `value`. Empty if it computes them.
-SmallVector<Value> piecesOf(Value value) {
+SmallVector<Value> joinedFrom(Value value) {
   Operation *op = value.getDefiningOp();
   if (isa_and_present<tensor::CollapseShapeOp, tensor::ExpandShapeOp>(op))
     return {op->getOperand(0)};
@@ -28,39 +29,58 @@ SmallVector<Value> piecesOf(Value value) {
   return {};
 }
 
-/// A shape is often a few known sizes around one from the data, and the known ones must stay so.
-void appendSizes(Builder &b, const Tensor &x, int64_t most, Shape &sizes, int64_t depth = 0) {
-  if (std::optional<Shape> known = b.knownSizes(x)) {
-    sizes.append(*known);
+/// A list of sizes or scales, as a tensor.
+std::optional<Tensor> asList(Value value) {
+  auto type = cast<ShapedType>(value.getType());
+  Type element = type.getElementType();
+  if (!type.hasStaticShape() ||
+      !(element.isF32() || element.isInteger(32) || element.isInteger(64)))
+    return std::nullopt;
+  DType integer = element.isInteger(64) ? DType::I64 : DType::I32;
+  return Tensor{element.isF32() ? DType::F32 : integer, llvm::to_vector_of<Dim, 4>(type.getShape()),
+                value};
+}
+
+void appendPieces(Builder &b, const Tensor &x, Tensors &pieces, int64_t depth) {
+  bool isOpaque = !x.value || depth == kMaxCallDepth || b.owner().known.of(x.value);
+  SmallVector<Value> parts = isOpaque ? SmallVector<Value>() : joinedFrom(x.value);
+  if (parts.empty() || !llvm::all_of(parts, [](Value part) { return asList(part).has_value(); })) {
+    pieces.push_back(b.reshape(x, {x.size()}));
     return;
   }
-  SmallVector<Value> pieces = depth < kMaxCallDepth ? piecesOf(x.value) : SmallVector<Value>();
-  auto holdsSizes = [](Value piece) {
-    auto type = cast<ShapedType>(piece.getType());
-    return type.hasStaticShape() && type.getElementTypeBitWidth() >= 32;
-  };
-  if (!pieces.empty() && llvm::all_of(pieces, holdsSizes)) {
-    for (Value piece : pieces) {
-      auto type = cast<ShapedType>(piece.getType());
-      Tensor part{type.getElementTypeBitWidth() == 64 ? DType::I64 : DType::I32,
-                  llvm::to_vector_of<Dim, 4>(type.getShape()), piece};
-      appendSizes(b, part, most, sizes, depth + 1);
+  for (Value part : parts)
+    appendPieces(b, *asList(part), pieces, depth + 1);
+}
+
+std::string keyOf(Builder &b, const ListedSize &entry) {
+  return llvm::formatv("value {0} of {1}", entry.position, identityOf(b, entry.list));
+}
+
+const Finding *findEarlier(Builder &b, const std::string &key) {
+  Function &function = b.owner();
+  for (Block *block = function.builder.getInsertionBlock(); block;
+       block = block->getParentOp()->getBlock())
+    if (auto known = function.findings.find({block, key}); known != function.findings.end())
+      return &known->second;
+  return nullptr;
+}
+
+/// Exporters compute on whole shapes, as in `Where(Equal(shape, -1), 1, shape)`. One size from the
+/// data need not hide the others, if that size is found first.
+std::optional<Shape> sizesAroundGaps(Builder &b, const Tensor &list) {
+  SmallVector<Value> gaps = b.owner().known.gapsBehind(list.value);
+  if (gaps.empty() || !llvm::all_of(gaps, [](Value gap) { return asList(gap).has_value(); }))
+    return std::nullopt;
+  SmallVector<Shape, 0> filling;
+  for (Value gap : gaps) {
+    Shape &sizes = filling.emplace_back();
+    for (const Tensor &piece : piecesOf(b, *asList(gap))) {
+      std::optional<Shape> known = b.knownSizes(piece);
+      for (int64_t k = 0; k < piece.size().constant(); ++k)
+        sizes.push_back(known ? (*known)[k] : ListedSize{std::nullopt, piece, k}.size(b));
     }
-    return;
   }
-  auto find = [&] {
-    Finding found;
-    Tensor list = b.reshape(x, {x.size()});
-    for (int64_t k = 0; k < x.size().constant(); ++k) {
-      Scalar value = b.load(list, {k}).to(DType::I64);
-      found.sizes.push_back(b.sizeFromData(value, most));
-      checkOnData(b, equal(value, found.sizes.back()),
-                  llvm::formatv("{0} must be from 0 to {1}, the bound from --shape",
-                                found.sizes.back(), most));
-    }
-    return found;
-  };
-  sizes.append(findOnce(b, "values " + identityOf(b, x), find).sizes);
+  return b.owner().known.supposing(list.value, gaps, filling);
 }
 
 } // namespace
@@ -77,13 +97,10 @@ std::string identityOf(Builder &b, const Tensor &x) {
 }
 
 Finding findOnce(Builder &b, const std::string &key, function_ref<Finding()> find) {
-  Function &function = b.owner();
-  Block *here = function.builder.getInsertionBlock();
-  for (Block *block = here; block; block = block->getParentOp()->getBlock())
-    if (auto known = function.findings.find({block, key}); known != function.findings.end())
-      return known->second;
+  if (const Finding *earlier = findEarlier(b, key))
+    return *earlier;
   Finding found = find();
-  return function.findings[{here, key}] = found;
+  return b.owner().findings[{b.owner().builder.getInsertionBlock(), key}] = found;
 }
 
 Dim sizeOf(Builder &b, const Tensor &count, const Dim &most) {
@@ -93,19 +110,50 @@ Dim sizeOf(Builder &b, const Tensor &count, const Dim &most) {
   return findOnce(b, "size " + identityOf(b, count) + " of " + most.str(), find).sizes.front();
 }
 
-Shape sizesFromValues(Node &node, const Tensor &x, int64_t i) {
-  if (std::optional<Shape> known = node.knownSizes(x))
+Tensors piecesOf(Builder &b, const Tensor &x) {
+  Tensors pieces;
+  appendPieces(b, x, pieces, 0);
+  return pieces;
+}
+
+Scalar ListedSize::value(Builder &b) const {
+  return known ? b.scalar(DType::I64, *known) : b.load(list, {position}).to(DType::I64);
+}
+
+Dim ListedSize::size(Builder &b) const {
+  if (known)
     return *known;
-  if (x.size().constant().value_or(INT64_MAX) > kMaxRank)
+  auto find = [&] { return Finding{{sizeOfValue(b, value(b), list)}}; };
+  return findOnce(b, keyOf(b, *this), find).sizes.front();
+}
+
+SmallVector<ListedSize, 0> listSizes(Node &node, const Tensor &x, int64_t i) {
+  SmallVector<ListedSize, 0> entries;
+  if (std::optional<Shape> known = node.knownSizes(x)) {
+    for (const Dim &size : *known)
+      entries.push_back({size});
+    return entries;
+  }
+  if (!x.value || x.size().constant().value_or(INT64_MAX) > 2 * kMaxRank)
     node.refuseUnknown(i);
-  std::string name = sourcesOf(node.loc()).front().name + "_size";
-  std::optional<int64_t> most = node.boundOn(name);
-  if (!most)
-    node.refuseUnknown(i,
-                       "; or bound the sizes that it gives, as in --shape '" + name + "=0..1000'");
-  Shape sizes;
-  appendSizes(node, x, *most, sizes);
-  return sizes;
+  for (const Tensor &piece : piecesOf(node, x)) {
+    std::optional<Shape> known = node.knownSizes(piece);
+    if (!known)
+      known = sizesAroundGaps(node, piece);
+    for (int64_t k = 0; k < piece.size().constant(); ++k) {
+      ListedSize &entry = entries.emplace_back(std::nullopt, piece, k);
+      if (known)
+        entry.known = (*known)[k];
+      else if (const Finding *earlier = findEarlier(node, keyOf(node, entry)))
+        entry.known = earlier->sizes.front();
+    }
+  }
+  return entries;
+}
+
+Shape sizesFromValues(Node &node, const Tensor &x, int64_t i) {
+  return llvm::map_to_vector<4>(listSizes(node, x, i),
+                                [&](const ListedSize &entry) { return entry.size(node); });
 }
 
 void checkDataSizes(Builder &b, Relation relation) {
@@ -119,17 +167,8 @@ void checkDataSizes(Builder &b, Relation relation) {
   }
   std::string text = sentenceFor(relation);
   findOnce(b, "check " + text, [&] {
-    // Later stages have a producer write into its consumer's buffer, so the check goes as early as
-    // it can.
-    OpBuilder &outer = b.owner().builder;
-    OpBuilder::InsertionGuard guard(outer);
-    Operation *found = b.owner().symbols[*relation.gap.lastDataSize()].getDefiningOp();
-    if (found && found->getBlock() == outer.getInsertionBlock())
-      outer.setInsertionPointAfter(found);
-    else
-      outer.setInsertionPointToStart(outer.getInsertionBlock());
-    Builder early = b.at(b.loc());
-    checkOnData(early, areMet(early, relation), text);
+    checkEarly(b, relation.gap,
+               [&](Builder &early) { checkOnData(early, areMet(early, relation), text); });
     return Finding();
   });
 }

@@ -4,6 +4,7 @@
 // known to be equal. The run checks what is needed of sizes that were found apart.
 #pragma once
 
+#include "import/build/Regions.h"
 #include "import/onnx/Node.h"
 
 namespace ferrule::importer {
@@ -17,8 +18,26 @@ Finding findOnce(Builder &b, const std::string &key, llvm::function_ref<Finding(
 /// A tensor of one integer as a size. If it is not known, it is clamped to `[0, most]` at run time.
 Dim sizeOf(Builder &b, const Tensor &count, const Dim &most);
 
-/// The integers of `x`, which is or comes from input `i`, as sizes. One that is not known needs a
-/// bound from the user, which the run checks.
+/// `x` as the flat tensors that it was joined from. A list is often a few known numbers around one
+/// from the data, and the known ones must stay so.
+Tensors piecesOf(Builder &b, const Tensor &x);
+
+/// One integer of a list, such as a shape.
+struct ListedSize {
+  std::optional<Dim> known;
+  /// Otherwise, where a run finds it.
+  Tensor list;
+  int64_t position = 0;
+
+  /// As an i64.
+  [[nodiscard]] Scalar value(Builder &b) const;
+  /// As a size, which needs a bound or a room if it is not known.
+  [[nodiscard]] Dim size(Builder &b) const;
+};
+
+/// The integers of `x`, which is or comes from input `i`.
+llvm::SmallVector<ListedSize, 0> listSizes(Node &node, const Tensor &x, int64_t i);
+/// The same, each as a size.
 Shape sizesFromValues(Node &node, const Tensor &x, int64_t i);
 
 /// Has the run check `relation`, which involves a data size, before anything can rely on it.

@@ -3,6 +3,7 @@
 #include "analysis/Decisions.h"
 #include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
+#include "import/build/PackedSequences.h"
 #include "import/onnx/DataSizes.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/TensorReader.h"
@@ -17,7 +18,7 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
-constexpr int64_t kOldestOpset = 6;
+constexpr int64_t kOldestOpset = 1;
 constexpr int64_t kNewestOpset = 29;
 
 StringRef canonicalDomain(StringRef domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -55,6 +56,21 @@ SmallVector<int> executionOrder(const google::protobuf::RepeatedPtrField<onnx::N
     if (waiting[i] > 0)
       order.push_back(i);
   return order;
+}
+
+void findDivisors(const google::protobuf::RepeatedPtrField<onnx::NodeProto> &nodes,
+                  ArrayRef<int> order, llvm::StringSet<> &divisors) {
+  constexpr StringLiteral kMovers[] = {"Gather", "Identity", "Reshape",   "Slice",
+                                       "Split",  "Squeeze",  "Transpose", "Unsqueeze"};
+  auto isDivisor = [&](StringRef name) { return divisors.contains(name); };
+  for (int number : llvm::reverse(order)) {
+    const onnx::NodeProto &node = nodes[number];
+    if (node.op_type() == "Div" && node.input_size() == 2)
+      divisors.insert(node.input(1));
+    else if (node.input_size() > 0 && llvm::is_contained(kMovers, node.op_type()) &&
+             llvm::any_of(node.output(), isDivisor))
+      divisors.insert(node.input(0));
+  }
 }
 
 int64_t opsetOf(StringRef domain,
@@ -107,6 +123,7 @@ Attributes attributesOf(const onnx::NodeProto &proto, const Attributes &ofCall) 
 GraphImporter::GraphImporter(onnx::ModelProto &model, Function &function, const InputShapes &shapes,
                              Weights &weights)
     : model(model), function(function), shapes(shapes), weights(weights) {
+  function.boundOn = [&shapes](StringRef name) { return shapes.boundOn(name); };
   main.opsets = &model.opset_import();
   for (const onnx::OperatorSetIdProto &opset : model.opset_import())
     if (canonicalDomain(opset.domain()).empty())
@@ -142,6 +159,8 @@ bool GraphImporter::attempt(Location loc, function_ref<void()> action) {
                                       sourcesOf(loc).front().describe() + ": " + refusal.reason);
       if (refusal.kind == Refusal::Kind::TooLarge && shapes.hasFavouredLength())
         throw RetryWithShorterLengths();
+      if (refusal.kind == Refusal::Kind::TooLarge)
+        function.conditions->retryWithLowerLimits([&](unsigned i) { return shapes.isBatch(i); });
     }
     refused.add(loc, refusal);
     return false;
@@ -190,12 +209,10 @@ std::optional<Tensor> GraphImporter::operand(Builder &builder, StringRef name, S
   std::optional<Tensor> tensor = lookup(builder, name, scope);
   if (!tensor || !function.conditions->isInBranch())
     return tensor;
-  auto restated = [&](const Tensor &x) {
-    return builder.conform(x, function.conditions->restate(x.shape));
-  };
-  if (tensor->items)
-    return Tensor::sequence(tensor->type, llvm::map_to_vector<0>(*tensor->items, restated));
-  return tensor->isAbsent ? tensor : restated(*tensor);
+  Tensors parts = flattened(*tensor);
+  for (Tensor &x : parts)
+    x = builder.conform(x, function.conditions->restate(x.shape));
+  return regrouped(parts, {*tensor}).front();
 }
 
 /// A tensor of the declared type in place of a refused node's output, so that the nodes after it
@@ -246,7 +263,9 @@ void GraphImporter::importNodes(const Nodes &nodes, Scope &scope) {
     refuseOutright("the model is above the limit of {0} nodes", kMaxNodes);
   for (const onnx::NodeProto &proto : nodes)
     scope.used.insert_range(namesReadBy(proto));
-  for (int number : executionOrder(nodes)) {
+  SmallVector<int> order = executionOrder(nodes);
+  findDivisors(nodes, order, scope.divisors);
+  for (int number : order) {
     const onnx::NodeProto &proto = nodes[number];
     Source source = sourceOf(proto, scope);
     Builder builder(function, source.toLocation(function.builder.getContext()));
@@ -280,7 +299,7 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
   contents.attributes = attributesOf(proto, scope.attributes);
   contents.folder = &weights.folder;
   contents.place = place;
-  contents.boundOn = [&](StringRef name) { return shapes.boundOn(name); };
+  contents.isDivisor = proto.output_size() > 0 && scope.divisors.contains(proto.output(0));
   // A loop that is written out imports its body many times, each in a place of its own.
   llvm::StringMap<int64_t> imports;
   contents.importGraph = [&](StringRef name, const onnx::GraphProto &graph,
@@ -301,6 +320,9 @@ void GraphImporter::importNode(const onnx::NodeProto &proto, const Source &sourc
     return;
 
   Node node(builder, std::move(contents));
+  // Before opset 6, a hint about memory.
+  if (node.opset() < 6)
+    node.ignore({"consumed_inputs"});
   node.setOutput(0, (*importer)(node));
   for (auto [name, tensor] : llvm::zip(proto.output(), node.finish()))
     if (!name.empty())

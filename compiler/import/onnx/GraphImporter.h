@@ -47,6 +47,8 @@ private:
     llvm::StringMap<onnx::TensorProto *> initializers;
     /// The names that a node or the caller reads.
     llvm::StringSet<> used;
+    /// Those whose elements a node divides by.
+    llvm::StringSet<> divisors;
     /// A function's optional inputs that the call leaves out.
     llvm::StringSet<> absent;
     /// What a `ref_attr_name` refers to.

@@ -4,11 +4,13 @@
 #include "import/build/GrowingStates.h"
 #include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
+#include "import/build/Rooms.h"
 #include "import/onnx/ExpandedSize.h"
 #include "import/onnx/FixedInputs.h"
 #include "import/onnx/GraphCut.h"
 #include "import/onnx/GraphImporter.h"
 #include "import/onnx/SeedInput.h"
+#include "import/onnx/SequenceInterface.h"
 #include "import/onnx/TypeCodes.h"
 #include "ir/Constants.h"
 #include "ir/Loop.h"
@@ -58,7 +60,7 @@ SmallVector<const onnx::ValueInfoProto *> runtimeInputs(const onnx::GraphProto &
 DType declaredType(const onnx::ValueInfoProto &value) {
   require(value.has_type(), "the model gives it no type");
   require(value.type().has_tensor_type(),
-          "only tensors are supported, not sequences, maps, optionals or sparse tensors");
+          "only tensors, and sequences and optionals of them, are supported");
   return dtypeFromOnnx(value.type().tensor_type().elem_type());
 }
 
@@ -87,7 +89,10 @@ struct Reading {
   onnx::ModelProto &model;
   ArrayRef<StatePair> states;
   ArrayRef<const onnx::ValueInfoProto *> inputs;
+  /// The inputs whose rows are the items of a sequence.
+  const llvm::StringSet<> &stacks;
   Weights &weights;
+  bool allowsRooms;
 };
 
 /// One attempt at the import.
@@ -96,7 +101,8 @@ public:
   EntryImporter(const Reading &reading, const InputShapes &shapes, SizeConditions &conditions,
                 ModuleOp module)
       : model(reading.model), module(module), states(reading.states), inputs(reading.inputs),
-        shapes(shapes), conditions(conditions), function{OpBuilder(module.getContext()), {}, known},
+        stacks(reading.stacks), shapes(shapes), conditions(conditions),
+        function{OpBuilder(module.getContext()), {}, known},
         graph(model, function, shapes, reading.weights) {
     function.conditions = &conditions;
   }
@@ -122,11 +128,10 @@ public:
     for (const onnx::ValueInfoProto &output : model.graph().output())
       addOutput(output, results);
     if (graph.hasFailed()) {
-      graph.refusals().report(
-          module.getLoc(), llvm::map_to_vector(conditions.requirements(),
-                                               [](const Requirement &need) { return need.text; }));
+      reportRefusals();
       return failure();
     }
+    require(!results.empty(), "all of the model's outputs are empty sequences or optionals");
     pairStates(results);
     addDataSizes(results);
     conditions.retryIfStale();
@@ -143,8 +148,15 @@ public:
   }
 
 private:
+  void reportRefusals() {
+    auto needs = llvm::map_to_vector(conditions.requirements(),
+                                     [](const Requirement &need) { return need.text; });
+    std::string origin = describeOrigin(llvm::to_vector(function.roomOrigins));
+    graph.refusals().report(module.getLoc(), needs, origin);
+  }
+
   void addSymbols() {
-    for (auto [position, declared] : llvm::enumerate(shapes.dims())) {
+    for (auto [position, declared] : llvm::enumerate(conditions.declaredDims())) {
       std::optional<SymbolicDim> dim = conditions.finalDim(position);
       signature.dims.push_back(dim.value_or(declared));
       if (!dim)
@@ -164,7 +176,8 @@ private:
 
   void eraseSettledDims() {
     for (unsigned position = signature.dims.size(); position-- > 0;) {
-      if (!settled.contains(signature.dims[position].name))
+      const SymbolicDim &dim = signature.dims[position];
+      if (dim.isRoom ? conditions.isTaken(position) : !settled.contains(dim.name))
         continue;
       entry.front().eraseArgument(position);
       signature.eraseDim(position, entry.getContext());
@@ -191,6 +204,10 @@ private:
       for (Dim &size : given)
         size = size.substitute([&](unsigned i, const Dim &) { return conditions.asGiven(i); });
       signature.inputs.push_back(describe(input.name(), {type, given}));
+      if (llvm::is_contained(llvm::map_range(states, std::mem_fn(&StatePair::input)), input.name()))
+        function.states.insert(tensor->value);
+      if (Builder builder(function, loc); stacks.contains(input.name()))
+        tensor = sequenceOfRows(builder, *tensor);
     });
     graph.defineInput(input.name(), tensor);
   }
@@ -201,16 +218,19 @@ private:
       std::optional<Tensor> tensor = graph.output(builder, output.name());
       if (!tensor)
         return;
-      if (!tensor->isTensor())
-        refuseOutright("a model can return only tensors; name the tensors that this is made of "
-                       "with --outputs");
+      for (const StatePair &state : states)
+        require(state.output != output.name() ||
+                    (tensor->isTensor() && !stacks.contains(state.input)),
+                "a state must be a tensor, not a sequence or an optional");
       // A declared shape is often stale after a model was edited, so only the type is held to.
       if (output.type().tensor_type().elem_type() != onnx::TensorProto::UNDEFINED)
         require(declaredType(output) == tensor->type, "it is declared as {0}, but computed as {1}",
                 declaredType(output), tensor->type);
-      results.push_back(builder.valueOf(*tensor));
-      signature.outputs.push_back(describe(output.name(), *tensor));
-      outputShapes.push_back(tensor->shape);
+      for (const auto &[name, part] : flattenOutput(output.name(), *tensor)) {
+        results.push_back(builder.valueOf(part));
+        signature.outputs.push_back(describe(name, part));
+        outputShapes.push_back(part.shape);
+      }
     });
   }
 
@@ -270,6 +290,7 @@ private:
   func::FuncOp entry;
   ArrayRef<StatePair> states;
   ArrayRef<const onnx::ValueInfoProto *> inputs;
+  const llvm::StringSet<> &stacks;
   const InputShapes &shapes;
   SizeConditions &conditions;
   /// The dimensions that turned out to be fixed, or to be others. Nothing uses their arguments.
@@ -284,7 +305,7 @@ private:
 
 /// Imports the graph until an attempt learns nothing new about the dimensions.
 LogicalResult importEntry(const Reading &reading, const InputShapes &shapes, ModuleOp module) {
-  SizeConditions conditions(shapes.dims());
+  SizeConditions conditions(shapes.dims(), reading.allowsRooms);
   for (int64_t attempt = 0; attempt < kMaxAttempts; ++attempt) {
     try {
       return EntryImporter(reading, shapes, conditions, module).run();
@@ -297,14 +318,17 @@ LogicalResult importEntry(const Reading &reading, const InputShapes &shapes, Mod
          kMaxAttempts);
 }
 
-LogicalResult importModel(onnx::ModelProto &model, const ImportOptions &options, ModuleOp module) {
+LogicalResult importModel(onnx::ModelProto &model, ImportOptions options, ModuleOp module) {
+  llvm::StringSet<> stacks = flattenInputs(*model.mutable_graph(), options);
   addSeedInput(*model.mutable_graph());
   fixInputs(*model.mutable_graph(), options);
   SmallVector<StatePair> states = cutGraph(*model.mutable_graph(), options);
   SmallVector<const onnx::ValueInfoProto *> inputs = runtimeInputs(model.graph());
   Weights weights{{options.folder, options.file}};
   llvm::scope_exit releaseWeights([&] { releaseUnusedConstants(module, weights.blobs); });
-  Reading reading{model, states, inputs, weights};
+  // A run that finds too little room has to be repeated, which a changed state would not allow.
+  Reading reading{model,  states,  inputs,
+                  stacks, weights, options.allowsUnbounded && states.empty()};
   try {
     return importEntry(reading, {model, inputs, options, /*favoursLengths=*/true}, module);
   } catch (const RetryWithShorterLengths &) {

@@ -133,14 +133,19 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
     }
     if (!llvm::is_contained(names, name)) {
       SmallVector<std::string> open = openDimensions(inputs);
-      require(llvm::is_contained(open, name) || namesDataSize(model.graph(), name),
+      // A bound on a node's room is one on its sizes.
+      std::string key = name.str();
+      if (StringRef node = name.rtrim("0123456789");
+          !llvm::is_contained(open, name) && node.consume_back("_room"))
+        key = node.str() + "_size";
+      require(llvm::is_contained(open, name) || namesDataSize(model.graph(), key),
               "--shape {0}: the model has no input '{1}'; its inputs are: {2}{3}{4}", option, name,
               llvm::join(names, ", "),
               open.empty() ? "" : "; its open dimensions are: ", llvm::join(open, ", "));
       SmallVector<Interval> range = parseRanges(sizes, option);
       require(range.size() == 1, "--shape {0}: '{1}' is a dimension, so it takes one size or range",
               option, name);
-      require(wanted.try_emplace(name, range[0]).second,
+      require(wanted.try_emplace(key, range[0]).second,
               "--shape is given twice for dimension '{0}'", name);
       continue;
     }
@@ -172,6 +177,13 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
 std::optional<int64_t> InputShapes::boundOn(StringRef name) const {
   int64_t most = wantedOr(name, {0, kOpen}).max;
   return most == kOpen ? std::nullopt : std::optional(most);
+}
+
+bool InputShapes::isBatch(unsigned i) const {
+  return llvm::any_of(llvm::make_second_range(given), [&](const Shape &shape) {
+    return startsOpen(shape) && shape.front().symbols().contains(i) &&
+           !allFixed(ArrayRef(shape).drop_front());
+  });
 }
 
 Interval InputShapes::wantedOr(StringRef dimension, Interval fallback) const {

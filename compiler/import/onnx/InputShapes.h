@@ -37,6 +37,9 @@ public:
   /// The upper end of the range that an option gives the data size `name`.
   [[nodiscard]] std::optional<int64_t> boundOn(llvm::StringRef name) const;
 
+  /// Whether symbol `i` is the first axis of an input that has another open one.
+  [[nodiscard]] bool isBatch(unsigned i) const;
+
   /// Symbol `i` of every size is `dims()[i]`.
   [[nodiscard]] llvm::ArrayRef<SymbolicDim> dims() const { return symbols; }
 

@@ -1,5 +1,6 @@
 #include "import/onnx/Node.h"
 
+#include "import/build/Rooms.h"
 #include "import/onnx/TensorReader.h"
 #include "import/onnx/onnx.pb.h"
 
@@ -25,9 +26,9 @@ const Tensor &Node::input(int64_t i) {
   return x;
 }
 
-ArrayRef<Tensor> Node::sequenceInput(int64_t i) {
+const Tensor &Node::sequenceInput(int64_t i) {
   require(anyInput(i).items != nullptr, "input {0} must be a sequence", i);
-  return *anyInput(i).items;
+  return anyInput(i);
 }
 
 const Tensor &Node::floatInput(int64_t i) {
@@ -61,18 +62,14 @@ SmallVector<Tensor, 2> Node::allInputs() {
   return all;
 }
 
-void Node::refuseUnknown(int64_t i, StringRef advice) {
-  std::string origin;
-  for (const std::string &name : unknownInputs(input(i)))
-    origin += (origin.empty() ? "; it comes from" : " and") + (" the model's input '" + name + "'");
-  if (!origin.empty())
-    origin += ", which --const can fix";
-  else
+void Node::refuseUnknown(int64_t i) {
+  std::string origin = originOf(*this, input(i));
+  if (origin.empty())
     origin = "; it depends on a size that varies, or computing it is above the limit for constant "
              "folding";
   refuseOutright(
-      "input {0} decides a shape or an axis, so its value must be known at compile time{1}{2}", i,
-      origin, advice);
+      "input {0} decides a shape or an axis, so its value must be known at compile time{1}", i,
+      origin);
 }
 
 Shape Node::sizesInput(int64_t i) {

@@ -29,7 +29,7 @@ public:
     /// Where external data lies.
     const DataFolder *folder = nullptr;
     std::string place;
-    std::function<std::optional<int64_t>(llvm::StringRef)> boundOn;
+    bool isDivisor = false;
     /// Imports a graph that an attribute holds, where the function's builder inserts.
     std::function<llvm::SmallVector<Tensor, 2>(llvm::StringRef name, const onnx::GraphProto &,
                                                llvm::ArrayRef<Tensor>)>
@@ -49,7 +49,7 @@ public:
   const Tensor &input(int64_t i);
   /// A tensor, a sequence or an optional.
   const Tensor &anyInput(int64_t i);
-  llvm::ArrayRef<Tensor> sequenceInput(int64_t i);
+  const Tensor &sequenceInput(int64_t i);
   const Tensor &floatInput(int64_t i);
   const Tensor &inputOfRank(int64_t i, int64_t least, int64_t most = INT64_MAX);
   std::optional<Tensor> optionalInput(int64_t i);
@@ -64,11 +64,7 @@ public:
   Integers integersInput(int64_t i);
   int64_t integerInput(int64_t i);
   llvm::SmallVector<double> realsInput(int64_t i);
-  [[noreturn]] void refuseUnknown(int64_t i, llvm::StringRef advice = "");
-  /// The bound that the user gives the data size `name`.
-  std::optional<int64_t> boundOn(llvm::StringRef name) const {
-    return contents.boundOn ? contents.boundOn(name) : std::nullopt;
-  }
+  [[noreturn]] void refuseUnknown(int64_t i);
 
   // Encoded types, which most operators never see.
 
@@ -105,6 +101,8 @@ public:
   [[nodiscard]] bool needsOutput(int64_t i) const {
     return i < numOutputs() && contents.isOutputUsed[i];
   }
+  /// Whether the model divides by elements of the first output.
+  [[nodiscard]] bool isDivisor() const { return contents.isDivisor; }
   void setOutput(int64_t i, const Tensor &tensor);
   [[nodiscard]] const std::optional<Tensor> &output(int64_t i) const { return outputs[i]; }
 

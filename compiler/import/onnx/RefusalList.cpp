@@ -20,7 +20,7 @@ void RefusalList::add(Location loc, const Refusal &refusal) {
   ++groups[entry->second].count;
 }
 
-void RefusalList::report(Location model, ArrayRef<std::string> needs) const {
+void RefusalList::report(Location model, ArrayRef<std::string> needs, StringRef roomOrigin) const {
   bool hasInvalidNode = false;
   bool hasNode = false;
   for (const Group &group : groups) {
@@ -33,6 +33,8 @@ void RefusalList::report(Location model, ArrayRef<std::string> needs) const {
   }
   if (hasInvalidNode && !needs.empty())
     emitError(model) << "for the other nodes, " << llvm::join(needs, "; ");
+  if (hasNode && !roomOrigin.empty())
+    emitError(model) << "a size is known only in a run" << roomOrigin;
   if (hasNode)
     emitError(model) << "to go on, "
                      << (hasInvalidNode ? "check the inputs' shapes, which --shape sets"

@@ -16,7 +16,8 @@ public:
 
   /// Emits one error for all nodes of one operator that share a reason, and then one at `model`
   /// that says what to do. `needs` is what the nodes before them asked of the dimensions.
-  void report(mlir::Location model, llvm::ArrayRef<std::string> needs) const;
+  void report(mlir::Location model, llvm::ArrayRef<std::string> needs,
+              llvm::StringRef roomOrigin) const;
 
 private:
   struct Group {

@@ -91,13 +91,16 @@ def input_names(model: onnx.ModelProto) -> list[str]:
     return [value.name for value in model.graph.input if value.name not in constants]
 
 
+def is_random(node: onnx.NodeProto) -> bool:
+    return node.op_type in _RANDOM_OPERATORS and node.domain in ("", "ai.onnx")
+
+
 def draws_random_numbers(model: onnx.ModelProto) -> bool:
     """The compiled model then takes a seed as its last input."""
 
     def draws(graph: onnx.GraphProto) -> bool:
         return any(
-            (node.op_type in _RANDOM_OPERATORS and node.domain in ("", "ai.onnx"))
-            or any(draws(attribute.g) for attribute in node.attribute)
+            is_random(node) or any(draws(attribute.g) for attribute in node.attribute)
             for node in graph.node
         )
 

@@ -26,6 +26,8 @@ from .tflite import Interpreter, open_interpreter
 from .unordered import Sets, with_sorted_results
 from .wiring import nodes_in
 
+_NOT_TENSORS = ("sequence_type", "optional_type")
+
 
 @dataclass
 class Standard:
@@ -169,6 +171,12 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     if options.get("outputs") or options.get("state") or options.get("constants"):
         part = submodel.Part(model, options)
         model, states = part.with_states_last(), part.zero_states()
+    declared = (*model.graph.input, *model.graph.output)
+    if other := next((v for v in declared if v.type.WhichOneof("value") in _NOT_TENSORS), None):
+        raise InputError(
+            f"{source.label}: '{other.name}' is a sequence or an optional, and only tensors can be "
+            "compared; check a part of the model with --outputs"
+        )
     if frameworks.draws_random_numbers(model):
         raise InputError(
             f"{source.label}: draws random numbers, which no reference draws alike; check the "

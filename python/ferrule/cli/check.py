@@ -86,14 +86,19 @@ def _seed(text: str) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> int:
+    from ..check.draws import with_fixed_draws
+
     options = model_options(arguments)
     with Progress() as progress:
         progress("Reading the model")
-        source = open_source(given_models(arguments.models))
+        given = open_source(given_models(arguments.models))
+        source = given if given.entries else with_fixed_draws(given)
         if source.entries and not arguments.entry and (arguments.input or arguments.float_model):
             raise InputError("--input and --float-model are for one entry point; add --entry")
         float_model = open_source(arguments.float_model) if arguments.float_model else None
         folder = compile(source, progress=progress, **options)
+    if source is not given:
+        print("The random operators are not tested: both sides have the same draws in their place.")
     outcomes = []
     # Each entry point starts from the state that those before it have left.
     states: dict[str, Array] = {}

@@ -81,7 +81,9 @@ class Interface:
         self.states = [TensorInfo.parse(entry) for entry in manifest.get("states", [])]
         self.state_bytes: int = manifest["memory"]["state_bytes"] if self.states else 0
         self.dims: dict[str, tuple[int, int]] = {
-            dim["name"]: (dim["min"], dim["max"]) for dim in manifest.get("dims", [])
+            dim["name"]: (dim["min"], dim["max"])
+            for dim in manifest.get("dims", [])
+            if not dim.get("room")
         }
         self.unbounded = {dim["name"] for dim in manifest.get("dims", []) if dim.get("unbounded")}
         self.conditions = [Condition.parse(entry) for entry in manifest.get("conditions", [])]
@@ -123,9 +125,10 @@ class Interface:
             self._check_agreement(arrays)
         return arrays
 
-    def branch_failure(self, arrays: Sequence[Array]) -> str | None:
-        """Why a run refused inputs that `accept` took, if the conditions of a branch can say."""
-        return "; or ".join(self._broken([a.shape for a in arrays], in_branches=True)) or None
+    def with_sizes(self, reported: str, arrays: Sequence[Array]) -> str:
+        """The condition that a run found broken, and the sizes that it is about."""
+        broken = self._broken([array.shape for array in arrays], in_branches=True)
+        return next((text for text in broken if text.startswith(f"{reported}; ")), reported)
 
     def _sizes(self, shapes: Sequence[Shape]) -> dict[str, int]:
         sizes: dict[str, int] = {}

@@ -20,7 +20,7 @@ Manifest = dict[str, Any]
 _ALIGNMENT = 64
 _MAX_RANK = 8
 
-_SIZE = {"name": str, "min": COUNT, "max": COUNT, "unbounded?": bool}
+_SIZE = {"name": str, "min": COUNT, "max": COUNT, "unbounded?": bool, "room?": bool}
 _TENSOR = {
     "name": str,
     "dtype": DTYPE_NAMES,
@@ -148,7 +148,7 @@ def _lies_within(extent: int | str, least: int | str, greatest: int | str) -> bo
 
 
 def _size_problems(manifest: Manifest) -> Iterator[str]:
-    """Each dimension is an extent of an input, and each varying extent is made of known sizes."""
+    """Each dimension is a room or an input's extent, and each extent is made of known sizes."""
     sizes = {size["name"]: size for size in (*manifest["data_sizes"], *manifest["dims"])}
     for size in sizes.values():
         if size["min"] > size["max"]:
@@ -160,7 +160,7 @@ def _size_problems(manifest: Manifest) -> Iterator[str]:
             yield f"conditions[{index}] is not made of formulas over dims"
     given = {extent for tensor in manifest["inputs"] for extent in tensor["shape"]}
     for dim in manifest["dims"]:
-        if dim["name"] not in given:
+        if dim["name"] not in given and not dim.get("room"):
             yield f"dims has {dim['name']!r}, which is no extent of an input"
     for role in ("inputs", "outputs", "states"):
         for index, tensor in enumerate(manifest[role]):

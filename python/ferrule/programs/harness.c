@@ -38,9 +38,12 @@ static void require(int condition, const char *problem) {
   }
 }
 
+/* The condition that the last call found broken, if the model says. */
+static const char *unmet;
+
 static void check(int status) {
   if (status != FERRULE_OK) {
-    fprintf(stderr, "%s\n", ferrule_status_text(status));
+    fprintf(stderr, "%s%s%s\n", ferrule_status_text(status), unmet ? ": " : "", unmet ? unmet : "");
     exit(status);
   }
 }
@@ -136,20 +139,66 @@ static int call(const ferrule_model *model, ferrule_context *context, ferrule_te
 }
 #endif
 
+static void allocate_outputs(const ferrule_model *model, ferrule_tensor *outputs) {
+  for (int32_t i = 0; i < model->num_outputs; ++i)
+    outputs[i].data = allocate_data(&outputs[i]);
+}
+
+/* Finds the rooms that these inputs need, and runs. Returns 0 for a model that has no report, as
+ * do those in a folder with an earlier ferrule_abi.h. */
+static int run_reporting(const ferrule_model *model, ferrule_context *context,
+                         ferrule_tensor *inputs) {
+#if FERRULE_ABI_VERSION >= 3 && !defined(FERRULE_TICKS)
+  ferrule_tensor *outputs = inputs + model->num_inputs;
+  ferrule_report report;
+  ptrdiff_t *rooms;
+  size_t arena_bytes;
+  int status = FERRULE_ERROR_ROOM;
+  if (!model->plan)
+    return 0;
+  rooms = calloc((size_t)model->num_rooms + 1, sizeof *rooms);
+  require(rooms != NULL, "out of memory");
+  while (status == FERRULE_ERROR_ROOM) {
+    status = model->plan(inputs, model->num_inputs, outputs, model->num_outputs, rooms, &report,
+                         &arena_bytes);
+    if (status != FERRULE_OK)
+      break;
+    allocate_outputs(model, outputs);
+    if (model->arena_bytes_for) {
+      context->arena_bytes = arena_bytes;
+      context->arena = allocate(arena_bytes, FERRULE_ALIGNMENT);
+    }
+    memset(context->arena, POISON, context->arena_bytes);
+    status = model->call_reporting(context, inputs, model->num_inputs, outputs, model->num_outputs,
+                                   rooms, &report);
+    if (status == FERRULE_ERROR_ROOM)
+      rooms[report.room] = report.advised;
+  }
+  free(rooms);
+  unmet = report.unmet;
+  check(status);
+  return 1;
+#else
+  (void)model, (void)context, (void)inputs;
+  return 0;
+#endif
+}
+
 static void run(const ferrule_model *model, ferrule_context *context, FILE *from, FILE *to) {
   const int32_t count = model->num_inputs + model->num_outputs;
   ferrule_tensor *inputs = allocate((size_t)count * sizeof *inputs, 8);
   ferrule_tensor *outputs = inputs + model->num_inputs;
   read_inputs(from, inputs, model->num_inputs);
-  check(model->infer_shapes(inputs, model->num_inputs, outputs, model->num_outputs));
-  for (int32_t i = 0; i < model->num_outputs; ++i)
-    outputs[i].data = allocate_data(&outputs[i]);
-  if (model->arena_bytes_for) {
-    context->arena_bytes = model->arena_bytes_for(inputs);
-    context->arena = allocate(context->arena_bytes, FERRULE_ALIGNMENT);
+  if (!run_reporting(model, context, inputs)) {
+    check(model->infer_shapes(inputs, model->num_inputs, outputs, model->num_outputs));
+    allocate_outputs(model, outputs);
+    if (model->arena_bytes_for) {
+      context->arena_bytes = model->arena_bytes_for(inputs);
+      context->arena = allocate(context->arena_bytes, FERRULE_ALIGNMENT);
+    }
+    memset(context->arena, POISON, context->arena_bytes);
+    check(call(model, context, inputs));
   }
-  memset(context->arena, POISON, context->arena_bytes);
-  check(call(model, context, inputs));
   /* The inputs go back too, so that the caller can see that they were not written. */
   write_tensors(to, inputs, count);
 }

@@ -174,7 +174,7 @@ class VirtualMachine(Machine):
         try:
             yield
         except InputError as error:
-            raise InputError(self.interface.branch_failure(arrays) or str(error)) from None
+            raise InputError(self.interface.with_sizes(str(error), arrays)) from None
         except RunError:
             if emulator is None:
                 raise

@@ -101,6 +101,13 @@ public:
     context.arena_bytes = bytes;
   }
 
+  /// The caller's info().num_rooms rooms, which may start as zeros. A run that gives Status::Room
+  /// has raised one of them: infer the shapes, supply the memory, and run again.
+  void setRooms(ptrdiff_t *given) { rooms = given; }
+
+  /// Why the last call gave Status::Shape or Status::Room.
+  const ferrule_report &report() const { return lastReport; }
+
   /// Sets the type and shape of each output() to what a run on inputs of these types and shapes
   /// would give, without reading or computing any data. An extent that the data decides gets its
   /// bound.
@@ -128,6 +135,8 @@ private:
   ferrule_tensor *tensors = nullptr; ///< the inputs, then the outputs
   DLTensor *outputViews = nullptr;
   size_t neededArenaBytes = 0;
+  ptrdiff_t *rooms = nullptr;
+  ferrule_report lastReport{};
   bool hasOutputBuffers = false;
 };
 

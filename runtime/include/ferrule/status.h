@@ -22,6 +22,7 @@ enum class Status : int {
   UnsupportedCpu = FERRULE_ERROR_CPU,
   Kernel = FERRULE_ERROR_KERNEL,
   StateFull = FERRULE_ERROR_STATE_FULL,
+  Room = FERRULE_ERROR_ROOM,
 
   AbiVersion = 100,
   PoolExhausted,

@@ -248,10 +248,9 @@ def test_a_branch_that_is_never_taken_is_not_imported():
     [
         (
             "trips",
-            lambda b, i, go, v: (go, b.Concat(v, v, axis=0)),
-            r"changes from f32 \[2\] to f32 \[4",
+            lambda b, i, go, v: (go, b.Unsqueeze(v, [0])),
+            r"changes from f32 \[2\] to f32 \[1, 2\].* the model's input 'trips'",
         ),
-        ("trips", lambda b, i, go, v: (go, v, v), "must be known at compile time"),
         (None, lambda b, i, go, v: (go, v), "no trip count and its condition is always true"),
         (3, lambda b, i, go, v: (go, b.StringSplit(v)), "StringSplit .* is not supported"),
     ],

@@ -144,8 +144,8 @@ def test_a_range_that_the_data_ends(after):
         for durations, message in (([20, 2, 19], "from 0 to 40"), ([1, 1, 0], "at least 3")):
             with pytest.raises(ferrule.InputError, match=f"frames_size must be {message}"):
                 vm.run([x, np.int64(durations)])
-    with pytest.raises(ferrule.CompileError, match="--shape 'frames_size=0"):
-        compile_for(model)
+    unbounded = compile_for(model, reference_after=after)
+    assert_agrees(model, unbounded, [[x, np.int64(d)] for d in ([2, 0, 9], [1, 1, 1], [90, 1, 9])])
 
 
 def test_shapes_that_hold_a_value_of_the_data():
@@ -178,5 +178,5 @@ def test_sizes_that_were_found_apart_are_compared_before_they_are_used():
     artifact = compile_for(model)
     few, many = np.float32(np.c_[:40] - 37), np.ones((40, 1), np.float32)
     assert_agrees(model, artifact, [[few, np.float32([[1], [-1], [2]])]])
-    with pytest.raises(ferrule.RunError, match="a shape that the model was not compiled for"):
+    with pytest.raises(ferrule.RunError, match=r"not compiled for: in Concat .* must equal"):
         run_artifact(artifact, [many, many[:3]], sanitize=True)

@@ -1,6 +1,9 @@
 // If, Loop and Scan.
+#include "import/build/CarriedValues.h"
 #include "import/build/GuardedBranch.h"
 #include "import/build/Limits.h"
+#include "import/build/PackedSequences.h"
+#include "import/build/Rooms.h"
 #include "import/onnx/operators/Operators.h"
 
 using namespace mlir;
@@ -16,11 +19,12 @@ Tensor setOutputs(Node &node, ArrayRef<Tensor> results) {
   return results.front();
 }
 
-/// For what is built once, and runs many times.
+/// A loop of up to this many iterations is written out if what it carries changes its shape.
+constexpr int64_t kMostCopiesByChoice = 64;
+
 Tensors onlyTensors(const Tensors &values) {
-  if (!llvm::all_of(values, std::mem_fn(&Tensor::isTensor)))
-    refuseOutright("a loop can carry a sequence or an optional only if the number of its "
-                   "iterations is a constant");
+  require(llvm::all_of(values, std::mem_fn(&Tensor::isTensor)),
+          "a scan takes and gives only tensors");
   return values;
 }
 
@@ -53,7 +57,9 @@ Tensor importIf(Node &node) {
 /// The trip count of a Loop, if it is known and small enough to be a size.
 std::optional<Dim> mostIterations(Node &node, const std::optional<Tensor> &limit) {
   std::optional<Shape> known = limit ? node.knownSizes(*limit) : std::nullopt;
-  if (!known || known->front().bounds().max > kMaxElements)
+  // Exporters give a loop that its condition ends a count such as INT32_MAX.
+  if (!known || known->front().bounds().max > kMaxElements ||
+      known->front().constant() > kLargestRoom)
     return std::nullopt;
   if (known->front().bounds().max <= 0)
     return 0;
@@ -64,8 +70,11 @@ std::optional<Dim> mostIterations(Node &node, const std::optional<Tensor> &limit
 std::optional<int64_t> countToUnroll(Node &node, const std::optional<Dim> &most,
                                      const Tensor &condition) {
   std::optional<int64_t> count = most ? most->constant() : std::nullopt;
-  return count && *count <= kMaxUnrolled && knownTruth(node, condition) == true ? count
-                                                                                : std::nullopt;
+  const SizeConditions &conditions = *node.owner().conditions;
+  if (count > (conditions.allowsRooms ? kMostCopiesByChoice : kMaxUnrolled) ||
+      conditions.isNoted(node.place() + " may stop early"))
+    return std::nullopt;
+  return knownTruth(node, condition) == true ? count : std::nullopt;
 }
 
 /// One copy of the body for each iteration, so that the carried values may change their shapes.
@@ -91,8 +100,7 @@ Tensor unrollLoop(Node &node, int64_t count) {
     }
     std::optional<bool> goesOn = knownTruth(node, asCondition(node, outputs[0]));
     if (!goesOn && i + 1 < count)
-      refuseOutright("it carries a sequence, or a value that changes its shape, so the data must "
-                     "not decide when it stops");
+      node.owner().conditions->note(node.place() + " may stop early");
     if (goesOn == false)
       break;
   }
@@ -101,65 +109,100 @@ Tensor unrollLoop(Node &node, int64_t count) {
   return setOutputs(node, carried);
 }
 
+/// A Loop that is built once. It carries its count and its condition before the model's values.
+class LoopImporter {
+public:
+  LoopImporter(Node &node, const std::optional<Tensor> &limit, const std::optional<Dim> &most,
+               const Tensor &condition, ArrayRef<Tensor> values, bool mayUnroll)
+      : node(node), limit(limit), most(most), mayUnroll(mayUnroll),
+        runsToLimit(knownTruth(node, condition) == true),
+        origins{condition, limit.value_or(condition)}, carried(node, node.place(), values, origins),
+        initial{node.integerTensor({}, {0}), condition} {
+    llvm::append_range(initial, carried.initial());
+    bool hasStacks = node.numOutputs() > std::ssize(values);
+    rows = most || !hasStacks ? most : boundOfSize(node, origins);
+  }
+
+  Tensor run() {
+    Tensors results = repeatWhile(
+        node, rows.value_or(0), initial,
+        [&](Builder &b, ArrayRef<Tensor> held) { return test(b, held); },
+        [&](Builder &b, ArrayRef<Tensor> held) { return iterate(b, held); });
+    Tensors outputs = carried.open(node, ArrayRef(results).slice(kOwn, initial.size() - kOwn));
+    ArrayRef<Tensor> stacks = ArrayRef(results).drop_front(initial.size());
+    if (!stacks.empty()) {
+      Dim count = most && runsToLimit ? *most : node.sizeFromData(node.load(results[0], {}), *rows);
+      for (const Tensor &stack : stacks)
+        outputs.push_back(node.sliceAxis(stack, 0, 0, count));
+    }
+    return setOutputs(node, outputs);
+  }
+
+private:
+  static constexpr size_t kOwn = 2;
+
+  Scalar test(Builder &b, ArrayRef<Tensor> held) {
+    Scalar goesOn = b.load(held[1], {});
+    if (!limit)
+      return goesOn;
+    Scalar count = b.load(held[0], {});
+    return goesOn & (count < b.load(*limit, {}));
+  }
+
+  Iteration iterate(Builder &b, ArrayRef<Tensor> held) {
+    if (rows && !most)
+      checkFits(b, b.load(held[0], {}) + 1, *rows);
+    // As a size, the count lets a slice from i to i + 1 have a known length.
+    Dim step = rows && rows->bounds().max > 1 ? b.sizeFromData(b.load(held[0], {}), *rows - 1) : 0;
+    Tensors opened = carried.open(b, held.drop_front(kOwn));
+    Tensors inputs{rows ? b.integerTensor({}, step) : held[0], truth(b)};
+    inputs.append(opened);
+    Tensors outputs = node.subgraph("body", inputs);
+    require(outputs.size() > opened.size(), "its body gives {0} outputs, but needs {1}",
+            outputs.size(), opened.size() + 1);
+    // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
+    Iteration next{{b.map(held[0], [](const Scalar &count) { return count + 1; }),
+                    asCondition(b, outputs[0])}};
+    runsToLimit &= knownTruth(b, next.carried[1]) == true;
+    require(limit || !runsToLimit, "it has no trip count and its condition is always true");
+    ArrayRef<Tensor> values = ArrayRef(outputs).slice(1, opened.size());
+    auto isUnchanged = [](const Tensor &x, const Tensor &y) {
+      return y.isTensor() && x.shape == y.shape;
+    };
+    if (mayUnroll && !llvm::equal(opened, values, isUnchanged))
+      node.owner().conditions->note(node.place() + " changes shapes");
+    next.carried.append(carried.close(b, held.drop_front(kOwn), opened, values));
+    if (rows)
+      for (const Tensor &row :
+           onlyTensors(Tensors(ArrayRef(outputs).drop_front(opened.size() + 1))))
+        next.rows.emplace_back(row, step);
+    return next;
+  }
+
+  Node &node;
+  std::optional<Tensor> limit;
+  /// The trip count if it is a size, and the rows that a scan output has room for.
+  std::optional<Dim> most, rows;
+  bool mayUnroll, runsToLimit;
+  Tensors origins;
+  CarriedValues carried;
+  Tensors initial;
+};
+
 Tensor importLoop(Node &node) {
   std::optional<Tensor> limit;
   if (node.hasInput(0))
     limit = node.cast(node.scalarInput(0), DType::I64);
   std::optional<Dim> most = mostIterations(node, limit);
-  // The loop carries its count and its condition before the model's own values.
-  constexpr size_t kOwn = 2;
-  Tensors initial{node.integerTensor({}, {0}),
-                  node.hasInput(1) ? asCondition(node, node.input(1)) : truth(node)};
+  Tensor condition = node.hasInput(1) ? asCondition(node, node.input(1)) : truth(node);
+  Tensors values;
   for (int64_t i = 2; i < node.numInputs(); ++i)
-    initial.push_back(node.anyInput(i));
-  SizeConditions &conditions = *node.owner().conditions;
-  std::optional<int64_t> copies = countToUnroll(node, most, initial[1]);
-  if (copies && (conditions.isUnrolled(node.place()) ||
-                 !llvm::all_of(initial, std::mem_fn(&Tensor::isTensor))))
+    values.push_back(node.anyInput(i));
+  std::optional<int64_t> copies = countToUnroll(node, most, condition);
+  if (copies && (node.owner().conditions->isNoted(node.place() + " changes shapes") ||
+                 !llvm::all_of(values, std::mem_fn(&Tensor::isTensor))))
     return unrollLoop(node, *copies);
-  onlyTensors(initial);
-  bool runsToLimit = knownTruth(node, initial[1]) == true;
-
-  auto test = [&](Builder &b, ArrayRef<Tensor> carried) {
-    Scalar goesOn = b.load(carried[1], {});
-    if (!limit)
-      return goesOn;
-    Scalar count = b.load(carried[0], {});
-    return goesOn & (count < b.load(*limit, {}));
-  };
-  auto body = [&](Builder &b, ArrayRef<Tensor> carried) {
-    // As a size, the count lets a slice from i to i + 1 have a known length.
-    Dim step =
-        most && most->bounds().max > 1 ? b.sizeFromData(b.load(carried[0], {}), *most - 1) : 0;
-    Tensors inputs{most ? b.integerTensor({}, step) : carried[0], truth(b)};
-    llvm::append_range(inputs, carried.drop_front(kOwn));
-    Tensors outputs = onlyTensors(node.subgraph("body", inputs));
-    require(outputs.size() + 1 >= carried.size(), "its body gives {0} outputs, but needs {1}",
-            outputs.size(), carried.size() - 1);
-    // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
-    Iteration next{{b.map(carried[0], [](const Scalar &count) { return count + 1; }),
-                    asCondition(b, outputs[0])}};
-    runsToLimit &= knownTruth(b, next.carried[1]) == true;
-    require(limit || !runsToLimit, "it has no trip count and its condition is always true");
-    llvm::append_range(next.carried, ArrayRef(outputs).slice(1, carried.size() - kOwn));
-    auto haveOneShape = [](const Tensor &x, const Tensor &y) { return x.shape == y.shape; };
-    if (copies && !llvm::equal(carried, next.carried, haveOneShape))
-      conditions.unroll(node.place());
-    for (const Tensor &row : ArrayRef(outputs).drop_front(carried.size() - 1))
-      next.rows.emplace_back(row, step);
-    if (!next.rows.empty() && limit && !node.knownSizes(*limit))
-      node.sizesInput(0);
-    require(next.rows.empty() || most,
-            "it has scan outputs, so it needs a trip count that bounds their length");
-    return next;
-  };
-  Tensors results = repeatWhile(node, most.value_or(0), initial, test, body);
-  if (results.size() > initial.size() && most && !runsToLimit) {
-    Dim count = node.sizeFromData(node.load(results[0], {}), *most);
-    for (Tensor &stack : MutableArrayRef(results).drop_front(initial.size()))
-      stack = node.sliceAxis(stack, 0, 0, count);
-  }
-  return setOutputs(node, ArrayRef(results).drop_front(kOwn));
+  return LoopImporter(node, limit, most, condition, values, copies.has_value()).run();
 }
 
 /// The elements of `x` at one position of `axis`, without that axis.
@@ -204,11 +247,8 @@ Tensors scanSequences(Node &node, Builder &outer, ArrayRef<Tensor> states,
   });
   MutableArrayRef<Tensor> stacks = MutableArrayRef(results).drop_front(states.size());
   for (auto [stack, axis] :
-       llvm::zip(stacks, listAttribute(node, "scan_output_axes", stacks.size()))) {
-    Integers order = axisRange(1, stack.rank());
-    order.insert(order.begin() + normalizeAxis(axis, stack.rank()), 0);
-    stack = outer.transpose(stack, order);
-  }
+       llvm::zip(stacks, listAttribute(node, "scan_output_axes", stacks.size())))
+    stack = moveAxis(outer, stack, 0, normalizeAxis(axis, stack.rank()));
   return results;
 }
 

@@ -1,5 +1,7 @@
 // Operators that copy elements to places that only their attributes and shapes decide.
+#include "import/build/LateChecks.h"
 #include "import/build/Limits.h"
+#include "import/build/Rooms.h"
 #include "import/build/SizeArithmetic.h"
 #include "import/onnx/DataSizes.h"
 #include "import/onnx/operators/Operators.h"
@@ -43,8 +45,9 @@ Shape spanOf(Builder &b, const Tensor &first, const Tensor &last, int64_t step, 
   try {
     if (from && to)
       return knownSpan(from->front(), to->front(), step, size);
-  } catch (const Refusal &) {
-    if (!size.lastDataSize() && !from->front().lastDataSize() && !to->front().lastDataSize())
+  } catch (const Refusal &refusal) {
+    // What no formula can express is left to run time.
+    if (refusal.kind != Refusal::Kind::Outright)
       throw;
   }
   auto find = [&] {
@@ -110,7 +113,14 @@ Shape splitSizes(Node &node, const Dim &total) {
   if (node.opset() < 13 && node.has("split"))
     return llvm::to_vector_of<Dim, 4>(node.integers("split"));
   if (node.hasInput(1) && !node.input(1).isEmpty())
-    return node.sizesInput(1);
+    return llvm::map_to_vector<4>(listSizes(node, node.input(1), 1), [&](const ListedSize &entry) {
+      if (entry.known)
+        return *entry.known;
+      Scalar value = entry.value(node);
+      checkOnData(node, (value >= 0) & (value <= total),
+                  llvm::formatv("a part must have from 0 to {0} elements", total));
+      return node.sizeFromData(value, total);
+    });
   require(node.integer("num_outputs", count) == count, "num_outputs does not match its {0} outputs",
           count);
   Shape sizes(count, total.ceilDiv(count));
@@ -141,12 +151,12 @@ Tensor importSplit(Node &node) {
 }
 
 /// The position in an axis of `size` that position `i` of its padded form copies.
-Scalar paddedSource(StringRef mode, const Scalar &i, const Dim &size) {
-  if (mode == "edge" || size == 1)
+template <typename Size> Scalar paddedSource(StringRef mode, const Scalar &i, const Size &size) {
+  if (mode == "edge")
     return clamp(i, 0, size - 1);
   if (mode == "wrap")
     return (i % size + size) % size;
-  Scalar period = maximum(i.builder().scalar(DType::Index, 2 * size - 2), 1);
+  Scalar period = maximum(i.builder().scalar(i.type(), size * 2 - 2), 1);
   Scalar phase = abs(i) % period;
   return minimum(phase, period - phase);
 }
@@ -170,8 +180,43 @@ Tensor padByCopying(Builder &b, const Tensor &x, Shape before, Shape after, Stri
     SmallVector<Scalar> source(i);
     for (int64_t axis = 0; axis < x.rank(); ++axis)
       if (shape[axis] != kept.shape[axis])
-        source[axis] = paddedSource(mode, i[axis] - before[axis], kept.shape[axis]);
+        source[axis] = paddedSource(kept.shape[axis] == 1 ? "edge" : mode, i[axis] - before[axis],
+                                    kept.shape[axis]);
     return b.load(kept, source);
+  });
+}
+
+/// For amounts that come from the data, and so may pad or crop.
+Tensor padByValues(Builder &b, const Tensor &x, ArrayRef<ListedSize> before,
+                   ArrayRef<ListedSize> after, StringRef mode, const Scalar &border) {
+  Shape shape;
+  for (auto [size, first, last] : llvm::zip(x.shape, before, after)) {
+    if (first.known && last.known) {
+      shape.push_back(size + *first.known + *last.known);
+      continue;
+    }
+    Scalar start = first.value(b);
+    shape.push_back(sizeOfValue(b, start + last.value(b) + size, {first.list, last.list}));
+  }
+  return b.generate(shape, [&](Scalars i) {
+    SmallVector<Scalar> source(i);
+    Scalar isInside = b.scalar(DType::Bool, true);
+    for (auto [index, size, first, last] : llvm::zip(source, x.shape, before, after)) {
+      if (first.known == Dim(0) && last.known == Dim(0))
+        continue;
+      Scalar start = first.value(b);
+      Scalar at = index.to(DType::I64) - start;
+      if (mode == "constant") {
+        isInside = isInside & (at >= 0);
+        isInside = isInside & (at < size);
+      } else {
+        Scalar cropped = maximum(-start, 0);
+        Scalar kept = minimum(last.value(b), 0) + size - cropped;
+        at = paddedSource(mode, at - cropped, kept) + cropped;
+      }
+      index = maximum(minimum(at, size - 1), 0).to(DType::Index);
+    }
+    return select(isInside, b.load(x, source), border);
   });
 }
 
@@ -179,14 +224,16 @@ Tensor importPad(Node &node) {
   const Tensor &x = node.input(0);
   StringRef mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
   bool hasAttributes = node.opset() < 11;
-  Shape pads =
-      hasAttributes ? llvm::to_vector_of<Dim, 4>(node.integers("pads")) : node.sizesInput(1);
+  SmallVector<ListedSize, 0> pads =
+      hasAttributes ? llvm::map_to_vector<0>(node.integers("pads"),
+                                             [](int64_t amount) { return ListedSize{amount}; })
+                    : listSizes(node, node.input(1), 1);
   Integers axes =
       node.hasInput(3) ? normalizeAxes(node.integersInput(3), x.rank()) : axisRange(0, x.rank());
   require(pads.size() == 2 * axes.size(), "pads has {0} values, but the input needs {1}",
           pads.size(), 2 * axes.size());
-  Shape before(x.rank());
-  Shape after(x.rank());
+  SmallVector<ListedSize, 0> before(x.rank(), {0});
+  SmallVector<ListedSize, 0> after = before;
   for (auto [i, axis] : llvm::enumerate(axes)) {
     before[axis] = pads[i];
     after[axis] = pads[i + axes.size()];
@@ -194,8 +241,16 @@ Tensor importPad(Node &node) {
   Scalar value = hasAttributes ? Scalar(node.real("value", 0)) : Scalar(0);
   if (node.hasInput(2) && !node.input(2).isEmpty())
     value = node.load(node.scalarInput(2), {});
-  return mode == "constant" ? node.pad(x, before, after, value)
-                            : padByCopying(node, x, before, after, mode);
+  auto hasKnownSign = [](const ListedSize &amount) {
+    return amount.known && (!amount.known->lastDataSize() || alwaysAtMost(0, *amount.known));
+  };
+  if (!llvm::all_of(pads, hasKnownSign))
+    return padByValues(node, x, before, after, mode, value);
+  auto known = [](ArrayRef<ListedSize> amounts) {
+    return llvm::map_to_vector<4>(amounts, [](const ListedSize &amount) { return *amount.known; });
+  };
+  return mode == "constant" ? node.pad(x, known(before), known(after), value)
+                            : padByCopying(node, x, known(before), known(after), mode);
 }
 
 Tensor importCenterCropPad(Node &node) {

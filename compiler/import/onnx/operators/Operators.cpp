@@ -112,6 +112,7 @@ const OperatorTable &operatorTable() {
     addRecurrentOperators(all);
     addReductionOperators(all);
     addResizeOperators(all);
+    addRetiredOperators(all);
     addRandomOperators(all);
     addRuntimeAttention(all);
     addRuntimeFusions(all);

@@ -30,6 +30,7 @@ void addQuantizationOperators(OperatorTable &table);
 void addRecurrentOperators(OperatorTable &table);
 void addReductionOperators(OperatorTable &table);
 void addResizeOperators(OperatorTable &table);
+void addRetiredOperators(OperatorTable &table);
 void addRandomOperators(OperatorTable &table);
 void addRuntimeAttention(OperatorTable &table);
 void addRuntimeFusions(OperatorTable &table);

@@ -1,6 +1,7 @@
 // Resize and Upsample. Each axis has a table of source indices, and of weights if it interpolates.
 // A table is a constant for fixed sizes, and is computed on each run for symbolic ones.
 #include "import/build/Limits.h"
+#include "import/build/Rooms.h"
 #include "import/build/SizeArithmetic.h"
 #include "import/onnx/DataSizes.h"
 #include "import/onnx/operators/Layers.h"
@@ -25,6 +26,8 @@ struct Axis {
   std::optional<float> scale;
   /// Where the region to crop starts and ends in `roi`.
   std::optional<std::pair<int64_t, int64_t>> region;
+  /// For a scale that only a run knows: a tensor of that one number.
+  std::optional<Tensor> givenScale;
 };
 
 class Resizer {
@@ -72,7 +75,10 @@ private:
     for (int64_t number : normalizeAxes(node.integers("axes", axisRange(0, x.rank())), x.rank()))
       axes.push_back({number, x.shape[number]});
     if (isLegacy) {
-      applyScales(axes, node.has("scales") ? node.reals("scales") : node.realsInput(1));
+      if (node.has("scales"))
+        applyScales(axes, node.reals("scales"));
+      else
+        applyScalesInput(axes, 1);
       return axes;
     }
     bool hasRegion = isGiven(1);
@@ -81,7 +87,7 @@ private:
     StringRef policy =
         node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
     if (hasScales)
-      applyScales(axes, node.realsInput(2));
+      applyScalesInput(axes, 2);
     else
       applySizes(axes, sizesFromValues(node, node.input(3), 3), policy);
     if (crops() && hasRegion) {
@@ -97,17 +103,39 @@ private:
     return axes;
   }
 
-  static void applyScales(MutableArrayRef<Axis> axes, ArrayRef<double> scales) {
+  void applyScalesInput(MutableArrayRef<Axis> axes, int64_t i) {
+    const Tensor &scales = node.input(i);
+    if (std::optional<SmallVector<double>> known = node.knownReals(scales))
+      return applyScales(axes, *known);
+    if (antialiases || scales.type != DType::F32 || scales.size().constant() != std::ssize(axes))
+      node.refuseUnknown(i);
+    for (const Tensor &piece : piecesOf(node, scales)) {
+      MutableArrayRef<Axis> own = axes.take_front(*piece.size().constant());
+      axes = axes.drop_front(own.size());
+      if (std::optional<SmallVector<double>> known = node.knownReals(piece)) {
+        applyScales(own, *known);
+        continue;
+      }
+      for (int64_t k = 0; k < std::ssize(own); ++k) {
+        Axis &axis = own[k];
+        axis.givenScale = node.sliceAxis(piece, 0, k, 1);
+        Scalar size = floor(node.load(piece, {k}) * axis.from);
+        axis.to = sizeOfValue(node, minimum(size, kMaxElements).to(DType::I64), piece);
+      }
+    }
+  }
+
+  void applyScales(MutableArrayRef<Axis> axes, ArrayRef<double> scales) {
     require(scales.size() == axes.size(), "scales has {0} values for {1} axes", scales.size(),
             axes.size());
     for (auto [axis, scale] : llvm::zip(axes, scales)) {
       require(scale > 0 && scale <= kMaxWindowValue, "scale {0} is out of range", scale);
       axis.scale = scale;
       std::optional<Dim> size = scaledSize(axis.from, *axis.scale);
-      if (!size)
-        refuseOutright("scale {0} rounds irregularly on size {1}; narrow the --shape range", scale,
-                       axis.from);
-      axis.to = *size;
+      // Where the product rounds irregularly, no formula gives the size.
+      axis.to =
+          size ? *size
+               : sizeOfValue(node, (node.scalar(DType::F32, axis.from) * scale).to(DType::I64), {});
     }
   }
 
@@ -133,11 +161,15 @@ private:
 
   Scalar real(X literal) { return node.scalar(DType::F64, literal); }
 
+  Scalar scaleOf(const Axis &axis) {
+    return axis.scale ? real(*axis.scale) : node.load(*axis.givenScale, {0}).to(DType::F64);
+  }
+
   /// Exact for a ratio of sizes, so that ties fall where the specification puts them. A given scale
   /// is itself rounded, and rounding the quotient to f32 undoes that: 3 / 0.6f is 5.
   Scalar unscale(const Axis &axis, X position) {
-    if (axis.scale)
-      return (position / *axis.scale).to(DType::F32).to(DType::F64);
+    if (axis.scale || axis.givenScale)
+      return (position / scaleOf(axis)).to(DType::F32).to(DType::F64);
     return position * axis.from / axis.to;
   }
 
@@ -177,6 +209,8 @@ private:
   }
 
   Scalar nearestPosition(const Axis &axis, X position) {
+    if (isLegacy && axis.givenScale)
+      return select(scaleOf(axis) < 1, ceil(position), floor(position));
     if (isLegacy)
       return *axis.scale < 1 ? ceil(position) : floor(position);
     if (rounding == "round_prefer_floor")

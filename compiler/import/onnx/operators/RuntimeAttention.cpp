@@ -1,4 +1,5 @@
 // ONNX Runtime's attention operators, as the standard Attention with a mask that is built for it.
+#include "import/build/LateChecks.h"
 #include "import/onnx/DataSizes.h"
 #include "import/onnx/operators/Composition.h"
 #include "import/onnx/operators/Layers.h"
@@ -216,19 +217,14 @@ public:
       for (int64_t unused : {7, 8, 9})
         node.optionalInput(unused);
     }
-    Dim past = node.hasInput(3) ? node.inputOfRank(3, 4, 4).shape[2] : 0;
-    Tensor wanted = node.map(node.scalarInput(6), [&](const Scalar &total) {
-      return maximum(total.to(DType::I64), past);
-    });
-    Dim rows = sizeOf(node, wanted, past + p.length());
-    Tensor keys = extend(3, p.keys, rows);
-    Tensor values = extend(4, p.values, rows);
-    node.setOutput(1, keys);
-    node.setOutput(2, values);
+    auto isState = [&](int64_t i) {
+      return node.hasInput(i) && node.owner().states.contains(node.input(i).value);
+    };
+    auto [keys, values] = isState(3) && isState(4) ? updateStates() : copyCaches();
     AttributeValues attributes = scaleOf(node);
     attributes.emplace_back("softcap", node.real("softcap", 0));
-    return fromHeads(
-        node, outputOf(node, "Attention", {p.queries, keys, values, mask(rows)}, attributes));
+    return fromHeads(node, outputOf(node, "Attention",
+                                    {p.queries, keys, values, mask(keys.shape[2])}, attributes));
   }
 
 private:
@@ -261,6 +257,49 @@ private:
       return select(equal(e[1], p.length()),
                     node.load(given, {0, 0}) + node.index(1).to(given.type), e[0]);
     });
+  }
+
+  // These two set the new caches, and give the keys and the values to attend to.
+
+  std::array<Tensor, 2> copyCaches() {
+    Dim past = node.hasInput(3) ? node.inputOfRank(3, 4, 4).shape[2] : 0;
+    Tensor wanted = node.map(node.scalarInput(6), [&](const Scalar &total) {
+      return maximum(total.to(DType::I64), past);
+    });
+    Dim rows = sizeOf(node, wanted, past + p.length());
+    std::array<Tensor, 2> caches{extend(3, p.keys, rows), extend(4, p.values, rows)};
+    node.setOutput(1, caches[0]);
+    node.setOutput(2, caches[1]);
+    return caches;
+  }
+
+  /// Only the new rows are written. A state of a fixed size is ONNX Runtime's shared buffer; any
+  /// other grows, and so has no gaps.
+  std::array<Tensor, 2> updateStates() {
+    Dim past = node.inputOfRank(3, 4, 4).shape[2];
+    bool isShared = past.constant().has_value();
+    Tensor total = node.cast(node.scalarInput(6), DType::I64);
+    Tensor fits = node.accumulate({p.batch()}, 0, {cached, total}, node.scalar(DType::Bool, true),
+                                  [&](const Scalar &all, Scalars e) {
+                                    Scalar end = e[0] + p.length();
+                                    if (isShared)
+                                      return all & (end <= e[1]) & (e[1] <= past);
+                                    return all & equal(e[0], past) & equal(end, e[1]);
+                                  });
+    checkOnData(node, node.load(fits, {}),
+                isShared ? llvm::formatv("the total length must be at most {0}", past).str()
+                         : "each sequence must have the length of the state and the new rows");
+    std::array<Tensor, 2> caches{p.keys, p.values};
+    for (int64_t i = 0; i < 2; ++i) {
+      const Tensor &old = node.inputOfRank(3 + i, 4, 4);
+      Tensor &cache = caches[i];
+      cache = isShared ? outputOf(node, "TensorScatter", {old, cache, cached})
+                       : node.concat({old, cache}, 2);
+      node.setOutput(1 + i, cache);
+      if (isShared)
+        cache = node.sliceAxis(cache, 2, 0, sizeOf(node, total, past));
+    }
+    return caches;
   }
 
   /// The cached rows of input `i`, then `fresh`, then zeros.

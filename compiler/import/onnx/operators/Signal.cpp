@@ -130,6 +130,12 @@ Dim sizeInput(Node &node, int64_t i) {
   return node.sizesInput(i).front();
 }
 
+/// A phase is exported as `Atan(imaginary / real)`. On a flat signal both parts are far below the
+/// rounding of an f32 sum, which can cancel to 0 / 0 where the exact spectrum does not.
+DType spectrumType(const Node &node, const Tensor &x) {
+  return node.isDivisor() ? DType::F64 : x.type;
+}
+
 Tensor importDft(Node &node) {
   const Tensor &x = signalInput(node, 2, INT64_MAX);
   int64_t last = x.rank() - 2;
@@ -146,13 +152,13 @@ Tensor importDft(Node &node) {
 
   Integers order = axisRange(0, x.rank());
   std::swap(order[axis], order[last]);
-  Tensor result = node.transpose(x, order);
+  Tensor result = node.cast(node.transpose(x, order), spectrumType(node, x));
   if (isInverse && isOneSided)
     result = wholeSpectrum(node, result, length);
   result = transform(node, result, length, isInverse);
   if (isOneSided)
     result = isInverse ? node.sliceAxis(result, last + 1, 0, 1) : firstHalf(node, result);
-  return node.transpose(result, order);
+  return node.cast(node.transpose(result, order), x.type);
 }
 
 Tensor importStft(Node &node) {
@@ -172,11 +178,11 @@ Tensor importStft(Node &node) {
   Dim count = (x.shape[1] - length).floorDiv(step) + 1;
   Tensor frames = node.compute({x.shape[0], count, length, x.shape[2]}, window, [&](Scalars w) {
     SmallVector<Scalar> i = node.indices(0, 4);
-    Scalar sample = node.load(x, {i[0], i[1] * step + i[2], i[3]});
-    return w.empty() ? sample : sample * w[0];
+    Scalar sample = node.load(x, {i[0], i[1] * step + i[2], i[3]}).to(spectrumType(node, x));
+    return w.empty() ? sample : sample * w[0].to(sample.type());
   });
   Tensor spectra = transform(node, frames, length, false);
-  return node.flag("onesided", true) ? firstHalf(node, spectra) : spectra;
+  return node.cast(node.flag("onesided", true) ? firstHalf(node, spectra) : spectra, x.type);
 }
 
 Tensor importMelWeightMatrix(Node &node) {

@@ -168,3 +168,14 @@ def test_opsets_before_9_broadcast_and_normalise_in_their_own_way():
     assert_close(difference, x - slopes[:, None])
     assert_close(rectified, np.where(x < 0, x * slopes[:, None], x))
     assert_close(normalised, (x - table) * np.sqrt(table) + table)
+
+
+def test_the_phase_of_a_flat_signal_is_a_number():
+    window, level = np.float32(np.hanning(21)[:-1]), np.float32(-0.029441748)
+    g = Graph()
+    spectrum = g.STFT(g.input("x", (1, 20, 1)), 5, window, 20)
+    real, imaginary = (g.Gather(spectrum, part, axis=3) for part in (0, 1))
+    model = g.model(g.Atan(g.Div(imaginary, real)))
+    (phase,) = run(model, [np.full((1, 20, 1), level)], "generic")
+    exact = np.fft.rfft(np.float64(window) * level)
+    np.testing.assert_allclose(phase[0, 0], np.arctan(exact.imag / exact.real), atol=1e-6)

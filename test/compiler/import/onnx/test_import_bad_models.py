@@ -54,7 +54,7 @@ def test_a_bad_node_is_named_with_its_cause(body, message):
     assert message in refusal(parse(body))
 
 
-@pytest.mark.parametrize("version", [5, 1000])
+@pytest.mark.parametrize("version", [0, 1000])
 def test_an_opset_out_of_range(version):
     model = parse("y = Relu (x)")
     model.opset_import[0].version = version

@@ -108,6 +108,45 @@ def test_equal_dimensions_and_sums():
     assert refusals[3].startswith("dimension 'b' is 2 on axis 0 of input 'x', but 3")
 
 
+def test_expand_broadcasts_an_open_size_that_is_one():
+    g = Graph()
+    x, state = g.input("x", ("n", 2)), g.input("state", ("rows", "columns"))
+    model = g.model(g.Add(x, g.Expand(state, g.Shape(x))))
+    cases = [[(3, 2), shape] for shape in ((1, 1), (3, 1), (3, 2), (2, 2))]
+    assert hold_to_runtime(model, cases)[1][-1] == "rows must be 1 or n; n is 3, rows is 2"
+
+
+def test_squeeze_with_no_axes_keeps_one_rank():
+    g = Graph()
+    x = g.Squeeze(g.input("x", ("batch", 1, "n")))
+    artifact, _ = hold_to_runtime(g.model(x), [[(1, 1, 2)], [(1, 1, 7)]])
+    assert texts(artifact) == ["n must be at least 2"]
+    # This needs the batch, so the first choice is taken back.
+    hold_to_runtime(g.model(g.Transpose(x, perm=[1, 0])), [[(1, 1, 3)], [(4, 1, 3)], [(4, 1, 1)]])
+
+
+def test_limits_are_lowered_until_no_size_can_overflow():
+    g = Graph()
+    pixels = g.Reshape(g.input("x", ("batch", 2, "h", "w")), [0, 2, -1])
+    scores = g.Softmax(g.MatMul(g.Transpose(pixels, perm=[0, 2, 1]), pixels))
+    artifact, _ = hold_to_runtime(g.model(g.MatMul(pixels, scores)), [[(2, 2, 3, 5)]])
+    assert [dim["max"] for dim in artifact.manifest["dims"]] == [64, 4096, 4096]
+
+
+def test_frames_of_a_signal_that_is_padded_to_a_least_length():
+    g = Graph()
+    x = g.input("x", ("n",))
+    n = g.Shape(x)
+    padded = g.Max(n, [8])
+    extra = g.Add(g.Max(g.Sub([8], n), [0]), g.Sub(g.Mul(g.Div(g.Add(padded, 7), 8), 8), padded))
+    rows = g.Reshape(g.Pad(x, g.Concat([16], extra, axis=0)), [-1, 8])
+    count = g.Max(g.Div(n, 8), [1])
+    model = g.model(g.Concat(*(g.Slice(rows, [k], g.Add(count, k)) for k in range(3)), axis=1))
+    artifact, _ = hold_to_runtime(model, [[(n,)] for n in (1, 7, 8, 9, 16, 2001)])
+    assert not texts(artifact)
+    assert not artifact.manifest["data_sizes"]
+
+
 def test_a_table_bounds_a_length():
     g = Graph()
     x = g.input("x", ("batch", "length", 3))

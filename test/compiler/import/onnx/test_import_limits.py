@@ -47,7 +47,7 @@ def test_a_file_that_is_too_large(tmp_path):
 def test_a_shape_that_takes_too_long_to_compute():
     g = Graph()
     ones = g.ConstantOfShape([2**30], value=onnx.numpy_helper.from_array(np.int64([1])))
-    model = g.model(g.Expand(g.input("x", (1,)), g.ReduceMax(ones)))
+    model = g.model(g.Unsqueeze(g.input("x", (1,)), g.ReduceMax(ones)))
     assert_quickly_refused(model, "must be known at compile time.*above the limit")
 
 

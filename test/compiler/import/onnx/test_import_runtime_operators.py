@@ -172,6 +172,45 @@ def test_group_query_attention(options):
     check(g, outputs, *steps)
 
 
+@pytest.mark.parametrize("past", ["0..7", "8"])
+def test_the_cache_of_group_query_attention_is_a_state(past):
+    g = RuntimeGraph()
+    x = g.input("x", (1, "n", 64))
+    caches = [g.input(name, (1, 1, "past", 16)) for name in ("keys", "values")]
+    lengths = g.input("last", (1,), np.int32), g.input("total", (), np.int32)
+    outputs = g.ms.GroupQueryAttention(
+        x, None, None, *caches, *lengths, num_heads=2, kv_num_heads=1, outputs=3
+    )
+    model = g.model(*outputs)
+    state = dict(zip(caches, outputs[1:], strict=True))
+    artifact = compile_for(model, "generic", shapes={"n": "1..3", "past": past}, state=state)
+    held, total = [np.zeros((1, 1, 0, 16), np.float32)] * 2, 0
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        for n in (3, 1, 1):
+            rows, total = g.normal(1, n, 64), total + n
+            given = [np.int32([total - 1]), np.array(total, np.int32)]
+            expected, *held = onnx_runtime(model, [rows, *held, *given])
+            assert_close(vm["main"](rows, *given), expected)
+        with pytest.raises(ferrule.InputError, match="length"):
+            vm["main"](rows, np.int32([8]), np.array(9, np.int32))
+
+
+def test_operators_that_the_standard_has_dropped():
+    g = Graph(opset=9)
+    x = g.input("x", (1, 2, "h", 7))
+    model = g.model(
+        g.ImageScaler(x, scale=0.5, bias=[1.0, -2.0]),
+        g.Crop(x, border=[1, 2, 3, 0]),
+        g.Crop(x, border=[1, 2, 0, 0], scale=[2, 3]),
+        g.Affine(x, alpha=2.0, beta=3.0),
+        g.Scale(x, scale=3.0),
+        g.ScaledTanh(x, alpha=2.0, beta=0.5),
+        g.ParametricSoftplus(x, alpha=2.0, beta=0.5),
+        g.DynamicSlice(x, [1], [-1], [3]),
+    )
+    assert_matches(model, [g.random.standard_normal((1, 2, 5, 7), np.float32)], "generic")
+
+
 def test_rotary_embedding():
     g = RuntimeGraph()
     x, heads = g.input("x", (2, 3, 16)), g.input("heads", (2, 2, 3, 8))

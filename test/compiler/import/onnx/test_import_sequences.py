@@ -1,10 +1,12 @@
 """Sequences, optionals, sparse constants, loops that are written out, and random numbers."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import ferrule
+from ferrule.cli import main
 from ferrule.errors import CompileError
 from graphs import Graph
 from running import assert_matches, compile_for
@@ -74,8 +76,6 @@ def test_a_tensor_that_grows_in_a_loop():
 def test_what_cannot_be_a_sequence_is_refused():
     g = Graph()
     parts = g.SplitToSequence(g.input("x", (4,)))
-    with pytest.raises(CompileError, match="can return only tensors"):
-        ferrule.compile(g.model(parts))
     with pytest.raises(CompileError, match="input 0 must be a tensor, not a sequence"):
         ferrule.compile(g.model(g.Relu(parts)))
 
@@ -97,6 +97,15 @@ def test_sparse_constants(indices):
     model.graph.sparse_initializer[0].CopyFrom(sparse([1, 6]))
     with pytest.raises(CompileError, match=r"index 6 is outside shape \[2, 3\]"):
         ferrule.compile(model)
+
+
+def test_check_judges_a_model_around_its_random_operators(tmp_path, capsys):
+    g = Graph()
+    x = g.input("x", (3, 4))
+    noisy = g.Add(g.Mul(x, g.RandomNormalLike(x)), g.RandomUniform(shape=[4]))
+    onnx.save(g.model(g.MatMul(noisy, g.weights(4, 2))), tmp_path / "model.onnx")
+    assert main(["check", str(tmp_path / "model.onnx"), "--target", "c_static -mcpu=generic"]) == 0
+    assert "The random operators are not tested" in capsys.readouterr().out
 
 
 def test_random_numbers_follow_from_the_seed_and_have_their_distributions():
