@@ -7,11 +7,12 @@ ferrule_stage(target USES ir)
 
 ferrule_stage(import/build USES evaluate)
 ferrule_stage(import/onnx USES import/build)
-ferrule_stage(import/tflite USES import/build)
+ferrule_stage(import/integer USES import/build)
+ferrule_stage(import/tflite USES import/integer)
 
 ferrule_stage(graph/support USES evaluate)
 ferrule_stage(graph/fold USES graph/support)
-ferrule_stage(graph/quantize USES graph/support)
+ferrule_stage(graph/quantize USES graph/support import/integer)
 ferrule_stage(graph/layout USES graph/support)
 ferrule_stage(graph/fuse USES graph/support)
 

@@ -39,6 +39,8 @@ class Net:
         self.precision, self.dtype = precision, TYPES[precision]
         self.is_quantised = precision != "f32"
         self.random = np.random.default_rng(seed)
+        self.is_early = False
+        """Whether weights have one scale, and a zero point."""
         self.graph = schema.SubGraphT()
         self.graph.tensors, self.graph.operators, self.graph.inputs = [], [], []
         self.model = parent.model if parent else schema.ModelT()
@@ -108,9 +110,10 @@ class Net:
     def weights(self, shape, terms, axis=None, dtype=np.int8):
         if not self.is_quantised:
             return self.tensor(shape, np.float32, data=self.noise(shape) / np.sqrt(terms))
+        axis, zero = (None, self.random.integers(-30, 30)) if self.is_early else (axis, 0)
         scale = self.random.uniform(0.7, 2, () if axis is None else shape[axis])
         scale /= np.iinfo(dtype).max * np.sqrt(terms)
-        return self.tensor(shape, dtype, scale, data=self.noise(shape, dtype), axis=axis or 0)
+        return self.tensor(shape, dtype, scale, zero, self.noise(shape, dtype), axis or 0)
 
     def bias(self, count, x, weights, dtype=None):
         real = self.random.standard_normal(count) / 2
@@ -295,7 +298,7 @@ _add_binary("MAXIMUM", _ALL, keeps_scale=True)
 _add_binary("MINIMUM", _ALL, keeps_scale=True)
 for _name in ("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"):
     _add_comparison(_name)
-for _name in ("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIN", "SQUARE", "EXP", "LOG_SOFTMAX"):
+for _name in ("CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIN", "SQUARE", "EXP"):
     _add_unary(_name, "f32")
 _add_unary("ABS", _ALL)
 _add_unary("ELU", "f32 i8")
@@ -307,6 +310,7 @@ _add_unary("LEAKY_RELU", _ALL, lambda net, x: net.activation(x.shape), "LeakyRel
 _add_unary("LOGISTIC", _ALL, lambda net, x: net.fixed(x.shape, 1 / 256, -128))
 _add_unary("TANH", _ALL, lambda net, x: net.fixed(x.shape, 1 / 128, 0))
 _add_unary("SOFTMAX", _ALL, lambda net, x: net.fixed(x.shape, 1 / 256, -128), "Softmax", beta=1.3)
+_add_unary("LOG_SOFTMAX", "f32 i8", lambda net, x: net.fixed(x.shape, 1 / 16, 127))
 _add_unary("L2_NORMALIZATION", "f32 i8", lambda net, x: net.fixed(x.shape, 1 / 128, 0), "L2Norm")
 _add_reduction("MEAN", _ALL)
 _add_reduction("SUM", _ALL)
@@ -332,6 +336,21 @@ def divisions(net, x):
     return net.op("ADD_N", [*parts, net.op("DIV", [x, by], net.like(x), "Div")], net.like(x))
 
 
+@operator("i8")
+def div(net, x):
+    """Micro stops at a divisor of zero, and shifts too far where the output's steps are coarse."""
+    values = net.random.integers(1, 120, x.shape[2:]) * net.random.choice([-1, 1], x.shape[2:])
+    by = net.tensor(x.shape[2:], np.int8, 0.011, 5, data=values + 5)
+    y = net.tensor(x.shape, np.int8, x.scale * net.random.uniform(0.4, 0.7), -9)
+    return net.op("DIV", [x, by], y, "Div", **_fused(net))
+
+
+@operator("i16")
+def prelu_of_shorts(net, x):
+    alpha = net.tensor(x.shape[3:], np.int8, 0.004, data=net.noise(x.shape[3:], np.int8))
+    return net.op("PRELU", [x, alpha], net.activation(x.shape))
+
+
 @operator("f32 i8")
 def add_n(net, x):
     return net.op("ADD_N", [x, net.declare(net.like(x)), x], net.activation(x.shape, 9))
@@ -343,10 +362,11 @@ def through_floats(net, x):
     return net.op("QUANTIZE", [real], net.activation(x.shape))
 
 
-@operator("f32")
+@operator("f32 i8")
 def cumsum(net, x):
     fields = {"exclusive": net.pick(True, False), "reverse": net.pick(True, False)}
-    return net.op("CUMSUM", [x, net.integers(net.pick(1, -1))], net.like(x), "Cumsum", **fields)
+    y = net.activation(x.shape, 9)
+    return net.op("CUMSUM", [x, net.integers(net.pick(1, -1))], y, "Cumsum", **fields)
 
 
 @operator("f32 i8")
@@ -394,7 +414,7 @@ def split_and_join(net, x):
     return net.op("SPLIT", [inputs[2], y], [net.like(x), net.like(x)], "Split", numSplits=2)[1]
 
 
-@operator("f32 i8")
+@operator()
 def pack_and_unpack(net, x):
     other, axis = net.declare(net.like(x)), net.pick(0, 2, 4)
     stack = net.like(x, [*x.shape[:axis], 2, *x.shape[axis:]])
@@ -488,6 +508,16 @@ def svdf(net, x):
     return net.op("SVDF", inputs, y, "SVDF", rank=rank, fusedActivationFunction=RELU)
 
 
+def as_unsigned(net):
+    """Makes every int8 tensor the uint8 that stands for the same numbers, as in early models."""
+    for tensor in net.graph.tensors:
+        if tensor.type == schema.TensorType.INT8:
+            tensor.type = schema.TensorType.UINT8
+            tensor.quantization.zeroPoint = [zero + 128 for zero in tensor.quantization.zeroPoint]
+            if tensor.buffer:
+                net.model.buffers[tensor.buffer].data = net.model.buffers[tensor.buffer].data ^ 128
+
+
 def operators_in(precision):
     return [name for name in OPERATORS if precision in PRECISIONS[name]]
 
@@ -545,11 +575,12 @@ def samples_for(interface, count, seed=0):
     return [[draw(info, number) for info in interface.inputs] for number in range(count)]
 
 
-def assert_follows_micro(path, cpu="generic", count=6, labels=None, **options):
+def assert_follows_micro(path, cpu="generic", count=6, labels=None, judge=MICRO, **options):
     """Integers must be equal. The samples are one stream, so a state is tested too."""
     artifact = compile_for(path, cpu, **options)
-    reference = open_interpreter(path.read_bytes(), path.name)
-    assert reference.name == MICRO, "TensorFlow Lite Micro refuses the model"
+    cuts = {name: options[name] for name in ("shapes", "state") if name in options}
+    reference = open_interpreter(path.read_bytes(), path.name, **cuts)
+    assert reference.name == judge
     samples = samples_for(Interface(artifact.manifest), count)
     with open_machine(artifact) as machine:
         results = machine.stream(samples)

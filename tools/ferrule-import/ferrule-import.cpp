@@ -52,7 +52,7 @@ int main(int argc, char **argv) {
   llvm::StringRef folder = llvm::sys::path::parent_path(path);
   mlir::OwningOpRef<mlir::ModuleOp> module =
       ferrule::isTflite((*file)->getBuffer())
-          ? ferrule::importTflite(context, (*file)->getBuffer(), {path})
+          ? ferrule::importTflite(context, (*file)->getBuffer(), {.name = path, .shapes = shapes})
           : ferrule::importOnnx(context, (*file)->getBuffer(),
                                 {shapes, folder.empty() ? "." : folder.str(), path});
   if (!module)

@@ -4,6 +4,7 @@
 #include "graph/support/Editing.h"
 #include "graph/support/Elementwise.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Transforms/RegionUtils.h"
 
@@ -48,6 +49,10 @@ SmallVector<Value> activationsOf(Operation *op) {
 
 bool isFloatLayer(Operation *op) {
   if (!isa<nn::AccumulatingOpInterface, linalg::GenericOp, tensor::ConcatOp, tensor::PadOp>(op))
+    return false;
+  // The QUANTIZE of a .tflite model, which is no `nn.quantize` since its ties go away from zero.
+  if (asElementwise(op) && !op->getRegion(0).getOps<math::RoundOp>().empty() &&
+      !op->getRegion(0).getOps<nn::RoundSaturateOp>().empty())
     return false;
   // Normalising a float input becomes part of the loop that quantises it.
   if (llvm::any_of(sourcesOf(op->getLoc()),

@@ -4,6 +4,7 @@
 #include "import/build/GrowingStates.h"
 #include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
+#include "import/build/ModelModule.h"
 #include "import/build/Rooms.h"
 #include "import/onnx/ExpandedSize.h"
 #include "import/onnx/FixedInputs.h"
@@ -13,12 +14,8 @@
 #include "import/onnx/SequenceInterface.h"
 #include "import/onnx/TypeCodes.h"
 #include "ir/Constants.h"
-#include "ir/Loop.h"
-#include "ir/NN.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
-#include "mlir/Dialect/MemRef/IR/MemRef.h"
-#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Iterators.h"
 #include "llvm/ADT/ScopeExit.h"
 
@@ -341,19 +338,10 @@ LogicalResult importModel(onnx::ModelProto &model, ImportOptions options, Module
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef bytes,
                                  const ImportOptions &options) {
-  context.loadDialect<nn::NNDialect, loop::LoopDialect, memref::MemRefDialect, scf::SCFDialect>();
-  Location loc = Source{options.name.empty() ? "model" : options.name}.toLocation(&context);
-  OwningOpRef<ModuleOp> module = ModuleOp::create(loc);
-  try {
+  return importer::buildModule(context, options.name, [&](ModuleOp module) {
     onnx::ModelProto model = importer::parseModel(bytes);
-    if (succeeded(importer::importModel(model, options, *module)))
-      return module;
-  } catch (const importer::Refusal &refusal) {
-    emitError(loc) << refusal.reason;
-  } catch (const std::bad_alloc &) {
-    emitError(loc) << "there is not enough memory to read the model";
-  }
-  return nullptr;
+    return importer::importModel(model, options, module);
+  });
 }
 
 } // namespace ferrule

@@ -2,6 +2,7 @@
 
 #include "import/build/Limits.h"
 #include "import/build/Refusal.h"
+#include "import/build/ShapeOption.h"
 #include "import/onnx/CacheInputs.h"
 
 using namespace mlir;
@@ -10,9 +11,6 @@ namespace ferrule::importer {
 namespace {
 
 using Declared = onnx::TensorShapeProto::Dimension;
-
-/// The `max` of a range that has no upper bound.
-constexpr int64_t kOpen = INT64_MAX;
 
 /// Sizes must fit in 64 bits even so. Attention squares a length, and the dimensions of one input
 /// multiply.
@@ -35,34 +33,6 @@ std::string spell(Interval range) {
   if (range.max == kOpen)
     return text + "..";
   return range.min == range.max ? text : text + ".." + std::to_string(range.max);
-}
-
-SmallVector<Interval> parseRanges(StringRef text, StringRef option) {
-  SmallVector<Interval> ranges;
-  text = text.trim();
-  // As Python prints a shape, where `(5,)` has one size.
-  if ((text.starts_with('(') && text.ends_with(')')) ||
-      (text.starts_with('[') && text.ends_with(']')))
-    (text = text.drop_front().drop_back().trim()).consume_back(",");
-  if (text.empty())
-    return ranges;
-  std::string sizes = text.str();
-  llvm::replace(sizes, 'X', 'x');
-  llvm::replace(sizes, ',', 'x');
-  for (StringRef part : llvm::split(sizes, 'x')) {
-    part = part.trim();
-    auto [low, high] = part.contains("..") ? part.split("..") : std::pair(part, part);
-    Interval range{0, kOpen};
-    require(llvm::to_integer(low, range.min, 10) &&
-                (high.empty() || llvm::to_integer(high, range.max, 10)) && range.min >= 0,
-            "--shape {0}: '{1}' is not a size or a range; write it like x=1..4x3x224x224", option,
-            part);
-    require(range.min <= range.max, "--shape {0}: the range {1} is empty", option, part);
-    int64_t largest = high.empty() ? range.min : range.max;
-    require(largest <= kMaxElements, "--shape {0}: {1} is too large", option, largest);
-    ranges.push_back(range);
-  }
-  return ranges;
 }
 
 std::string dimensionName(const onnx::ValueInfoProto &input, const Declared &size, size_t axis) {

@@ -53,7 +53,7 @@ std::string GraphImporter::nameOf(int64_t index) const {
 ModelTensor GraphImporter::describe(int64_t index) const {
   std::string name = nameOf(index);
   try {
-    return ModelFile::describe(declared(index));
+    return model.file.describe(declared(index));
   } catch (const Refusal &refusal) {
     refuse("tensor '{0}': {1}", name, refusal.reason);
   }
@@ -70,18 +70,22 @@ ModelTensor GraphImporter::read(Builder &builder, int64_t index) {
   refuse("tensor '{0}' is read before anything computes it", nameOf(index));
 }
 
-void GraphImporter::define(Builder &builder, int64_t index, const Tensor &value) {
+void GraphImporter::define(Builder &builder, int64_t index, Tensor value) {
   ModelTensor described = describe(index);
   require(!values.contains(index), "tensor '{0}' is computed twice", nameOf(index));
+  // An operator that moves uint8 may have a scale on only one side.
+  if (described.typeInFile() == DType::U8 && value.type != described.type &&
+      (value.type == DType::U8 || (value.type == DType::I8 && model.keepsRounding)))
+    value = flipSign(builder, value);
   require(described.type == value.type, "tensor '{0}' is declared as {1}, but computed as {2}",
-          nameOf(index), described.type, value.type);
-  if (described.size() == value.size()) {
+          nameOf(index), described.typeInFile(), value.type);
+  if (described.size() == value.size() && !model.isResized) {
     values[index] = described.holding(builder.reshape(value, described.shape));
     return;
   }
   // Where the converter did not know a shape, it left it out or wrote 1 for a size.
-  bool isUnknown =
-      described.rank() == 0 || llvm::is_contained(listOf(declared(index).open_shape()), -1);
+  bool isUnknown = model.isResized || described.rank() == 0 ||
+                   llvm::is_contained(listOf(declared(index).open_shape()), -1);
   require(isUnknown && described.scales.size() <= 1,
           "tensor '{0}' is declared with shape {1}, but computed with {2}", nameOf(index),
           described.shape, value.shape);

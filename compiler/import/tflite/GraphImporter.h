@@ -17,6 +17,8 @@ struct ModelImport {
   int64_t nodeCount = 0, depth = 0;
   /// Whether this is the subgraph that runs once, to give variables their initial values.
   bool isInitializing = false;
+  /// Whether an input has another shape than the file's, whose shapes then no longer hold.
+  bool isResized = false;
   bool hasFailed = false;
   llvm::StringSet<> nodeNames;
 
@@ -43,7 +45,7 @@ public:
   [[nodiscard]] std::string nameOf(int64_t index) const;
   ModelTensor read(Builder &builder, int64_t index);
   /// Holds `value` to the type and the shape that the file declares.
-  void define(Builder &builder, int64_t index, const Tensor &value);
+  void define(Builder &builder, int64_t index, Tensor value);
 
   ModelImport &model;
   const file::Graph &graph;

@@ -16,6 +16,10 @@ struct TfliteOptions {
   bool keepsRounding = true;
   /// Whether the quantize at a float input is to be dropped, and so must be an `nn.quantize`.
   bool dropsBoundaries = false;
+  /// Each is `NAME=1x96x96x3`, with no ranges. `NAME=` may be left out for a model with one input.
+  std::vector<std::string> shapes;
+  /// Each is `IN=OUT`: the input `IN` is a state, and the tensor `OUT` its value in the next run.
+  std::vector<std::string> state;
 };
 
 /// Whether `bytes` start as a `.tflite` file does.

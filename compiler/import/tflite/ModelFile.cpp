@@ -2,6 +2,7 @@
 
 #include "import/build/Limits.h"
 #include "import/tflite/Import.h"
+#include "import/tflite/Sparsity.h"
 
 #include <cmath>
 
@@ -76,7 +77,24 @@ int64_t ModelTensor::zeroPoint() const {
   return zeroPoints.front();
 }
 
-ModelFile::ModelFile(StringRef bytes) : bytes(bytes) {
+Tensor flipSign(Builder &builder, const Tensor &x) {
+  DType type = x.type == DType::U8 ? DType::I8 : DType::U8;
+  return builder.map(x, [&](const Scalar &e) { return (e.to(DType::I8) ^ INT8_MIN).to(type); });
+}
+
+ModelTensor ModelTensor::raised(Builder &builder) const {
+  return isLowered ? asInFile().holding(flipSign(builder, *this)) : *this;
+}
+
+ModelTensor ModelTensor::asInFile() const {
+  ModelTensor result{{typeInFile(), shape}, scales, zeroPoints, axis};
+  for (int64_t &zero : result.zeroPoints)
+    zero -= isLowered ? INT8_MIN : 0;
+  return result;
+}
+
+ModelFile::ModelFile(StringRef bytes, bool lowersUnsigned)
+    : bytes(bytes), lowersUnsigned(lowersUnsigned) {
   require(!bytes.empty(), "the file is empty, not a TensorFlow Lite model");
   require(!bytes.starts_with("version https://git-lfs"),
           "the file is a Git LFS pointer, not a TensorFlow Lite model; fetch it with "
@@ -107,7 +125,7 @@ std::string ModelFile::nameOf(const file::Operator &op) const {
   return name.empty() ? "BUILTIN_" + std::to_string(static_cast<int>(code)) : name.str();
 }
 
-ModelTensor ModelFile::describe(const file::Tensor &tensor) {
+ModelTensor ModelFile::describe(const file::Tensor &tensor) const {
   ModelTensor result{{dtypeOf(tensor.type())}};
   require(!tensor.shape() || tensor.shape()->size() <= kMaxRank, "its rank is above {0}", kMaxRank);
   for (int32_t size : listOf(tensor.shape())) {
@@ -118,15 +136,22 @@ ModelTensor ModelFile::describe(const file::Tensor &tensor) {
           result.shape);
   if (tensor.quantization() && isInteger(result.type))
     readScales(*tensor.quantization(), result);
+  if (lowersUnsigned && result.type == DType::U8 && result.isQuantized()) {
+    result.type = DType::I8;
+    result.isLowered = true;
+    for (int64_t &zero : result.zeroPoints)
+      zero += INT8_MIN;
+  }
   return result;
 }
 
 std::optional<ModelTensor> ModelFile::constant(Builder &builder, const file::Tensor &tensor) const {
-  require(!tensor.sparsity(), "sparse weights are not supported");
   require(tensor.external_buffer() == 0, "weights in another file are not supported");
   ModelTensor described = describe(tensor);
   if (described.isEmpty())
     return described.holding(builder.nothing(described.type, described.shape));
+  if (!model->buffers() || model->buffers()->size() == 0)
+    return std::nullopt;
   const file::Buffer *buffer = entryOf(model->buffers(), tensor.buffer(), "buffer");
   StringRef data;
   if (buffer->offset() > 1)
@@ -137,6 +162,11 @@ std::optional<ModelTensor> ModelFile::constant(Builder &builder, const file::Ten
     return std::nullopt;
 
   bool isPacked = tensor.type() == file::Element::INT4;
+  std::string dense;
+  if (tensor.sparsity()) {
+    require(!isPacked, "sparse weights of four bits are not supported");
+    data = dense = densify(*tensor.sparsity(), described, data);
+  }
   int64_t count = *described.size().constant();
   int64_t needed = isPacked ? (count + 1) / 2 : count * bitsOf(described.type) / 8;
   require(std::ssize(data) >= needed, "{0} {1} needs {2} bytes, but the file holds {3}",
@@ -146,6 +176,8 @@ std::optional<ModelTensor> ModelFile::constant(Builder &builder, const file::Ten
         for (auto [i, element] : llvm::enumerate(elements)) {
           if (isPacked)
             element = static_cast<char>(llvm::SignExtend32<4>(data[i / 2] >> (i % 2 * 4)));
+          else if (described.isLowered)
+            element = static_cast<char>(data[i] ^ INT8_MIN);
           else
             element = described.type == DType::Bool ? static_cast<char>(data[i] != 0) : data[i];
         }

@@ -13,6 +13,9 @@ struct ModelTensor : Tensor {
   llvm::SmallVector<float, 1> scales;
   llvm::SmallVector<int64_t, 1> zeroPoints;
   int64_t axis = 0;
+  /// The file has it as uint8, and it is held as int8, with 128 less in every element and zero
+  /// point.
+  bool isLowered = false;
 
   [[nodiscard]] bool isQuantized() const { return !scales.empty(); }
   /// Both refuse a tensor that has not exactly one.
@@ -20,9 +23,17 @@ struct ModelTensor : Tensor {
   [[nodiscard]] int64_t zeroPoint() const;
   /// Other elements that stand for numbers in the same way.
   [[nodiscard]] ModelTensor holding(const Tensor &other) const {
-    return {other, scales, zeroPoints, axis};
+    return {other, scales, zeroPoints, axis, isLowered};
   }
+  /// The elements as the file means them.
+  [[nodiscard]] ModelTensor raised(Builder &builder) const;
+  /// Its description alone, likewise.
+  [[nodiscard]] ModelTensor asInFile() const;
+  [[nodiscard]] DType typeInFile() const { return isLowered ? DType::U8 : type; }
 };
+
+/// uint8 as int8 that is 128 less, or the reverse.
+Tensor flipSign(Builder &builder, const Tensor &x);
 
 /// The elements of a list that the file may leave out.
 template <typename T> auto listOf(const flatbuffers::Vector<T> *list) {
@@ -46,8 +57,8 @@ inline llvm::StringRef textOf(const flatbuffers::String *text) {
 
 class ModelFile {
 public:
-  /// `bytes` must outlive it.
-  explicit ModelFile(llvm::StringRef bytes);
+  /// `bytes` must outlive it. With `lowersUnsigned`, quantised uint8 is described as int8.
+  ModelFile(llvm::StringRef bytes, bool lowersUnsigned);
 
   [[nodiscard]] const file::Graph &graph(int64_t index) const {
     return *entryOf(model->graphs(), index, "subgraph");
@@ -57,12 +68,13 @@ public:
   [[nodiscard]] std::string nameOf(const file::Operator &op) const;
 
   /// The type, shape and scales of `tensor`, with no value.
-  static ModelTensor describe(const file::Tensor &tensor);
+  [[nodiscard]] ModelTensor describe(const file::Tensor &tensor) const;
   /// Null unless the file holds the elements of `tensor`.
   std::optional<ModelTensor> constant(Builder &builder, const file::Tensor &tensor) const;
 
 private:
   llvm::StringRef bytes;
+  bool lowersUnsigned;
   const file::Model *model;
 };
 

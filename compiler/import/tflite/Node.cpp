@@ -56,7 +56,7 @@ void Node::import(const Importer &importer) {
   // promise no integer arithmetic.
   int64_t data = graph.model.file.codeOf(op) == file::Code::TRANSPOSE_CONV ? 2 : 0;
   if (keepsRounding() && isQuantized(data)) {
-    if (importer.exact && !isUnsigned(graph.describe(inputs[data]).type))
+    if (importer.exact && (importer.servesUnsigned || !graph.describe(inputs[data]).isLowered))
       if (std::optional<Tensor> result = importer.exact(*this))
         return finish(*result);
     noteInexact();
@@ -91,10 +91,8 @@ ModelTensor Node::stored(int64_t i) {
     return graph.read(*this, index);
   ModelTensor described = graph.describe(index);
   States &states = graph.model.states;
-  if (described.type == DType::I8 && described.isQuantized() && !states.has(stateName(i)))
-    states.initialize(stateName(i), constant(DType::I8, {}, [&](MutableArrayRef<char> bytes) {
-                        bytes[0] = static_cast<char>(described.zeroPoint());
-                      }));
+  if (!states.has(stateName(i)))
+    states.startAtZero(*this, stateName(i), described);
   return described.holding(states.read(*this, stateName(i), described));
 }
 

@@ -17,6 +17,8 @@ struct Importer {
   std::function<std::optional<Tensor>(Node &)> exact;
   /// Whether `plain` takes and gives quantised integers as they are stored.
   bool takesStored = false;
+  /// Whether `exact` is also how LiteRT computes on uint8, which Micro does not take.
+  bool servesUnsigned = true;
 };
 
 class Node : public Builder {

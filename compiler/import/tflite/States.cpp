@@ -40,6 +40,13 @@ void States::initialize(const std::string &name, const Tensor &value) {
   states[name].initial = isZero ? std::nullopt : std::optional(value);
 }
 
+void States::startAtZero(Builder &builder, const std::string &name, const ModelTensor &described) {
+  if (bitsOf(described.type) == 8 && described.isQuantized())
+    initialize(name, builder.constant(described.type, {}, [&](MutableArrayRef<char> bytes) {
+      bytes[0] = static_cast<char>(described.zeroPoint());
+    }));
+}
+
 Tensor States::read(Builder &builder, const std::string &name, const Tensor &described) {
   requireTopLevel(builder);
   State &state = states[name];

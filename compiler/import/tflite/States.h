@@ -16,6 +16,8 @@ public:
   [[nodiscard]] bool has(const std::string &name) const { return states.contains(name); }
   /// `value` must be a constant.
   void initialize(const std::string &name, const Tensor &value);
+  /// With the integers that stand for 0, if `described` has 8 bits.
+  void startAtZero(Builder &builder, const std::string &name, const ModelTensor &described);
   /// The first read of a state that this run has not written adds an argument like `described`.
   Tensor read(Builder &builder, const std::string &name, const Tensor &described);
   void write(Builder &builder, const std::string &name, const Tensor &value);

@@ -10,6 +10,7 @@ import onnx.inliner
 
 from .. import ir
 from ..driver.compiler import compile, state_arguments, text_list
+from ..driver.shapes import shape_arguments
 from ..driver.source import Source
 from ..errors import InputError, RunError
 from ..folder.interface import Interface
@@ -151,8 +152,13 @@ def _of_tflite(source: Source, options: Mapping[str, Any], float_model: Source |
     assert source.path is not None
     if float_model is not None:
         raise InputError(f"{source.label}: --float-model does not apply to a .tflite model")
-    outputs = text_list("outputs", options.get("outputs"))
-    interpreter = open_interpreter(source.path.read_bytes(), source.label, outputs)
+    interpreter = open_interpreter(
+        source.path.read_bytes(),
+        source.label,
+        text_list("outputs", options.get("outputs")),
+        shape_arguments(options.get("shapes")),
+        state_arguments(options.get("state")),
+    )
     return Standard(
         interpreter.name,
         lambda inputs: interpreter.stream([inputs])[0],

@@ -1,5 +1,7 @@
 """Runs a .tflite model in TensorFlow Lite Micro, or in LiteRT where Micro refuses it."""
 
+import copy
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -34,8 +36,14 @@ class Interpreter:
             raise RunError(f"{self.name} cannot run it: {error}") from None
 
 
-def open_interpreter(content: bytes, label: str, outputs: Sequence[str] = ()) -> Interpreter:
-    """`outputs` names tensors to give instead of the model's outputs."""
+def open_interpreter(
+    content: bytes,
+    label: str,
+    outputs: Sequence[str] = (),
+    shapes: Sequence[str] = (),
+    state: Sequence[str] = (),
+) -> Interpreter:
+    """The last three are the arguments of --outputs, --shape and --state."""
     try:
         from ai_edge_litert import schema_py_generated as schema
     except ImportError:
@@ -45,25 +53,48 @@ def open_interpreter(content: bytes, label: str, outputs: Sequence[str] = ()) ->
         ) from None
     model = schema.ModelT.InitFromPackedBuf(content, 0)
     graph = model.subgraphs[0]
-    if outputs:
-        graph.outputs = [_find_tensor(graph, name) for name in outputs]
-        model.signatureDefs = None
+    if shapes:
+        _resize(content, graph, shapes)
+    pairs = [[_find_tensor(graph, name) for name in text.split("=", 1)] for text in state]
+    kept = {list(graph.inputs).index(old): _on_scale_of(model, new, old) for old, new in pairs}
+    given = [_find_tensor(graph, name) for name in outputs] or [
+        index for index in graph.outputs if all(index != new for _, new in pairs)
+    ]
+    if outputs or shapes or state:
+        graph.outputs, model.signatureDefs = [*given, *kept.values()], None
         content = pack(model)
     names = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
-    inputs = [graph.tensors[index] for index in graph.inputs]
-    types = [np.dtype(names[tensor.type].lower()) for tensor in inputs]
+    zeros = [
+        np.full(_shape(x), _zero_point(x), names[x.type].lower())
+        for x in (graph.tensors[index] for index in graph.inputs)
+    ]
+    inputs = [x for place, x in enumerate(zeros) if place not in kept]
+    types = [x.dtype for x in inputs]
+
+    def with_states(step: Step) -> Step:
+        states = {place: zeros[place] for place in kept}
+
+        def run(sample: Sequence[Array]) -> list[Array]:
+            rest = iter(sample)
+            results = step([states[i] if i in states else next(rest) for i in range(len(zeros))])
+            states.update(zip(kept, results[len(given) :], strict=True))
+            return results[: len(given)]
+
+        return run
+
     is_quantised = any(
         tensor.quantization is not None and np.any(tensor.quantization.scale)
         for subgraph in model.subgraphs
         for tensor in subgraph.tensors
     )
-    micro = Interpreter(MICRO, lambda: _micro(content, len(graph.outputs)), types, is_quantised)
+    count = len(graph.outputs)
+    micro = Interpreter(MICRO, lambda: with_states(_micro(content, count)), types, is_quantised)
     try:
         # Some kernels refuse their types only when they run. Ones are valid divisors and roots.
-        micro.stream([[np.ones(_shape(x), dtype) for x, dtype in zip(inputs, types, strict=True)]])
+        micro.stream([[np.ones_like(x) for x in inputs]])
     except (ImportError, RunError) as refusal:
         log.warning("%s: %s", label, refusal)
-        return Interpreter("LiteRT", lambda: _litert(content), types, is_quantised)
+        return Interpreter("LiteRT", lambda: with_states(_litert(content)), types, is_quantised)
     return micro
 
 
@@ -78,6 +109,52 @@ def pack(model: Any) -> bytes:
 
 def _shape(tensor: Any) -> tuple[int, ...]:
     return () if tensor.shape is None else tuple(tensor.shape)
+
+
+def _zero_point(tensor: Any) -> int:
+    points = tensor.quantization and tensor.quantization.zeroPoint
+    return 0 if points is None or len(points) == 0 else int(points[0])
+
+
+def _resize(content: bytes, graph: Any, shapes: Sequence[str]) -> None:
+    """Micro takes every shape from the file, so LiteRT works out the new ones."""
+    interpreter = _open_litert(content)
+    for text in shapes:
+        name, _, sizes = text.rpartition("=")
+        index = _find_tensor(graph, name) if name else graph.inputs[0]
+        shape = [int(size) for size in re.findall(r"(\d+)(?:\.\.\d*)?", sizes)]
+        interpreter.resize_tensor_input(int(index), shape)
+    try:
+        interpreter.allocate_tensors()
+        # Some shapes are known only after a run.
+        for details in interpreter.get_input_details():
+            interpreter.set_tensor(details["index"], np.ones(details["shape"], details["dtype"]))
+        interpreter.invoke()
+    except RuntimeError as error:
+        raise RunError(f"LiteRT cannot run it with these shapes: {error}") from None
+    for details in interpreter.get_tensor_details():
+        if details["index"] < len(graph.tensors):
+            tensor = graph.tensors[details["index"]]
+            tensor.shape, tensor.shapeSignature = details["shape"], None
+
+
+def _on_scale_of(model: Any, source: int, like: int) -> int:
+    """`source`, through a QUANTIZE if `like` has another scale or zero point."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = model.subgraphs[0]
+    old, new = graph.tensors[source], copy.copy(graph.tensors[like])
+    scales = [x.quantization and x.quantization.scale for x in (old, new)]
+    if np.array_equal(*scales) and _zero_point(old) == _zero_point(new):
+        return source
+    code, operator = schema.OperatorCodeT(), schema.OperatorT()
+    code.builtinCode = code.deprecatedBuiltinCode = schema.BuiltinOperator.QUANTIZE
+    operator.opcodeIndex = len(model.operatorCodes)
+    operator.inputs, operator.outputs = [source], [len(graph.tensors)]
+    model.operatorCodes.append(code)
+    graph.operators.append(operator)
+    graph.tensors.append(new)
+    return len(graph.tensors) - 1
 
 
 def _find_tensor(graph: Any, wanted: str) -> int:
@@ -109,12 +186,16 @@ def _micro(content: bytes, output_count: int) -> Step:
     return step
 
 
-def _litert(content: bytes) -> Step:
+def _open_litert(content: bytes) -> Any:
     from ai_edge_litert import interpreter as litert
 
-    interpreter = litert.Interpreter(
+    return litert.Interpreter(
         model_content=content, experimental_op_resolver_type=litert.OpResolverType.BUILTIN_REF
     )
+
+
+def _litert(content: bytes) -> Step:
+    interpreter = _open_litert(content)
     interpreter.allocate_tensors()
 
     def step(inputs: Sequence[Array]) -> list[Array]:

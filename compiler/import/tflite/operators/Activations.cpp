@@ -31,7 +31,7 @@ Importer rectifier(file::Activation activation) {
                 (x.scale() == y.scale() && x.zeroPoint() == y.zeroPoint()))
               return node.map(x, [&](X e) { return saturate(e, rangeOf(x, activation)); });
             return mapCentred(node, [&](X e) {
-              return rescale(e, x.scale() / y.scale(), rangeOf(y, activation));
+              return rescale(e, double{x.scale()} / y.scale(), rangeOf(y, activation));
             });
           }};
 }
@@ -44,7 +44,7 @@ Tensor importLeakyRelu(Node &node) {
 Exact exactLeakyRelu(Node &node) {
   float alpha = node.options(&file::Operator::options_as_LeakyRelu).alpha();
   require(std::isfinite(alpha), "alpha is {0}", alpha);
-  float from = node.input(0).scale();
+  double from = node.input(0).scale();
   ModelTensor y = node.output();
   return mapCentred(node, [&](X x) {
     Scalar positive = rescale(x, from / y.scale(), rangeOf(y));
@@ -53,7 +53,7 @@ Exact exactLeakyRelu(Node &node) {
 }
 
 Exact exactAbs(Node &node) {
-  float from = node.input(0).scale();
+  double from = node.input(0).scale();
   ModelTensor y = node.output();
   return mapCentred(node, [&](X x) { return rescale(abs(x), from / y.scale(), rangeOf(y)); });
 }
@@ -61,7 +61,7 @@ Exact exactAbs(Node &node) {
 Exact exactRsqrt(Node &node) {
   constexpr int kFractionBits = 20;
   ModelTensor y = node.output();
-  Multiplier by = Multiplier::of(1.0 / (std::sqrt(node.input(0).scale()) * y.scale()));
+  Multiplier by = Multiplier::of(1 / (std::sqrt(double{node.input(0).scale()}) * y.scale()));
   by.exponent -= kFractionBits;
   if (y.type != DType::I8 || by.exponent < -31)
     return std::nullopt;
@@ -187,7 +187,9 @@ void addActivations(OperatorTable &table) {
   using enum file::Code;
   table.insert({
       {ABS, {eachElement([](X x) { return abs(x); }), exactAbs}},
-      {CAST, onStored([](Node &node) { return node.cast(node.input(0), node.output().type); })},
+      {CAST, onStored([](Node &node) {
+         return node.cast(node.input(0).raised(node), node.output().typeInFile());
+       })},
       {CEIL, {eachElement([](X x) { return ceil(x); })}},
       {COS, {eachElement(apply<math::CosOp>)}},
       {DEQUANTIZE, onStored(importDequantize)},
@@ -199,7 +201,8 @@ void addActivations(OperatorTable &table) {
       {LEAKY_RELU, {importLeakyRelu, exactLeakyRelu}},
       {LOG, {eachElement([](X x) { return log(x); })}},
       {LOGICAL_NOT, {eachElement([](X x) { return ~x; })}},
-      {LOGISTIC, {eachElement(sigmoid), [](Node &node) { return exactSigmoid(node, false); }}},
+      {LOGISTIC,
+       signedOnly({eachElement(sigmoid), [](Node &node) { return exactSigmoid(node, false); }})},
       {NEG, {eachElement([](X x) { return -x; })}},
       {QUANTIZE, onStored(importQuantize)},
       {RELU, rectifier(file::Activation::RELU)},
@@ -211,9 +214,8 @@ void addActivations(OperatorTable &table) {
       {SIN, {eachElement(apply<math::SinOp>)}},
       {SQRT, {eachElement([](X x) { return sqrt(x); })}},
       {SQUARE, {eachElement([](X x) { return x * x; })}},
-      {TANH,
-       {eachElement([](X x) { return tanh(x); }),
-        [](Node &node) { return exactSigmoid(node, true); }}},
+      {TANH, signedOnly({eachElement([](X x) { return tanh(x); }),
+                         [](Node &node) { return exactSigmoid(node, true); }})},
   });
 }
 

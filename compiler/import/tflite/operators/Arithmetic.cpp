@@ -49,16 +49,14 @@ Scalar onCommonScale(X x, int bits, double by) {
 Exact exactSum(Node &node, bool subtracts) {
   Pair p(node);
   int bits = spareBits(p.a.type);
-  // Micro's SUB divides its scales in float, and its ADD in double.
-  auto ratio = [&](double a, double b) { return subtracts ? static_cast<float>(a / b) : a / b; };
   nn::Saturation range = rangeOf(p.y, node.options(subtracts ? &file::Operator::options_as_Sub
                                                              : &file::Operator::options_as_Add)
                                           .activation());
   return p.map([&](X a, X b) {
-    Scalar left = onCommonScale(a, bits, ratio(p.a.scale(), p.commonScale()));
-    Scalar right = onCommonScale(b, bits, ratio(p.b.scale(), p.commonScale()));
+    Scalar left = onCommonScale(a, bits, p.a.scale() / p.commonScale());
+    Scalar right = onCommonScale(b, bits, p.b.scale() / p.commonScale());
     return rescale(subtracts ? left - right : left + right,
-                   ratio(p.commonScale(), std::ldexp(double{p.y.scale()}, bits)), range);
+                   p.commonScale() / std::ldexp(double{p.y.scale()}, bits), range);
   });
 }
 
@@ -67,6 +65,28 @@ Exact exactMul(Node &node) {
   nn::Saturation range = rangeOf(p.y, node.options(&file::Operator::options_as_Mul).activation());
   return p.map([&](X a, X b) {
     return rescale(a * b, double{p.a.scale()} * p.b.scale() / p.y.scale(), range);
+  });
+}
+
+/// The dividend, with all its sign bits but one shifted out, times the divisor's reciprocal. Where
+/// the divisor is zero, which stops Micro, the result saturates.
+Exact exactDiv(Node &node) {
+  Pair p(node);
+  if (p.a.type != DType::I8)
+    return std::nullopt;
+  nn::Saturation range = rangeOf(p.y, node.options(&file::Operator::options_as_Div).activation());
+  Multiplier by = Multiplier::of(p.a.scale() / (double{p.b.scale()} * p.y.scale()));
+  return p.map([&](X a, X b) {
+    Scalar dividend = select(b < 0, -a, a);
+    Scalar room = leadingZeros(((dividend ^ (dividend >> 31)) << 1) + 1);
+    Scalar divisor = abs(b);
+    Scalar zeros = leadingZeros(divisor);
+    Scalar quotient = highProduct(dividend << room, reciprocal(divisor << zeros));
+    Scalar exponent = zeros - room + (by.exponent - 31);
+    Scalar isBeyond = (equal(b, 0) | (exponent > 0)) & differ(a, 0);
+    Scalar scaled =
+        rescale(select(exponent < -31, 0, quotient), by.fraction, clamp(exponent, -31, 0), range);
+    return select(isBeyond, saturate(dividend << 16, range), scaled);
   });
 }
 
@@ -166,7 +186,7 @@ void addArithmetic(OperatorTable &table) {
        {eachPair([](X a, X b) { return a + b; }, &Operator::options_as_Add),
         [](Node &node) { return exactSum(node, false); }}},
       {ADD_N, {[=](Node &node) { return sumInputs(node, same, same); }, exactAddN}},
-      {DIV, {eachPair([](X a, X b) { return a / b; }, &Operator::options_as_Div)}},
+      {DIV, {eachPair([](X a, X b) { return a / b; }, &Operator::options_as_Div), exactDiv}},
       {EQUAL, comparison(equal)},
       {FLOOR_DIV, {eachPair(flooredQuotient)}},
       {FLOOR_MOD, {eachPair(flooredRemainder)}},

@@ -200,7 +200,7 @@ void addIndexing(OperatorTable &table) {
       {EMBEDDING_LOOKUP, onStored(importEmbeddingLookup)},
       {GATHER, onStored(importGather)},
       {GATHER_ND, onStored(importGatherNd)},
-      {RESIZE_BILINEAR, {importResizeBilinear, importResizeBilinear}},
+      {RESIZE_BILINEAR, signedOnly({importResizeBilinear, importResizeBilinear})},
       {RESIZE_NEAREST_NEIGHBOR, onStored(importResizeNearest)},
   });
 }

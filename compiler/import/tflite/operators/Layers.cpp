@@ -69,11 +69,21 @@ DType sumTypeOf(const ModelTensor &x, const ModelTensor &weights, const Dim &ter
   return DType::I32;
 }
 
-Value centredWeights(Builder &b, const ModelTensor &weights) {
-  if (llvm::all_of(weights.zeroPoints, [](int64_t zero) { return zero == 0; }))
-    return b.valueOf(weights);
+int64_t zeroPointOfWeights(const ModelTensor &weights) {
   require(llvm::all_equal(weights.zeroPoints), "its weights have a zero point for each channel");
-  return b.valueOf(b.map(weights, [&](X w) { return w.to(DType::I16) - weights.zeroPoints[0]; }));
+  return weights.isQuantized() ? weights.zeroPoints.front() : 0;
+}
+
+/// Weights that add up what they are multiplied by.
+ModelTensor onesOf(Builder &b, const Shape &shape) {
+  return {b.constant(DType::I8, shape, [](MutableArrayRef<char> bytes) { llvm::fill(bytes, 1); }),
+          {1},
+          {0}};
+}
+
+/// `sum(x * (w - zero)) = sum(x * w) - zero * sum(x)`, which leaves the weights as bytes.
+Tensor withoutZeroPoint(Builder &b, const Tensor &sums, int64_t zero, const Tensor &inputSums) {
+  return b.map({sums, inputSums}, [&](Scalars e) { return e[0] - e[1] * zero; });
 }
 
 Value biasValue(Builder &b, const std::optional<Tensor> &bias, DType type, const Dim &channels) {
@@ -103,8 +113,15 @@ Tensor convolve(Builder &b, const ModelTensor &x, const ModelTensor &weights,
           weights.shape[1], x.shape[3]);
   DType type = sumTypeOf(x, weights, product(ArrayRef(weights.shape).drop_front()));
   Shape shape = window.shapeFor(x, weights.shape[0]);
+  if (int64_t zero = zeroPointOfWeights(weights)) {
+    Shape filters = weights.shape;
+    filters[0] = groups == 1 ? 1 : filters[0];
+    Tensor inputSums = convolve(b, x, onesOf(b, filters), std::nullopt, window, spread);
+    Tensor sums = convolve(b, x, {weights, {1}, {0}}, bias, window, spread);
+    return withoutZeroPoint(b, sums, zero, inputSums);
+  }
   Value input = b.valueOf(x);
-  Value filters = centredWeights(b, weights);
+  Value filters = b.valueOf(weights);
   Value offsets = biasValue(b, bias, type, shape[3]);
   auto op = nn::ConvOp::create(b.ir(), b.loc(), input, filters, offsets, b.empty(type, shape),
                                nn::Layout::NHWC);
@@ -118,20 +135,19 @@ Tensor convolve(Builder &b, const ModelTensor &x, const ModelTensor &weights,
   return {type, shape, op.getResult()};
 }
 
-/// Takes the sums of a layer to its output. Micro multiplies a matrix product's two scales in
-/// float, where it has only two.
+enum class LayerKind : uint8_t { Convolution, Product };
+
+/// Takes the sums of a layer to its output.
 Tensor finishLayer(Node &node, const Tensor &sums, const ModelTensor &x, const ModelTensor &weights,
-                   file::Activation activation, bool isNarrow = false) {
+                   LayerKind kind, file::Activation activation, bool isNarrow = false) {
   if (!x.isQuantized())
     return activate(node, sums, activation);
   ModelTensor y = node.output();
-  bool isMatrix = sums.value.getDefiningOp<nn::MatmulOp>();
+  bool isMatrix = kind == LayerKind::Product;
   require(weights.scales.size() == 1 || weights.axis == (isMatrix ? weights.rank() - 1 : 0),
           "its weights have scales along another axis than the output channels");
-  auto multipliers = llvm::map_to_vector(weights.scales, [&](float scale) {
-    bool isInFloat = isMatrix && weights.scales.size() == 1;
-    return (isInFloat ? double{x.scale() * scale} : double{x.scale()} * scale) / y.scale();
-  });
+  auto multipliers = llvm::map_to_vector(
+      weights.scales, [&](float scale) { return double{x.scale()} * scale / y.scale(); });
   return requantize(node, isNarrow ? node.cast(sums, DType::I32) : sums, multipliers,
                     rangeOf(y, activation), y.type);
 }
@@ -148,7 +164,8 @@ Tensor importConvolution(Node &node, const Options &options, ArrayRef<int64_t> o
   window.place(options.padding(), extent(x, 1), extent(x, 2));
   std::optional<Tensor> bias = biasOf(node, 2);
   return finishLayer(node, convolve(node, x, weights, bias, window), x, weights,
-                     options.activation(), biasType && sumsIn32Bits(bias, *biasType));
+                     LayerKind::Convolution, options.activation(),
+                     biasType && sumsIn32Bits(bias, *biasType));
 }
 
 Tensor importConv(Node &node) {
@@ -173,6 +190,8 @@ Tensor importTransposeConv(Node &node) {
       node.slice(weights, {0, shape[1] - 1, shape[2] - 1, 0}, shape, {1, -1, -1, 1}));
   weights = node.seen(permuted(node, weights, {0, 3, 1, 2}));
   Tensor y = node.output();
+  if (node.graph.model.isResized || y.rank() == 0)
+    y.shape = llvm::to_vector_of<Dim, 4>(node.integers(0));
   require(y.rank() == 4, "the output has shape {0}, not that of an image", y.shape);
 
   ImageWindow forward{{extent(weights, 2), extent(weights, 3)},
@@ -187,7 +206,7 @@ Tensor importTransposeConv(Node &node) {
     window.output.push_back(unpadded + window.pads[axis + 2]);
   }
   Tensor sums = convolve(node, x, weights, biasOf(node, 3), window, forward.strides);
-  Tensor whole = finishLayer(node, sums, x, weights, options.activation());
+  Tensor whole = finishLayer(node, sums, x, weights, LayerKind::Convolution, options.activation());
   return node.slice(whole, Shape(4), {x.shape[0], y.shape[1], y.shape[2], shape[0]},
                     Integers(4, 1));
 }
@@ -202,8 +221,9 @@ Tensor importDense(Node &node) {
   ModelTensor x =
       node.seen(stored.holding(node.reshape(stored, {stored.size().floorDiv(depth), depth})));
   std::optional<Tensor> bias = biasOf(node, 2);
-  Tensor y = finishLayer(node, multiplyMatrices(node, x, weights, bias), x, weights,
-                         options.activation(), sumsIn32Bits(bias, options.bias_type()));
+  Tensor y =
+      finishLayer(node, multiplyMatrices(node, x, weights, bias), x, weights, LayerKind::Product,
+                  options.activation(), sumsIn32Bits(bias, options.bias_type()));
   if (!options.keeps_rank() || stored.rank() == 0)
     return y;
   Shape shape = stored.shape;
@@ -231,7 +251,7 @@ Tensor importBatchMatmul(Node &node) {
   ModelTensor x = operand(0, options.transposes_left());
   ModelTensor weights = operand(1, options.transposes_right());
   return finishLayer(node, multiplyMatrices(node, x, weights, std::nullopt), x, weights,
-                     file::Activation::NONE);
+                     LayerKind::Product, file::Activation::NONE);
 }
 
 nn::PoolOp createPool(Builder &b, nn::PoolKind kind, const Tensor &x, const Shape &shape) {
@@ -298,13 +318,15 @@ Tensor importAveragePool(Node &node) {
                   pool.options.activation());
 }
 
-/// The stored integers are averaged, with ties away from zero.
+/// The file's integers are averaged, with ties away from zero.
 Exact exactAveragePool(Node &node) {
   Pooling pool(node);
   nn::Saturation range = rangeOf(node.output(), pool.options.activation());
   return pool.average(pool.x, [&](X sum, X count) {
     Scalar half = count >> 1;
-    return saturate(select(sum > 0, sum + half, sum - half) / count, range).to(pool.x.type);
+    Scalar mean = pool.x.isLowered ? (sum - count * INT8_MIN + half) / count + INT8_MIN
+                                   : select(sum > 0, sum + half, sum - half) / count;
+    return saturate(mean, range).to(pool.x.type);
   });
 }
 
@@ -331,8 +353,12 @@ Tensor multiplyMatrices(Builder &b, const ModelTensor &x, const ModelTensor &wei
                                 Shape(ArrayRef(weights.shape).drop_back(2)));
   shape.append({x.shape.end()[-2], weights.shape.back()});
   DType type = sumTypeOf(x, weights, x.shape.back());
+  if (int64_t zero = zeroPointOfWeights(weights)) {
+    Tensor inputSums = multiplyMatrices(b, x, onesOf(b, {x.shape.back(), 1}), std::nullopt);
+    return withoutZeroPoint(b, multiplyMatrices(b, x, {weights, {1}, {0}}, bias), zero, inputSums);
+  }
   Value input = b.valueOf(x);
-  Value right = centredWeights(b, weights);
+  Value right = b.valueOf(weights);
   Value offsets = biasValue(b, bias, type, shape.back());
   auto op = nn::MatmulOp::create(b.ir(), b.loc(), input, right, offsets, b.empty(type, shape));
   if (x.isQuantized())

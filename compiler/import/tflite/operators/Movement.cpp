@@ -1,4 +1,5 @@
 // Operators that rearrange, cut, join or pad tensors by amounts that are known at compile time.
+#include "import/build/Limits.h"
 #include "import/tflite/operators/IntegerMath.h"
 
 using namespace mlir;
@@ -13,21 +14,70 @@ Shape sizesIn(Node &node, int64_t i) {
   });
 }
 
-/// The file declares the result's shape, whichever way the operator was told it.
-Tensor importReshape(Node &node) { return node.reshape(node.input(0), node.output().shape); }
+/// For an operator that only changes the shape. The file's own holds, if it can.
+Tensor reshapeTo(Node &node, function_ref<Shape(const Tensor &)> computed) {
+  Tensor x = node.input(0);
+  Tensor y = node.output();
+  return node.reshape(x,
+                      !node.graph.model.isResized && y.size() == x.size() ? y.shape : computed(x));
+}
+
+Tensor importReshape(Node &node) {
+  return reshapeTo(node, [&](const Tensor &x) {
+    auto stated = listOf(node.options(&file::Operator::options_as_Reshape).shape());
+    Integers sizes = node.hasInput(1) ? node.integers(1) : Integers(stated.begin(), stated.end());
+    require(sizes.size() <= kMaxRank, "the rank {0} is above {1}", sizes.size(), kMaxRank);
+    Shape shape = llvm::map_to_vector<4>(sizes, [](int64_t size) { return Dim(std::abs(size)); });
+    if (auto *open = llvm::find(sizes, -1); open != sizes.end() && !llvm::is_contained(sizes, 0))
+      shape[open - sizes.begin()] = x.size().floorDiv(fixedSize(product(shape), "a size"));
+    return shape;
+  });
+}
+
+Tensor importExpandDims(Node &node) {
+  return reshapeTo(node, [&](const Tensor &x) {
+    Shape shape = x.shape;
+    shape.insert(shape.begin() + normalizeAxis(node.integer(1), x.rank() + 1), 1);
+    return shape;
+  });
+}
+
+Tensor importSqueeze(Node &node) {
+  return reshapeTo(node, [&](const Tensor &x) {
+    auto stated = listOf(node.options(&file::Operator::options_as_Squeeze).axes());
+    Integers axes = normalizeAxes(Integers(stated.begin(), stated.end()), x.rank());
+    Shape shape;
+    for (auto [axis, size] : llvm::enumerate(x.shape))
+      if (axes.empty() ? size != Dim(1) : !llvm::is_contained(axes, axis))
+        shape.push_back(size);
+    return shape;
+  });
+}
+
+/// `part` on the scale of `y`. LiteRT rescales uint8 in float.
+Tensor rescaledPart(Node &node, const ModelTensor &part, const ModelTensor &y) {
+  if (!part.isQuantized() || !y.isQuantized() ||
+      (part.scales == y.scales && part.zeroPoints == y.zeroPoints))
+    return part;
+  if (part.isLowered) {
+    float ratio = part.scale() * (1 / y.scale());
+    float offset = -static_cast<float>(part.zeroPoint() - INT8_MIN) * ratio;
+    return tabulate(node, part, [&](int32_t stored) {
+      float steps = static_cast<float>(stored - INT8_MIN) * ratio + offset;
+      return std::llround(std::clamp(steps, -512.0F, 512.0F)) + y.zeroPoint();
+    });
+  }
+  if (node.keepsRounding())
+    node.noteInexact();
+  return node.quantize(node.dequantize(part), y);
+}
 
 Tensor importConcat(Node &node) {
   const file::Concat &options = node.options(&file::Operator::options_as_Concat);
   ModelTensor y = node.output();
   SmallVector<Tensor, 4> parts;
-  for (int64_t i = 0; i < std::max<int64_t>(node.inputCount(), 1); ++i) {
-    ModelTensor part = node.input(i);
-    bool isAlike = !part.isQuantized() || !y.isQuantized() ||
-                   (part.scales == y.scales && part.zeroPoints == y.zeroPoints);
-    if (!isAlike && node.keepsRounding())
-      node.noteInexact();
-    parts.push_back(isAlike ? part : node.quantize(node.dequantize(part), y));
-  }
+  for (int64_t i = 0; i < std::max<int64_t>(node.inputCount(), 1); ++i)
+    parts.push_back(rescaledPart(node, node.input(i), y));
   require(!y.isQuantized() || options.activation() == file::Activation::NONE,
           "a fused activation is not supported on quantised parts");
   return activate(node, node.concat(parts, normalizeAxis(options.axis(), parts.front().rank())),
@@ -57,8 +107,21 @@ Tensor splitAlong(Node &node, const Tensor &x, int64_t axis, ArrayRef<int64_t> s
   return {};
 }
 
-Tensor splitEvenly(Node &node, const Tensor &x, int64_t axis) {
-  axis = normalizeAxis(axis, x.rank());
+Tensor importUnpack(Node &node) {
+  Tensor x = node.input(0);
+  int64_t axis = normalizeAxis(node.options(&file::Operator::options_as_Unpack).axis(), x.rank());
+  require(x.shape[axis] == Dim(node.outputCount()), "a size of {0} does not give {1} outputs",
+          x.shape[axis], node.outputCount());
+  Shape shape = x.shape;
+  shape.erase(shape.begin() + axis);
+  for (int64_t i = 0; i < node.outputCount(); ++i)
+    node.setOutput(i, node.reshape(node.sliceAxis(x, axis, i, 1), shape));
+  return {};
+}
+
+Tensor importSplit(Node &node) {
+  Tensor x = node.input(1);
+  int64_t axis = normalizeAxis(node.integer(0), x.rank());
   int64_t size = fixedSize(x.shape[axis], "a size") / std::max<int64_t>(node.outputCount(), 1);
   return splitAlong(node, x, axis, Integers(node.outputCount(), size));
 }
@@ -87,7 +150,7 @@ Tensor importSlice(Node &node) {
   return node.slice(x, starts, sizes, Integers(x.rank(), 1));
 }
 
-/// As in Python. Axes that are added or dropped have size 1, and the declared shape shows them.
+/// As in Python.
 Tensor importStridedSlice(Node &node) {
   const file::StridedSlice &options = node.options(&file::Operator::options_as_StridedSlice);
   Tensor x = node.input(0);
@@ -100,17 +163,24 @@ Tensor importStridedSlice(Node &node) {
   Shape starts(x.rank());
   Shape sizes = x.shape;
   Integers steps(x.rank(), 1);
-  for (int64_t i = 0, axis = 0; i < count; ++i) {
+  // The result's shape, with the axes of size 1 that are added and without those that are dropped.
+  Shape shape;
+  int64_t axis = 0;
+  for (int64_t i = 0; i < count; ++i) {
     auto has = [](int32_t mask, int64_t entry) { return ((mask >> entry) & 1) != 0; };
     if (has(options.ellipsis_mask(), i)) {
-      axis = x.rank() - llvm::count_if(llvm::seq(i + 1, count), [&](int64_t later) {
-               return !has(options.new_axis_mask(), later);
-             });
+      int64_t later = llvm::count_if(llvm::seq(i + 1, count), [&](int64_t entry) {
+        return !has(options.new_axis_mask(), entry);
+      });
+      while (axis < x.rank() - later)
+        shape.push_back(x.shape[axis++]);
       continue;
     }
-    if (has(options.new_axis_mask(), i))
+    if (has(options.new_axis_mask(), i)) {
+      shape.push_back(1);
       continue;
-    require(axis >= 0 && axis < x.rank(), "it slices more axes than {0} has", x.shape);
+    }
+    require(axis < x.rank(), "it slices more axes than {0} has", x.shape);
     require(strides[i] != 0, "a stride is 0");
     int64_t size = fixedSize(x.shape[axis], "a size");
     int64_t step = has(options.shrink_mask(), i) ? 1 : strides[i];
@@ -125,9 +195,12 @@ Tensor importStridedSlice(Node &node) {
       end = std::min(begin + 1, size);
     starts[axis] = begin;
     sizes[axis] = std::max<int64_t>(llvm::divideCeilSigned(end - begin, step), 0);
+    if (!has(options.shrink_mask(), i))
+      shape.push_back(sizes[axis]);
     steps[axis++] = step;
   }
-  return node.slice(x, starts, sizes, steps);
+  llvm::append_range(shape, ArrayRef(x.shape).drop_front(axis));
+  return node.reshape(node.slice(x, starts, sizes, steps), shape);
 }
 
 Tensor importReverse(Node &node) {
@@ -233,6 +306,12 @@ struct Blocks {
     std::tie(before, after) = marginsIn(node, 2, x, 1, axes);
   }
 
+  /// `image` with the rank of the operator's input.
+  static Tensor shaped(Node &node, const Tensor &image) {
+    const Shape &s = image.shape;
+    return node.input(0).rank() == 4 ? image : node.reshape(image, {s[0], s[1], s[3]});
+  }
+
   Tensor x;
   int64_t height, width;
   Shape before, after;
@@ -242,13 +321,15 @@ Tensor importSpaceToBatch(Node &node) {
   Blocks k(node);
   Tensor x = node.pad(k.x, k.before, k.after, storedZero(node));
   // Micro pads with whatever its arena held.
-  if (ModelTensor y = node.output();
-      node.keepsRounding() && x.shape != k.x.shape && y.isQuantized() && y.zeroPoint() != 0)
+  if (ModelTensor y = node.output(); node.keepsRounding() && x.shape != k.x.shape &&
+                                     y.isQuantized() && !y.isLowered && y.zeroPoint() != 0)
     node.noteInexact("pads with the zero point");
   Dim rows = x.shape[1].floorDiv(k.height);
   Dim columns = x.shape[2].floorDiv(k.width);
-  return regroup(node, x, {x.shape[0], rows, k.height, columns, k.width, x.shape[3]},
-                 {2, 4, 0, 1, 3, 5}, {x.shape[0] * k.height * k.width, rows, columns, x.shape[3]});
+  return Blocks::shaped(node,
+                        regroup(node, x, {x.shape[0], rows, k.height, columns, k.width, x.shape[3]},
+                                {2, 4, 0, 1, 3, 5},
+                                {x.shape[0] * k.height * k.width, rows, columns, x.shape[3]}));
 }
 
 Tensor importBatchToSpace(Node &node) {
@@ -261,7 +342,7 @@ Tensor importBatchToSpace(Node &node) {
   Shape sizes;
   for (auto [size, before, after] : llvm::zip(whole.shape, k.before, k.after))
     sizes.push_back(size - before - after);
-  return node.slice(whole, k.before, sizes, Integers(4, 1));
+  return Blocks::shaped(node, node.slice(whole, k.before, sizes, Integers(4, 1)));
 }
 
 Tensor importTile(Node &node) {
@@ -292,8 +373,9 @@ void addMovement(OperatorTable &table) {
        [](Node &n) { return shapeAsTensor(n, broadcastShapes(sizesIn(n, 0), sizesIn(n, 1))); }},
       {BROADCAST_TO, [](Node &n) { return n.broadcast(n.input(0), sizesIn(n, 1)); }},
       {CONCATENATION, importConcat},
+      {DENSIFY, [](Node &n) -> Tensor { return n.input(0); }},
       {DEPTH_TO_SPACE, importDepthToSpace},
-      {EXPAND_DIMS, importReshape},
+      {EXPAND_DIMS, importExpandDims},
       {FILL, [](Node &n) { return n.broadcast(n.reshape(n.input(1), {}), sizesIn(n, 0)); }},
       {MIRROR_PAD, importMirrorPad},
       {PACK, importPack},
@@ -305,17 +387,15 @@ void addMovement(OperatorTable &table) {
       {SLICE, importSlice},
       {SPACE_TO_BATCH_ND, importSpaceToBatch},
       {SPACE_TO_DEPTH, importSpaceToDepth},
-      {SPLIT, [](Node &n) { return splitEvenly(n, n.input(1), n.integer(0)); }},
+      {SPLIT, importSplit},
       {SPLIT_V, importSplitV},
-      {SQUEEZE, importReshape},
+      {SQUEEZE, importSqueeze},
       {STRIDED_SLICE, importStridedSlice},
       {TILE, importTile},
       {TRANSPOSE, [](Node &n) { return n.transpose(n.input(0), n.integers(1)); }},
-      {UNPACK,
-       [](Node &n) {
-         return splitEvenly(n, n.input(0), n.options(&file::Operator::options_as_Unpack).axis());
-       }},
-      {ZEROS_LIKE, [](Node &n) { return n.fill(n.input(0).shape, n.scalar(n.output().type, 0)); }},
+      {UNPACK, importUnpack},
+      {ZEROS_LIKE,
+       [](Node &n) { return n.fill(n.input(0).shape, n.scalar(n.output().typeInFile(), 0)); }},
   };
   for (auto [code, import] : kOperators)
     table[code] = onStored(import);

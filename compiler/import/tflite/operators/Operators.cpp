@@ -5,8 +5,8 @@ namespace ferrule::importer::tflite {
 const OperatorTable &operatorTable() {
   static const OperatorTable table = [] {
     OperatorTable all;
-    for (auto add : {addActivations, addArithmetic, addControlFlow, addIndexing, addLayers,
-                     addMovement, addRecurrent, addReductions})
+    for (auto add : {addActivations, addArithmetic, addControlFlow, addIndexing, addLayers, addLstm,
+                     addMovement, addReductions, addSvdf})
       add(all);
     return all;
   }();

@@ -1,8 +1,7 @@
 // Operators that combine the elements along some axes: sums, extremes, softmax and the L2 norm.
 #include "import/build/Sequential.h"
+#include "import/integer/Softmax.h"
 #include "import/tflite/operators/Layers.h"
-
-#include <gemmlowp/fixedpoint/fixedpoint.h>
 
 using namespace mlir;
 
@@ -93,9 +92,8 @@ Tensor importArgExtreme(Node &node, bool isMax) {
                          });
 }
 
-Tensor importCumsum(Node &node) {
+Tensor runningSums(Node &node, const Tensor &x) {
   const file::Cumsum &options = node.options(&file::Operator::options_as_Cumsum);
-  Tensor x = node.input(0);
   int64_t axis = normalizeAxis(node.integer(1), x.rank());
   if (x.isEmpty())
     return x;
@@ -117,6 +115,19 @@ Tensor importCumsum(Node &node) {
     });
   });
   return steps.result(to);
+}
+
+/// Micro subtracts the zero point once more than there are terms.
+Exact exactCumsum(Node &node) {
+  constexpr int kSpareBits = 19;
+  ModelTensor x = node.input(0);
+  ModelTensor y = node.output();
+  if (x.type != DType::I8)
+    return std::nullopt;
+  double by = x.scale() / std::ldexp(double{y.scale()}, kSpareBits);
+  return node.map(runningSums(node, node.map(x, [&](X e) { return centred(e, x); })), [&](X sum) {
+    return rescale((sum - x.zeroPoint()) << kSpareBits, by, rangeOf(y)).to(y.type);
+  });
 }
 
 /// The last axis of a tensor, which a softmax or a norm works along.
@@ -159,49 +170,23 @@ Tensor importLogSoftmax(Node &node) {
                       [](Scalars e) { return e[0] - log(e[1]); });
 }
 
-/// `exp(-i * step)` in steps of 2^-31, for as long as that is not taken to be zero, and then zero.
-Tensor powersOfBytes(Builder &b, double step) {
-  constexpr int kIntegerBits = 5;
-  Multiplier by = Multiplier::of(std::min<double>(std::ldexp(step, 31 - kIntegerBits), INT32_MAX));
-  double radius = std::ldexp((1 << kIntegerBits) - 1, 31 - kIntegerBits - by.exponent);
-  SmallVector<int64_t> powers;
-  for (int64_t i = 0; i <= UINT8_MAX && static_cast<double>(i) <= radius; ++i) {
-    auto exponent = static_cast<int32_t>(
-        rescaleNarrow(-i * (int64_t{1} << by.leftShift()), by.fraction, by.rightShift()));
-    powers.push_back(gemmlowp::exp_on_negative_values(
-                         gemmlowp::FixedPoint<int32_t, kIntegerBits>::FromRaw(exponent))
-                         .raw());
-  }
-  powers.push_back(0);
-  return integerConstant(b, DType::I32, powers);
+Exact exactLogSoftmax(Node &node) {
+  Rows rows(node);
+  ModelTensor y = node.output();
+  if (rows.x.type != DType::I8 || rows.length() > ByteSoftmax::kMostClasses ||
+      y.scale() != 1.0F / 16 || y.zeroPoint() != INT8_MAX)
+    return std::nullopt;
+  return ByteSoftmax(node, rows.x, rows.last, rows.x.scale()).logarithms();
 }
 
 Exact softmaxOfBytes(Node &node, Rows &rows) {
-  constexpr int kSumBits = 12;
-  if (rows.length() >= 1 << kSumBits)
+  if (rows.length() > ByteSoftmax::kMostClasses)
     return std::nullopt;
   DType type = node.output().type;
   require(type == DType::I8 || type == DType::I16, "the output cannot be {0}", type);
-  Tensor table = powersOfBytes(node, double{betaOf(node)} * rows.x.scale());
-  auto power = [&](X element, X most) {
-    Scalar below = most.to(DType::I32) - element.to(DType::I32);
-    return node.load(table, clamp(below, 0, table.size() - 1).to(DType::Index));
-  };
-  Operand maxima = rows.maxima();
-  Tensor sums = node.accumulate(
-      rows.x.shape, rows.last, {rows.x, maxima}, node.scalar(DType::I32, 0),
-      [&](X sum, Scalars e) { return sum + (((power(e[0], e[1]) >> (kSumBits - 1)) + 1) >> 1); });
-  Tensor exponents =
-      node.map(sums, [&](X sum) { return leadingZeros(sum) - (kSumBits + 31 - bitsOf(type)); });
-  // Past a shift of 31, where Micro stops the program, every result is below half a step.
-  Tensor fractions = node.map({sums, exponents}, [&](Scalars e) {
-    return select(e[1] < -31, 0, reciprocal(e[0] << (e[1] + (kSumBits + 31 - bitsOf(type)))));
-  });
-  nn::Saturation range = nn::Saturation::toType(bitsOf(type), false, llvm::minIntN(bitsOf(type)));
-  return node.compute(rows.x.shape, {rows.x, maxima, rows.each(fractions), rows.each(exponents)},
-                      [&](Scalars e) {
-                        return rescale(power(e[0], e[1]), e[2], maximum(e[3], -31), range).to(type);
-                      });
+  int bits = static_cast<int>(bitsOf(type));
+  return ByteSoftmax(node, rows.x, rows.last, double{betaOf(node)} * rows.x.scale())
+      .shares(type, std::ldexp(1, -bits), nn::Saturation::toType(bits, false, llvm::minIntN(bits)));
 }
 
 /// A function of an int16, as 513 samples in steps of 2^-15 to interpolate between. Each is moved
@@ -311,9 +296,9 @@ void addReductions(OperatorTable &table) {
   table.insert({
       {ARG_MAX, onStored([](Node &node) { return importArgExtreme(node, true); })},
       {ARG_MIN, onStored([](Node &node) { return importArgExtreme(node, false); })},
-      {CUMSUM, {importCumsum}},
+      {CUMSUM, {[](Node &node) { return runningSums(node, node.input(0)); }, exactCumsum}},
       {L2_NORMALIZATION, {importL2Norm, exactL2Norm}},
-      {LOG_SOFTMAX, {importLogSoftmax}},
+      {LOG_SOFTMAX, {importLogSoftmax, exactLogSoftmax}},
       {MEAN, sum(true)},
       {REDUCE_ALL, {reduction(one, [](X a, X b) { return a & b; })}},
       {REDUCE_ANY, {reduction(zero, [](X a, X b) { return a | b; })}},

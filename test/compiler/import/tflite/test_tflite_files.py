@@ -9,7 +9,7 @@ import ferrule
 from build_tree import built
 from ferrule.check import tflite
 from running import compile_for
-from tflite_graphs import OPERATORS, Net, random_graph
+from tflite_graphs import OPERATORS, Net, assert_follows_micro, random_graph
 
 GENERIC = ("--target", "c_static -mcpu=generic")
 
@@ -26,7 +26,9 @@ def classifier(tmp_path):
     return net.save(tmp_path / "model.tflite", y)
 
 
-@pytest.mark.parametrize("options", [(), ("--integer-io",), ("--outputs", "t0_4")])
+@pytest.mark.parametrize(
+    "options", [("--require-integer",), ("--integer-io",), ("--outputs", "t0_4")]
+)
 def test_check_holds_a_quantised_model_to_its_bits(cli, classifier, options):
     result = cli("check", classifier, *GENERIC, *options)
     assert result.status == 0
@@ -66,6 +68,50 @@ def test_check_turns_to_litert(cli, tmp_path):
     result = cli("check", net.save(tmp_path / "m.tflite", y), *GENERIC)
     assert result.status == 0
     assert "matches LiteRT" in result.out
+
+
+@pytest.fixture
+def streaming(tmp_path):
+    """It takes `t0_0` and its past `t0_1`, and gives the next past as `t0_2`."""
+    net = Net("i8")
+    x, past = net.input(1, 4, 6), net.input(1, 4, 6)
+    total = net.op("ADD", [x, past], net.activation(x.shape, 6), "Add")
+    y = net.op("EXPAND_DIMS", [total, net.integers(1)], net.like(total, [1, 1, 4, 6]))
+    y = net.op("SQUEEZE", [OPERATORS["tanh"](net, y)], net.fixed(x.shape, 1 / 128, 0), "Squeeze")
+    net.graph.operators[-1].builtinOptions.squeezeDims = [1]
+    cut = [y, *map(net.integers, ([0, -1, 0], [0, 0, 6], [1, 1, 1]))]
+    masks = {"beginMask": 1, "endMask": 1, "shrinkAxisMask": 2}
+    y = net.op("STRIDED_SLICE", cut, net.like(y, [1, 6]), "StridedSlice", **masks)
+    y = net.op("RESHAPE", [y, net.integers([-1, 3])], net.like(y, [2, 3]))
+    return net.save(tmp_path / "model.tflite", y, total)
+
+
+def test_another_shape_and_an_input_that_is_a_state(streaming):
+    options = {"shapes": ["t0_0=3x2x6", "t0_1=3x2x6"], "state": ["t0_1=t0_2"]}
+    manifest = assert_follows_micro(streaming, **options).manifest
+    assert [tensor["name"] for tensor in manifest["inputs"]] == ["t0_0"]
+    assert [tensor["shape"] for tensor in manifest["outputs"]] == [[6, 3]]
+
+
+def test_check_takes_a_state(cli, streaming):
+    result = cli("check", streaming, *GENERIC, "--state", "t0_1=t0_2")
+    assert result.status == 0
+    assert "equal, bit for bit" in result.out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"shapes": "1x4x6"}, "say which input it is for; the model's inputs are: t0_0, t0_1"),
+        ({"shapes": "t0_0=1..2x4x6"}, "takes sizes, not ranges"),
+        ({"shapes": "t0_0=4x6"}, "'t0_0' has 3 axes"),
+        ({"state": "past=t0_2"}, "there is no input 'past'"),
+        ({"state": "t0_1=t0_4"}, r"it is i8 \[1, 1, 4, 6\], but 't0_1' is i8 \[1, 4, 6\]"),
+    ],
+)
+def test_a_shape_or_a_state_that_does_not_suit(streaming, options, message):
+    with pytest.raises(ferrule.CompileError, match=message):
+        compile_for(streaming, **options)
 
 
 def test_an_operator_with_no_exact_form_is_declared(tmp_path):

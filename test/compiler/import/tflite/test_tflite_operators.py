@@ -5,17 +5,21 @@ import re
 import numpy as np
 import pytest
 
+from ferrule import CompileError
 from ferrule.check.tflite import open_interpreter
 from ferrule.folder.interface import Interface
 from running import compile_for, run_artifact
 from tflite_graphs import (
     OPERATORS,
+    TANH,
     TYPES,
     Net,
+    as_unsigned,
     assert_follows_micro,
     operators_in,
     random_graph,
     samples_for,
+    schema,
 )
 
 
@@ -58,6 +62,99 @@ def test_every_operator(tmp_path, precision, seed):
 )
 def test_random_graphs(tmp_path, precision, cpu, seed):
     assert_follows_micro(random_graph(tmp_path / "m.tflite", precision, seed), cpu)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+)
+def test_uint8_has_the_bits_of_litert(tmp_path, seed):
+    net = Net("i8", seed)
+    net.is_early = True
+    x = net.input(1, 5, 6, 4)
+    names = ["conv", "depthwise", "add", "sub", "mul", "average_pool_2d", "max_pool_2d"]
+    names += ["mean", "softmax", "pad", "relu", "leaky_relu", "hard_swish", "quantize", "less"]
+    outputs = [OPERATORS[name](net, x) for name in names]
+    parts = [x, net.input(1, 5, 6, 2)]
+    joined = net.op("CONCATENATION", parts, net.activation([1, 5, 6, 6]), "Concatenation", axis=3)
+    cast = net.op("CAST", [x], net.tensor(x.shape, np.float32))
+    as_unsigned(net)
+    path = net.save(tmp_path / "m.tflite", *outputs, joined, cast)
+    artifact = assert_follows_micro(path, labels=[*names, "concat", "cast"], judge="LiteRT")
+    declined = [why for layer in artifact.manifest["layers"] for why in layer["declined"]]
+    assert not re.search("not bit-exact|plain loops", " ".join(declined))
+
+
+@pytest.mark.parametrize("scale", [0.002, 0.05, 0.49, 3.0])
+def test_log_softmax_at_every_spread(tmp_path, scale):
+    net = Net("i8")
+    x = net.declare(net.tensor([300, 11], np.int8, scale))
+    y = net.op("LOG_SOFTMAX", [x], net.fixed(x.shape, 1 / 16, 127))
+    assert_follows_micro(net.save(tmp_path / "m.tflite", y))
+
+
+def test_the_lstms_that_only_litert_has(tmp_path):
+    net = Net("f32")
+    x, units = net.input(2, 4, 3), 5
+
+    def lstm(has_input_gate=True, has_peepholes=False, width=None, has_norms=False):
+        def for_gates(shape, count=4, is_there=True):
+            present = [is_there and (has_input_gate or i > 0) for i in range(count)]
+            return [net.weights(shape, 3) if is_present else None for is_present in present]
+
+        out = width or units
+        inputs = [x, *for_gates([units, 3]), *for_gates([units, out])]
+        inputs += [*for_gates([units], 3, has_peepholes), *for_gates([units])]
+        inputs += [net.weights(shape, 3) if width else None for shape in ([out, units], [out])]
+        inputs += [net.activation([2, n], is_variable=True) for n in (out, units)]
+        inputs += for_gates([units], is_there=has_norms)
+        name, y = "UNIDIRECTIONAL_SEQUENCE_LSTM", net.activation([2, 4, out])
+        fields = {"fusedActivationFunction": TANH, "projClip": 0.6}
+        return net.op(name, inputs, y, "UnidirectionalSequenceLSTM", **fields)
+
+    outputs = [lstm(False), lstm(has_peepholes=True), lstm(width=3), lstm(False, True, 2, True)]
+    assert_follows_micro(net.save(tmp_path / "m.tflite", *outputs), judge="LiteRT")
+
+
+def test_sparse_weights_in_blocks(tmp_path):
+    """Of the 3 by 2 blocks of 2 by 4, the middle row has none."""
+    net = Net("f32")
+    stored = net.tensor([6, 8], np.float32, data=net.noise([3, 2, 4]))
+    axes = [schema.DimensionMetadataT() for _ in range(4)]
+    for axis, size in zip(axes, (3, 0, 2, 4), strict=True):
+        axis.denseSize = size
+    rows = axes[1]
+    rows.format = schema.DimensionType.SPARSE_CSR
+    rows.arraySegments, rows.arrayIndices = schema.Int32VectorT(), schema.Uint8VectorT()
+    rows.arraySegments.values, rows.arrayIndices.values = [0, 1, 1, 3], [1, 0, 1]
+    rows.arraySegmentsType = schema.SparseIndexVector.Int32Vector
+    rows.arrayIndicesType = schema.SparseIndexVector.Uint8Vector
+    net.graph.tensors[stored.index].sparsity = layout = schema.SparsityParametersT()
+    layout.traversalOrder, layout.blockMap, layout.dimMetadata = [0, 1, 2, 3], [0, 1], axes
+    dense = net.op("DENSIFY", [stored], net.like(stored))
+    y = net.op("ADD", [net.input(6, 8), dense], net.like(dense), "Add")
+    assert_follows_micro(net.save(tmp_path / "m.tflite", y), judge="LiteRT")
+
+    rows.arrayIndices.values = [1, 0, 2]
+    with pytest.raises(CompileError, match="the layout of its sparse weights is damaged"):
+        compile_for(net.save(tmp_path / "m.tflite", y))
+
+
+@pytest.mark.parametrize(
+    ("precision", "seed"),
+    [
+        ("i16", 0),
+        *(pytest.param(p, s, marks=pytest.mark.slow) for p in ("i8", "i16") for s in (1, 2)),
+    ],
+)
+def test_the_last_bits_of_the_multipliers(tmp_path, precision, seed):
+    """Whether Micro divides scales in float or in double shows in one value of very many."""
+    net = Net(precision, seed)
+    x = net.input(1, 2000 if precision == "i8" else 100, 16, 8)
+    names = ["add", "sub", "mul", "abs", "relu", "leaky_relu", "quantize", "dense", "dense"]
+    names += ["batch_matmul", "squared_difference", "mean", "sum", "lstm"]
+    names += ["svdf", "svdf", "div", "rsqrt", "hard_swish"] if precision == "i8" else []
+    path = net.save(tmp_path / "m.tflite", *(OPERATORS[name](net, x) for name in names))
+    assert_follows_micro(path, count=4, labels=names)
 
 
 def test_the_reference_lowering_keeps_the_bits(tmp_path):

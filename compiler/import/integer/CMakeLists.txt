@@ -1,0 +1,5 @@
+find_path(FERRULE_GEMMLOWP gemmlowp/fixedpoint/fixedpoint.h)
+if(NOT FERRULE_GEMMLOWP)
+  message(FATAL_ERROR "The importer needs gemmlowp: apt install libgemmlowp-dev")
+endif()
+target_include_directories(FerruleImportInteger SYSTEM PUBLIC ${FERRULE_GEMMLOWP})
