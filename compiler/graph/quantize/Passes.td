@@ -1,5 +1,13 @@
 include "ir/Pass.td"
 
+def LowerSoftmaxPass : GraphPass<"lower-softmax"> {
+  let summary = "Compute a softmax between a dequantize of bytes and a quantize in integers";
+  let description = [{
+    The arithmetic is that of a `.tflite` model's softmax: a table of powers, their sum, and its
+    reciprocal. Each side must have one scale, and there must be fewer than 4,096 classes.
+  }];
+}
+
 def PropagateQdqPass : GraphPass<"propagate-qdq"> {
   let summary = "Move data as integers, and remove round trips through float";
   let follows = ["simplify-graph"];

@@ -23,6 +23,7 @@ VERBS = (*_REWRITES, *_OUTCOMES)
 
 _DECISION_VERBS = {
     "fold-into-weights": "Folded",
+    "lower-softmax": "Quantised",
     "lower-qdq": "Quantised",
     "keep-weights-quantized": "Quantised",
     "lower-to-fixed-point": "Quantised",
