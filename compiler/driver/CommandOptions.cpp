@@ -126,6 +126,9 @@ std::vector<CommandOption> codeOptions() {
        "take the fastest schedule whose arena fits in SIZE bytes (or K, M or G), or else fail and "
        "name the tensors that form its peak",
        setMaxArena},
+      {"inputs-in-arena", Arity::Switch, "",
+       "give each input a place in the arena, for you to write it to; lib0.h has the offsets",
+       setsPipeline(&PipelineOptions::inputsInArena)},
       {"dsp-mode",
        Arity::One,
        "",
@@ -186,7 +189,9 @@ std::vector<CommandOption> memoryOptions() {
            setsFolder(&FolderOptions::embedWeights)},
           {"weights-section", Arity::One, "NAME", "embed the weights, in this linker section",
            setsFolder(&FolderOptions::weightsSection)},
-          {"max-flash", Arity::One, "SIZE", "fail if the code and weights need more",
+          {"max-flash", Arity::One, "SIZE",
+           "fail if the code and weights need more; ferrule-compile builds no code, and counts "
+           "only the weights",
            setsSize(&CompileCommand::maxFlash)}};
 }
 

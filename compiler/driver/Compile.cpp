@@ -92,6 +92,10 @@ private:
       return fail(Outcome::UserError,
                   llvm::createStringError("the C7x firmware calls one function of a module, so "
                                           "compile each entry point to a folder of its own"));
+    if (request.pipeline.inputsInArena && (!target->platform.hasHost || target->packedApi))
+      return fail(Outcome::UserError,
+                  llvm::createStringError("--inputs-in-arena does not apply to a DSP's module or "
+                                          "to the packed interface"));
     llvm::Expected<std::vector<CompileRequest>> requests = splitByEntry(request);
     if (!requests)
       return fail(Outcome::UserError, requests.takeError());
@@ -100,18 +104,22 @@ private:
     std::multimap<double, Unit *, std::greater<>> busiestFirst;
     for (auto [unit, own] : llvm::zip(units, *requests)) {
       request = unit.request = own;
-      announce("import");
-      DecisionListener listener;
-      unit.module = load();
-      unit.decisions = std::move(listener.decisions);
-      if (!unit.module || failed(checkInterface(*unit.module)))
+      if (failed(import(unit)))
         return Outcome::UserError;
       busiestFirst.emplace(workOf(*unit.module), &unit);
     }
     const Program *last = nullptr;
     for (Unit *unit : llvm::make_second_range(busiestFirst)) {
       request = unit->request;
-      if (Outcome outcome = lower(*unit, *target, last); outcome != Outcome::Success)
+      Outcome outcome = lower(*unit, *target, last);
+      // Only now is it known what the later passes add to the arena.
+      if (outcome == Outcome::Success && target->hasOperatingSystem() &&
+          request.pipeline.optimize != kOptimizeRam &&
+          unit->program.arenaBytes > request.pipeline.maxArena.value_or(INT64_MAX)) {
+        request.pipeline.savesMemory = true;
+        outcome = failed(import(*unit)) ? Outcome::UserError : lower(*unit, *target, last);
+      }
+      if (outcome != Outcome::Success)
         return outcome;
       last = &unit->program;
     }
@@ -120,6 +128,14 @@ private:
       unit.program.weightsBytes = last->weightsBytes;
     }
     return write(units, *target);
+  }
+
+  LogicalResult import(Unit &unit) {
+    announce("import");
+    DecisionListener listener;
+    unit.module = load();
+    unit.decisions = std::move(listener.decisions);
+    return success(unit.module && succeeded(checkInterface(*unit.module)));
   }
 
   /// Takes an imported entry point to C. Its weights follow those of `previous`.
@@ -218,16 +234,11 @@ private:
   }
 
   OwningOpRef<ModuleOp> loadTflite(StringRef bytes, const Target &target) {
-    if (!request.shapes.empty())
-      return reject("--shape does not apply to a .tflite model, which is compiled for the shapes "
-                    "that it declares");
-    if (!request.pipeline.state.empty())
-      return reject("--state does not apply to a .tflite model, whose variables are its states");
     if (!request.pipeline.constants.empty())
       return reject("--const does not apply to a .tflite model");
     return importTflite(context, bytes,
                         {kModelName.str(), request.pipeline.outputs, target.keepsTfliteRounding(),
-                         request.pipeline.integerIo});
+                         request.pipeline.integerIo, request.shapes, request.pipeline.state});
   }
 
   [[nodiscard]] StringRef mlirFileName() const { return llvm::sys::path::filename(request.path); }

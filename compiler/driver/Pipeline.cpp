@@ -51,6 +51,9 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
                                       llvm::to_vector(options.mean), llvm::to_vector(options.std)}),
          PipelineResult::UserError});
   steps.push_back({createFoldConstantsPass()});
+  // While a softmax still has the form that the importer gave it.
+  if (target.rounding == Rounding::Tflite)
+    steps.push_back({.pass = createLowerSoftmaxPass(), .concerns = isOneOf<nn::QuantizeOp>});
   steps.push_back({createRaiseReductionsPass()});
   steps.push_back({createSimplifyGraphPass()});
 
@@ -162,16 +165,20 @@ std::optional<int64_t> arenaLimit(const Target &target, const PipelineOptions &o
 
 void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &options) {
   bool hasFastMemory = target.fastMemory.bytes > 0;
-  steps.push_back({createMaterializePaddingPass()});
+  bool favoursRam = target.toolchain.bareMetal || options.optimize == kOptimizeRam;
+  auto ifMemoryAllows = options.savesMemory ? +[](Operation *) { return false; } : nullptr;
+  steps.push_back({createMaterializePaddingPass({/*pools=*/favoursRam || options.savesMemory})});
   addBufferizeSteps(steps);
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
   if (target.blocksForCache)
     steps.push_back({createFuseRowsPass()});
   steps.push_back({createFormLayersPass()});
+  if (options.inputsInArena)
+    steps.push_back({createMoveInputsToArenaPass(), PipelineResult::UserError});
   // Bands come first, so that a limit that they already meet changes nothing.
-  if (target.blocksForCache && !target.toolchain.bareMetal && options.optimize != kOptimizeRam)
-    steps.push_back({createFuseBandsPass()});
+  if (target.blocksForCache && !favoursRam)
+    steps.push_back({.pass = createFuseBandsPass(), .concerns = ifMemoryAllows});
   if (std::optional<int64_t> limit = arenaLimit(target, options))
     steps.push_back({createStreamRowsPass({*limit})});
   if (target.offloadsLayers)
@@ -183,7 +190,7 @@ void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &opt
   }
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
   if (options.optimize == kOptimizeSpeed)
-    steps.push_back({createTileWinogradPass()});
+    steps.push_back({.pass = createTileWinogradPass(), .concerns = ifMemoryAllows});
   steps.push_back({createTileLayersSharing(options.panelWidths)});
   // Weights can be staged only once they are packed, so `tile-layers` has done that.
   if (hasFastMemory && target.fastMemory.takesWeights)
@@ -308,7 +315,8 @@ LogicalResult checkDisabled(MLIRContext *context, ArrayRef<std::string> names,
   Steps plain;
   addReferenceSteps(plain);
   std::vector<std::string> required = namesOf(plain);
-  llvm::append_values(required, "fold-preprocessing", "drop-boundary-qdq", "lower-firmware-calls");
+  llvm::append_values(required, "fold-preprocessing", "drop-boundary-qdq", "move-inputs-to-arena",
+                      "lower-firmware-calls");
   for (const std::string &name : disabled) {
     if (!llvm::is_contained(names, name))
       return emitError(UnknownLoc::get(context))

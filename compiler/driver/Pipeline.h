@@ -48,6 +48,10 @@ struct PipelineOptions {
   std::string optimize = kOptimizeSpeed.str();
   /// Give up speed, where that helps, to keep the arena within this many bytes.
   std::optional<int64_t> maxArena;
+  /// For a second try at `maxArena`: the steps that spend memory on speed do nothing.
+  bool savesMemory = false;
+  /// Give the inputs places in the arena, which later layers reuse.
+  bool inputsInArena = false;
   /// Make a float layer an error.
   bool requireInteger = false;
   /// Append the result of each fused layer to the outputs.

@@ -6,6 +6,7 @@
 #include "emit/CNames.h"
 #include "emit/CStatementPrinter.h"
 #include "ir/Loop.h"
+#include "ir/StorageMarks.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -187,7 +188,7 @@ private:
     return context.isRead(argument) ? "buffer" : "output";
   }
 
-  /// Buffers that are live together never overlap, so every pointer is restricted.
+  /// Buffers that are live together overlap only in a layer that works in place.
   std::string declaration(BlockArgument argument, StringRef name, bool isRestricted = true) {
     if (!isa<MemRefType>(argument.getType()))
       return formatv("{0} {1}", cType(argument.getType()), name);
@@ -218,7 +219,8 @@ private:
     if (context.needsContext(function))
       parameters.emplace_back("const ferrule_context *context");
     for (BlockArgument argument : function.getArguments())
-      parameters.push_back(declaration(argument, body.bind(argument, parameterName(argument))));
+      parameters.push_back(declaration(argument, body.bind(argument, parameterName(argument)),
+                                       !mark::kInPlace.isOn(function)));
     printComment(function);
     out.openCall(headOf(function),
                  parameters.empty() ? SmallVector<std::string>{"void"} : parameters);

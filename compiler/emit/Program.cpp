@@ -6,6 +6,7 @@
 #include "emit/CPrinter.h"
 #include "ir/LibraryCall.h"
 #include "ir/Loop.h"
+#include "ir/StorageMarks.h"
 #include "target/Target.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -101,6 +102,8 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
       int64_t count = std::max<int64_t>(program.arenaSlots.empty() ? range.max : range.min, 0);
       ArenaBuffer buffer{view.getLoc(), getConstantIntValue(view.getByteShift()).value_or(0),
                          count * elementBytes(view.getType().getElementType()), number, number};
+      if (mark::kHoldsInput.isOn(view))
+        buffer.firstLayer = 0;
       buffers.insert({view, buffer}).first->second.lastLayer = number;
     }
   }
@@ -205,6 +208,10 @@ FailureOr<Program> emitProgram(ModuleOp module, StringRef prefix, StringRef fold
     return failure();
   for (auto memory : entry.getOps<loop::FastMemoryOp>())
     program.fastMemoryBytes = memory.getType().getNumElements();
+  for (auto view : entry.getOps<memref::ViewOp>())
+    if (IntegerAttr input = mark::kHoldsInput.of(view))
+      program.inputOffsets[signature->inputs[input.getInt()].name] =
+          getConstantIntValue(view.getByteShift()).value_or(0);
   program.hasTransfers =
       module.walk([](loop::DmaStartOp) { return WalkResult::interrupt(); }).wasInterrupted();
   SymbolTable symbols(module);

@@ -99,6 +99,8 @@ struct Program {
   int64_t arenaBytes;
   /// With unbounded dimensions: the arena's size is the sum, over these, of the greatest result.
   llvm::SmallVector<mlir::AffineMap> arenaSlots;
+  /// By name, where in the arena `PREFIX_forward` reads an input, instead of from its argument.
+  std::map<std::string, int64_t> inputOffsets;
   int64_t fastMemoryBytes = 0;
   /// Whether any of it is filled by DMA.
   bool hasTransfers = false;

@@ -227,8 +227,13 @@ void addConditions(json::Object &values, const Interface &interface) {
 void addInterface(json::Object &values, const CompiledModel &model, NameTable &names) {
   const Interface &interface = model.interface;
   json::Array inputs, outputs, tensors;
-  for (auto [index, input] : enumerate(interface.inputs))
-    inputs.push_back(tensorValues(interface, input, "Input", index, names));
+  for (auto [index, input] : enumerate(interface.inputs)) {
+    json::Object described = tensorValues(interface, input, "Input", index, names);
+    if (model.program.inputOffsets.contains(input.info.name))
+      described["in_arena"] =
+          json::Object{{"offset", number(model.program.inputOffsets.at(input.info.name))}};
+    inputs.push_back(std::move(described));
+  }
   for (auto [index, output] : enumerate(interface.outputs))
     outputs.push_back(tensorValues(interface, output, "Output", index, names));
   append_range(tensors, inputs);

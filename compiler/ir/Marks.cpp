@@ -1,6 +1,7 @@
 #include "ir/Marks.h"
 
 #include "ir/Loop.h"
+#include "ir/StorageMarks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -82,10 +83,12 @@ constexpr Form kIsSide{R"("host", "device" or "both")", [](Attribute value) {
                          return side &&
                                 llvm::is_contained({"host", "device", "both"}, side.getValue());
                        }};
-constexpr Form kIsBounds{"an array<i64> of the least and the greatest value", [](Attribute value) {
-                           auto bounds = dyn_cast<DenseI64ArrayAttr>(value);
-                           return bounds && bounds.size() == 2;
-                         }};
+
+bool isPair(Attribute value) {
+  auto numbers = dyn_cast<DenseI64ArrayAttr>(value);
+  return numbers && numbers.size() == 2;
+}
+constexpr Form kIsBounds{"an array<i64> of the least and the greatest value", isPair};
 
 bool isDecline(Attribute value) {
   auto pair = dyn_cast<ArrayAttr>(value);
@@ -156,6 +159,12 @@ constexpr Rule kRules[] = {
     {kCold.name, kOnLayer, kIsFlag},
     {kStage.name, kOnAnything, kIsInteger},
     {kFast.name, kOnBuffer, kIsFlag},
+    {kHoldsInput.name, kOnBuffer, kIsInteger},
+    {kOverwritten.name, kOnBuffer, kIsInteger},
+    {kOverwrites.name,
+     kOnBuffer,
+     {"an array<i64> of a buffer's number and a count of bytes", isPair}},
+    {kInPlace.name, {"a scope or a function", isOneOf<loop::ScopeOp, func::FuncOp>}, kIsFlag},
     {kNarrow.name, kOnIndexCast, kIsFlag},
     {kDistinct.name, kOnBuffer, kIsInteger}};
 

@@ -142,6 +142,7 @@ void bindCompiler(nb::module_ &module) {
       .def_rw("max_arena", &PipelineOptions::maxArena)
       .def_rw("constants", &PipelineOptions::constants)
       .def_rw("integer_io", &PipelineOptions::integerIo)
+      .def_rw("inputs_in_arena", &PipelineOptions::inputsInArena)
       .def_rw("require_integer", &PipelineOptions::requireInteger)
       .def_rw("expose_layers", &PipelineOptions::exposeLayers)
       .def_rw("reference_after", &PipelineOptions::referenceAfter)

@@ -46,6 +46,7 @@ class PipelineOptions:
     integer_io: bool
     optimize: str
     max_arena: int | None
+    inputs_in_arena: bool
     require_integer: bool
     expose_layers: bool
     reference_after: str

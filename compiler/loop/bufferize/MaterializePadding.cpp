@@ -127,6 +127,35 @@ void padInput(ArrayRef<nn::ConvOp> convs) {
   }
 }
 
+/// Pads with a value that changes no window's result.
+void padPool(nn::PoolOp pool) {
+  ArrayRef<int64_t> pads = pool.getPads();
+  if (LibraryCall::marks(pool) || pool.getLayout() != nn::Layout::NHWC ||
+      llvm::count(pads, 0) == 4 || !pool.getInput().hasOneUse() ||
+      !pool.getInput().getType().hasStaticShape())
+    return;
+  OpBuilder builder(pool);
+  Type type = getElementTypeOrSelf(pool.getInput());
+  bool isMax = pool.getKind() == nn::PoolKind::Max;
+  TypedAttr neutral;
+  if (type.isF32()) {
+    neutral = builder.getF32FloatAttr(isMax ? -INFINITY : 0);
+  } else if (unsigned bits = type.getIntOrFloatBitWidth(); type.isInteger()) {
+    int64_t least = pool.getInputUnsigned() ? 0 : llvm::minIntN(bits);
+    neutral = builder.getIntegerAttr(
+        type, APInt(64, isMax ? least : pool.getInputZeroPoint()).trunc(bits));
+  } else {
+    return;
+  }
+  Value padding = arith::ConstantOp::create(builder, pool.getLoc(), neutral);
+  auto amounts = [&](size_t first) {
+    return getAsIndexOpFoldResult(builder.getContext(), {0, pads[first], pads[first + 1], 0});
+  };
+  pool.getInputMutable().assign(tensor::PadOp::create(
+      builder, pool.getLoc(), Type(), pool.getInput(), amounts(0), amounts(2), padding));
+  pool.removePadsAttr();
+}
+
 /// `sum((x - z) * w) = sum(x * w) - z * sum(w)`. Weight `i` belongs to output channel
 /// `i / run % channels`.
 template <typename Op> void foldZeroPoint(Op op, int64_t channels, int64_t run) {
@@ -158,6 +187,8 @@ template <typename Op> void foldZeroPoint(Op op, int64_t channels, int64_t run) 
 }
 
 struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding> {
+  using Base::Base;
+
   void runOnOperation() override {
     bool wantsUnsigned = Target::of(getOperation()).vector.dot.prefersUnsigned;
     llvm::MapVector<std::tuple<Block *, Value, int64_t, nn::Layout>, SmallVector<nn::ConvOp>>
@@ -174,6 +205,8 @@ struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding>
     });
     for (ArrayRef<nn::ConvOp> convs : llvm::make_second_range(shared))
       padInput(convs);
+    if (pools)
+      getOperation().walk(padPool);
 
     getOperation().walk([&](nn::ConvOp conv) {
       ArrayRef<int64_t> shape = conv.getWeights().getType().getShape();

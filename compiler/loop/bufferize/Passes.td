@@ -8,6 +8,10 @@ def MaterializePaddingPass : LoopPass<"materialize-padding"> {
     convolutions of one input share. The zero point then moves into the bias, and 8-bit input gets
     the sign that the target's dot product takes.
   }];
+  let options = [
+    Option<"pools", "pools", "bool", "false",
+           "Also pad an input that only a pool reads, so that the pool can run by rows">
+  ];
 }
 
 def BufferizePass : LoopPass<"bufferize"> {

@@ -1,3 +1,4 @@
+#include "ir/StorageMarks.h"
 #include "loop/legalize/NarrowFloats.h"
 #include "loop/legalize/Passes.h"
 #include "loop/support/LoopBuilder.h"
@@ -36,6 +37,8 @@ bool isArithmetic(Operation *op) {
 
 /// Whether `allocation` is only loaded and stored, and does not pass values between layers.
 bool isTemporary(Operation *allocation) {
+  if (mark::kHoldsInput.isOn(allocation))
+    return false;
   DenseSet<Operation *> layers;
   for (Operation *user : allocation->getUsers()) {
     if (!isa<memref::LoadOp, memref::StoreOp>(user))

@@ -1,5 +1,14 @@
 include "ir/Pass.td"
 
+def MoveInputsToArenaPass : LoopPass<"move-inputs-to-arena"> {
+  let summary = "Read each input from a buffer of the arena, which later layers may overwrite";
+  let needs = ["bufferize"];
+  let follows = ["elide-copies"];
+  let description = [{
+    The caller writes the input there, or else the run copies it there first. Shapes must be static.
+  }];
+}
+
 def StorageRewritePass : LoopPass<"storage-rewrite"> {
   let summary = "Place every allocation in one arena, sized for the largest dimensions";
   let needs = [
@@ -9,7 +18,7 @@ def StorageRewritePass : LoopPass<"storage-rewrite"> {
   let description = [{
     The arena becomes the entry function's last argument, and each allocation, even one inside a
     loop, a view of it at a constant offset. The largest buffer is placed first, at the lowest offset
-    that is free for its whole life.
+    that is free for its whole life. The result of a layer that works in place may overlap its input.
   }];
   let options = [Option<"reuse", "reuse", "bool", "true",
                         "Let buffers that are never live together share memory">];

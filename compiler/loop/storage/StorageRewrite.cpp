@@ -3,7 +3,9 @@
 #include "analysis/Signature.h"
 #include "ir/Constants.h"
 #include "ir/OutputMarks.h"
+#include "ir/StorageMarks.h"
 #include "loop/storage/Passes.h"
+#include "loop/support/ArenaPlacement.h"
 #include "loop/support/LoopBuilder.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -18,26 +20,15 @@ namespace ferrule {
 
 namespace {
 
-constexpr int64_t kAlignment = 64;
 /// Far beyond any machine, and small enough that sums of sizes cannot overflow.
 constexpr int64_t kLargestBuffer = int64_t{1} << 44;
 /// The same for a buffer that is sized on each run, at the limits of the dimensions.
 constexpr int64_t kLargestGrowingBuffer = int64_t{1} << 60;
-/// How often the planner retries with the topmost buffer moved to the front of the order.
-constexpr int kRefinements = 32;
 
-struct Buffer {
+struct Buffer : ArenaBlock {
   memref::AllocOp alloc;
-  int64_t bytes;
-  /// The first and last step that use it.
-  int64_t first = INT64_MAX, last = -1;
-  int64_t offset = 0;
-  /// Set instead, for a buffer that is placed on each run.
+  /// Set instead of the offset, for a buffer that is placed on each run.
   Value runtimeOffset;
-
-  [[nodiscard]] bool isLiveWith(const Buffer &other) const {
-    return first <= other.last && other.first <= last;
-  }
 };
 
 std::optional<int64_t> largestSize(memref::AllocOp alloc, int64_t limit) {
@@ -48,7 +39,7 @@ std::optional<int64_t> largestSize(memref::AllocOp alloc, int64_t limit) {
     if (!bytes || *bytes > limit)
       return std::nullopt;
   }
-  return llvm::alignTo(*bytes, kAlignment);
+  return llvm::alignTo(*bytes, kArenaAlignment);
 }
 
 void findLifetimes(func::FuncOp entry, llvm::MapVector<Value, Buffer> &buffers) {
@@ -70,68 +61,22 @@ void findLifetimes(func::FuncOp entry, llvm::MapVector<Value, Buffer> &buffers) 
   }
 }
 
-/// Puts each buffer, in order, at the lowest offset that is free for its whole life, and returns
-/// the arena's size. A buffer is compared only with those that live in the same periods.
-int64_t placeFirstFit(ArrayRef<Buffer *> order) {
-  constexpr int64_t kStepsInPeriod = 256;
-  int64_t size = 0;
-  DenseMap<int64_t, SmallVector<const Buffer *>> placedIn;
-  for (Buffer *buffer : order) {
-    SmallVector<std::pair<int64_t, int64_t>> taken;
-    for (int64_t period :
-         llvm::seq_inclusive(buffer->first / kStepsInPeriod, buffer->last / kStepsInPeriod)) {
-      for (const Buffer *other : placedIn[period])
-        if (buffer->isLiveWith(*other))
-          taken.emplace_back(other->offset, other->offset + other->bytes);
-      placedIn[period].push_back(buffer);
+void readMarks(llvm::MapVector<Value, Buffer> &buffers) {
+  DenseMap<int64_t, const Buffer *> numbered;
+  for (Buffer &buffer : llvm::make_second_range(buffers)) {
+    if (mark::kHoldsInput.isOn(buffer.alloc))
+      buffer.first = 0;
+    if (IntegerAttr number = mark::kOverwritten.of(buffer.alloc))
+      numbered[number.getInt()] = &buffer;
+  }
+  for (Buffer &buffer : llvm::make_second_range(buffers)) {
+    DenseI64ArrayAttr overwrites = mark::kOverwrites.of(buffer.alloc);
+    const Buffer *other = overwrites ? numbered.lookup(overwrites[0]) : nullptr;
+    if (other && other->last == buffer.first) {
+      buffer.overwrites = other;
+      buffer.lead = overwrites[1];
     }
-    llvm::sort(taken);
-    buffer->offset = 0;
-    for (auto [begin, end] : taken)
-      if (begin < buffer->offset + buffer->bytes)
-        buffer->offset = std::max(buffer->offset, end);
-    size = std::max(size, buffer->offset + buffer->bytes);
   }
-  return size;
-}
-
-/// No plan is smaller than the most bytes live at once, and that is reached when one is first used.
-int64_t largestLiveSet(ArrayRef<Buffer *> buffers) {
-  std::map<int64_t, int64_t> change;
-  for (const Buffer *buffer : buffers) {
-    change[buffer->first] += buffer->bytes;
-    change[buffer->last + 1] -= buffer->bytes;
-  }
-  int64_t live = 0;
-  int64_t largest = 0;
-  for (auto [step, bytes] : change) {
-    live += bytes;
-    largest = std::max(largest, live);
-  }
-  return largest;
-}
-
-/// Largest first is usually optimal. Where it is not, a small buffer that lives long has landed on
-/// top, and placing it first lets the others fit around it.
-int64_t plan(SmallVector<Buffer *> order) {
-  // The buffers lie in program order, which breaks ties.
-  llvm::sort(order, [](const Buffer *a, const Buffer *b) {
-    return std::tie(b->bytes, a) < std::tie(a->bytes, b);
-  });
-  int64_t floor = largestLiveSet(order);
-  SmallVector<Buffer *> best = order;
-  int64_t bestSize = INT64_MAX;
-  for (int attempt = 0; attempt < kRefinements && bestSize > floor; ++attempt) {
-    int64_t size = placeFirstFit(order);
-    if (size < bestSize) {
-      best = order;
-      bestSize = size;
-    }
-    auto *top = llvm::find_if(order, [&](const Buffer *b) { return b->offset + b->bytes == size; });
-    if (top != order.end())
-      std::rotate(order.begin(), top, top + 1);
-  }
-  return placeFirstFit(best);
 }
 
 AffineExpr bytesOverDims(memref::AllocOp alloc) {
@@ -142,7 +87,7 @@ AffineExpr bytesOverDims(memref::AllocOp alloc) {
   AffineExpr bytes = getAffineConstantExpr(fixed, alloc.getContext());
   for (Value size : alloc.getDynamicSizes())
     bytes = bytes * extremeOverDims(size, /*greatest=*/true);
-  return bytes.ceilDiv(kAlignment) * kAlignment;
+  return bytes.ceilDiv(kArenaAlignment) * kArenaAlignment;
 }
 
 /// For dimensions with no bound. Buffers of fixed sizes are planned as ever, at the arena's start.
@@ -153,7 +98,7 @@ void planInSlots(func::FuncOp entry, unsigned numDims, SmallVector<Buffer *> buf
   llvm::sort(buffers, [](const Buffer *a, const Buffer *b) {
     return std::tie(b->bytes, a) < std::tie(a->bytes, b);
   });
-  SmallVector<Buffer *> fixed;
+  SmallVector<ArenaBlock *> fixed;
   SmallVector<SmallVector<Buffer *>> slots;
   for (Buffer *buffer : buffers) {
     if (buffer->alloc.getType().hasStaticShape()) {
@@ -168,7 +113,7 @@ void planInSlots(func::FuncOp entry, unsigned numDims, SmallVector<Buffer *> buf
   }
   LoopBuilder b(&entry.front().front());
   b.setLoc(entry.getLoc());
-  Index offset = b.constant(plan(fixed));
+  Index offset = b.constant(placeBlocks(fixed));
   SmallVector<AffineMap> sizes{AffineMap::get(0, numDims, offset)};
   for (ArrayRef<Buffer *> members : slots) {
     b.setLoc(members.front()->alloc.getLoc());
@@ -212,13 +157,15 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
           largestSize(alloc, grows ? kLargestGrowingBuffer : kLargestBuffer);
       if (!bytes)
         return WalkResult(alloc.emitError("the size of this result has no bound below 16 TiB"));
-      buffers[alloc] = {alloc, *bytes};
+      buffers[alloc] = {{*bytes}, alloc};
       return WalkResult::advance();
     });
     if (sized.wasInterrupted())
       return signalPassFailure();
 
     findLifetimes(entry, buffers);
+    if (reuse)
+      readMarks(buffers);
     SmallVector<Buffer *> order;
     for (Buffer &buffer : llvm::make_second_range(buffers)) {
       if (!reuse || buffer.last < 0)
@@ -228,8 +175,9 @@ struct StorageRewrite : impl::StorageRewritePassBase<StorageRewrite> {
     Builder builder(&getContext());
     if (grows)
       planInSlots(entry, signature->dims.size(), order);
-    auto arenaType =
-        MemRefType::get({grows ? ShapedType::kDynamic : plan(order)}, builder.getI8Type());
+    auto arenaType = MemRefType::get(
+        {grows ? ShapedType::kDynamic : placeBlocks(llvm::to_vector_of<ArenaBlock *>(order))},
+        builder.getI8Type());
     if (failed(entry.insertArgument(
             arenaIndex, arenaType,
             builder.getDictionaryAttr({{mark::kArena.name, builder.getUnitAttr()}}),

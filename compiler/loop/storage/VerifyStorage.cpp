@@ -1,6 +1,6 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Signature.h"
-#include "ir/Marks.h"
+#include "ir/StorageMarks.h"
 #include "loop/storage/Passes.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -152,14 +152,25 @@ void trace(Block &block, SmallVector<Operation *> &steps, bool repeats = true) {
   }
 }
 
+/// Whether the marks let `result` take the bytes of `source` while one layer still reads them.
+bool mayOverwrite(Operation *result, Operation *source,
+                  const llvm::MapVector<Operation *, Extent> &buffers) {
+  DenseI64ArrayAttr terms = result ? mark::kOverwrites.of(result) : nullptr;
+  IntegerAttr number = mark::kOverwritten.of(source);
+  return terms && number && terms[0] == number.getInt() &&
+         buffers.lookup(result).begin + terms[1] <= buffers.lookup(source).begin;
+}
+
 /// Runs through the program. A step takes over the bytes of every buffer that it uses, and a buffer
 /// that has lost bytes to another must not be used again until it is declared again.
 LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &buffers) {
   DenseMap<Operation *, SmallVector<Operation *>> usedBy;
   DenseMap<Operation *, SmallVector<Operation *>> declaredBy;
   for (Operation *buffer : llvm::make_first_range(buffers)) {
-    declaredBy[stepOf(buffer)].push_back(buffer);
+    declaredBy[mark::kHoldsInput.isOn(buffer) ? &body.front() : stepOf(buffer)].push_back(buffer);
     SetVector<Operation *> users;
+    if (mark::kHoldsInput.isOn(buffer))
+      usedBy[&body.front()].push_back(buffer);
     collectUsers(buffer->getResult(0), users);
     for (Operation *user : users)
       usedBy[user].push_back(buffer);
@@ -174,7 +185,16 @@ LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &bu
       overwrittenBy.erase(buffer);
       intact.remove(buffer);
     }
-    for (Operation *buffer : usedBy.lookup(&step)) {
+    // A result that is new in a layer that works in place takes its bytes last.
+    SmallVector<Operation *> used = usedBy.lookup(&step);
+    auto *found = llvm::find_if(used, [&](Operation *buffer) {
+      return mark::kInPlace.isOn(&step) && mark::kOverwrites.isOn(buffer) &&
+             !intact.contains(buffer);
+    });
+    Operation *result = found == used.end() ? nullptr : *found;
+    if (result)
+      std::swap(*found, used.back());
+    for (Operation *buffer : used) {
       Extent mine = buffers.lookup(buffer);
       intact.remove_if([&](Operation *other) {
         Extent theirs = buffers.lookup(other);
@@ -185,8 +205,9 @@ LogicalResult replay(Block &body, const llvm::MapVector<Operation *, Extent> &bu
       if (!overwrittenBy.contains(buffer))
         intact.insert(buffer);
     }
-    for (Operation *buffer : usedBy.lookup(&step)) {
-      if (Operation *culprit = overwrittenBy.lookup(buffer)) {
+    for (Operation *buffer : used) {
+      Operation *culprit = overwrittenBy.lookup(buffer);
+      if (culprit && !(culprit == result && mayOverwrite(result, buffer, buffers))) {
         InFlightDiagnostic error = buffer->emitError("buffer is overwritten while it is live");
         error.attachNote(culprit->getLoc()) << "by this one";
         return error;

@@ -2,6 +2,7 @@
 
 #include "analysis/Bounds.h"
 #include "analysis/Sources.h"
+#include "ir/StorageMarks.h"
 #include "loop/support/LoopBuilder.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -138,6 +139,8 @@ void Outliner::outline(loop::ScopeOp scope) {
     mark::kLayer.set(function, scope.getLayerAttr());
     setNameHint(function, scope.getName());
   }
+  if (mark::kInPlace.isOn(scope))
+    mark::kInPlace.set(function);
   function = declare(function, scope, /*share=*/!scope.getLayer());
   OpBuilder builder(scope);
   func::CallOp::create(builder, scope.getLoc(), function, arguments(scope, function, captured));

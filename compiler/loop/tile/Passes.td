@@ -18,20 +18,22 @@ def FuseBandsPass : LoopPass<"fuse-bands"> {
   let follows = ["materialize-padding"];
   let description = [{
     A result too large for L2 that only the next layer reads shrinks to a window of rows, which
-    slides down the image. The chain becomes one layer. Shapes must be static.
+    slides down the image. The chain becomes one layer: the loop that `stream-rows` makes, with bands
+    of many rows, and a strip of the image for each thread. Shapes must be static.
   }];
 }
 
 def StreamRowsPass : LoopPass<"stream-rows"> {
-  let summary = "Run layers together, a few rows at a time, so that the arena is small enough";
+  let summary = "Run layers in place, or together a few rows at a time, so that the arena is small enough";
   let needs = ["form-layers"];
-  let follows = ["materialize-padding", "elide-copies"];
+  let follows = ["materialize-padding", "elide-copies", "move-inputs-to-arena"];
   let description = [{
-    Convolutions, pools without padding, elementwise layers and padding copies that follow one another
-    become one loop over rows, through residual connections too. A result that only they read shrinks
-    to a window of rows, and no row is computed twice. Of the groupings whose live bytes are within
-    the limit, it takes the one that copies least; if there is none, the smallest. Shapes must be
-    static, with a batch of one.
+    Convolutions, pools, elementwise layers and padding copies that follow one another become one loop
+    over rows, through residual connections too. A result that only they read shrinks to a window of
+    rows, and no row is computed twice. The loop's result may follow its input through the same bytes,
+    and a sum takes the place of an operand that nothing reads later. Of the plans whose arena is
+    within the limit, it takes the one that adds the fewest instructions; if there is none, the
+    smallest. Shapes must be static.
   }];
   let options = [
     Option<"arena", "arena", "int64_t", "-1",

@@ -7,7 +7,10 @@ namespace ferrule {
 
 /// `shrunk` are the results that nothing else reads. Each becomes a window that slides down its
 /// image; the others are written whole.
-void emitRowLoop(llvm::ArrayRef<const RowLayer *> layers, const RowSchedule &schedule,
-                 llvm::ArrayRef<mlir::Value> shrunk);
+///
+/// Threads share the last stage's rows as `strips`, each with windows of its own, so the rows where
+/// strips meet are computed twice. With more than one, every other result must be shrunk.
+loop::ScopeOp emitRowLoop(llvm::ArrayRef<const RowLayer *> layers, const RowSchedule &schedule,
+                          llvm::ArrayRef<mlir::Value> shrunk, int64_t strips = 1);
 
 } // namespace ferrule

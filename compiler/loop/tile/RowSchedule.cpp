@@ -47,7 +47,7 @@ private:
                            llvm::map_to_vector<4>(view.sizes, number),
                            llvm::map_to_vector<4>(view.strides, number), step, reach});
     ArrayRef<int64_t> sizes = stage.reads.back().sizes;
-    isValid &= sizes.size() == kImageRank && sizes[0] == 1 && !llvm::is_contained(sizes, 0);
+    isValid &= sizes.size() == kImageRank && !llvm::is_contained(sizes, 0);
   }
 
   template <typename Op> bool addWindowed(Op op, int64_t taps) {
@@ -122,6 +122,16 @@ bool liesInRows(const ImageAccess &access, int64_t rowLength) {
              rowLength;
 }
 
+/// Whether the two mean the same part of their root by each image of the batch.
+bool shareImages(const ImageAccess &read, const ImageAccess &write) {
+  auto liesInImage = [](const ImageAccess &access) {
+    return (access.top() + access.sizes[1]) * access.rowLength() <= access.strides[0];
+  };
+  return read.sizes[0] == write.sizes[0] &&
+         (read.sizes[0] == 1 ||
+          (read.strides[0] == write.strides[0] && liesInImage(read) && liesInImage(write)));
+}
+
 using Writers = DenseMap<Value, size_t>;
 
 /// For each stage, its rows to one of the last stage's. Empty unless all its readers agree on that,
@@ -141,7 +151,7 @@ SmallVector<int64_t> rowRatios(ArrayRef<const RowStage *> stages, const Writers 
       if (found->second >= i || writer.sumsImage ||
           (earlier != 0 && earlier != ratios[found->second]) ||
           !liesInRows(read, writer.write.rowLength()) ||
-          !liesInRows(writer.write, writer.write.rowLength()))
+          !liesInRows(writer.write, writer.write.rowLength()) || !shareImages(read, writer.write))
         return {};
     }
   }
@@ -174,7 +184,8 @@ std::optional<RowLayer> RowLayer::of(Operation *op) {
   return layer;
 }
 
-std::optional<RowSchedule> RowSchedule::of(ArrayRef<const RowLayer *> layers) {
+std::optional<RowSchedule> RowSchedule::of(ArrayRef<const RowLayer *> layers,
+                                           std::optional<int64_t> band) {
   RowSchedule schedule;
   Writers writers;
   for (const RowLayer *layer : layers) {
@@ -191,29 +202,35 @@ std::optional<RowSchedule> RowSchedule::of(ArrayRef<const RowLayer *> layers) {
   if (ratios.empty() || longest > kLongestPeriod)
     return std::nullopt;
 
+  schedule.span = band ? *band * longest : 1;
   schedule.paces.resize(ratios.size());
   for (size_t i = ratios.size(); i-- > 0;) {
     const RowStage &stage = *schedule.stages[i];
-    Pace &pace = schedule.paces[i] = {longest / ratios[i], 0};
-    if (i + 1 < ratios.size())
-      pace.delay = schedule.windows[stage.write.root].pace.delay + stage.write.top() * pace.period;
+    Pace &pace = schedule.paces[i] = {longest / ratios[i]};
+    if (i + 1 < ratios.size()) {
+      const Pace &ofRoot = schedule.windows[stage.write.root].pace;
+      pace.delay = ofRoot.delay + stage.write.top() * pace.period;
+      pace.firstNeeded = ofRoot.firstNeeded - stage.write.top();
+    }
     for (const ImageAccess &read : stage.reads) {
       if (!writers.contains(read.root))
         continue;
       int64_t period = pace.period / read.step;
-      int64_t latest = pace.delay - (read.top() + read.reach - 1) * period;
-      RowWindow &window =
-          schedule.windows.insert({read.root, {{period, latest}, read.rowLength()}}).first->second;
-      window.pace.delay = std::min(window.pace.delay, latest);
+      Pace needed{period, pace.delay - (read.top() + read.reach - 1) * period,
+                  pace.firstNeeded * read.step + read.top()};
+      Pace &ofRoot =
+          schedule.windows.insert({read.root, {needed, read.rowLength()}}).first->second.pace;
+      ofRoot.delay = std::min(ofRoot.delay, needed.delay);
+      ofRoot.firstNeeded = std::min(ofRoot.firstNeeded, needed.firstNeeded);
     }
-    schedule.firstTurn = std::min(schedule.firstTurn, pace.delay);
-    schedule.endTurn = std::max(schedule.endTurn, (stage.rows - 1) * pace.period + pace.delay + 1);
   }
   for (auto [stage, pace] : llvm::zip(schedule.stages, schedule.paces))
     for (const ImageAccess &read : stage->reads)
       if (auto *found = schedule.windows.find(read.root); found != schedule.windows.end()) {
         RowWindow &window = found->second;
-        window.height = std::max(window.height, window.newestFor(pace) - read.top() + 1);
+        int64_t oldest = read.top() - (schedule.bandOf(pace) - 1) * read.step;
+        window.height = std::max(
+            {window.height, window.newestFor(pace) - oldest + 1, schedule.bandOf(window.pace)});
       }
   return schedule;
 }

@@ -1,5 +1,5 @@
 // In which turn of one loop each of several layers computes each row of its image, and how many
-// rows of each result must be kept meanwhile. Images are channels-last, with a batch of one.
+// rows of each result must be kept meanwhile. Images are channels-last.
 #pragma once
 
 #include "ir/Loop.h"
@@ -9,7 +9,7 @@
 
 namespace ferrule {
 
-/// An operand of a stage, as `[1, rows, columns, channels]` in its root buffer.
+/// An operand of a stage, as `[batch, rows, columns, channels]` in its root buffer.
 struct ImageAccess {
   unsigned operand;
   mlir::Value root;
@@ -42,9 +42,11 @@ struct RowLayer {
   static std::optional<RowLayer> of(mlir::Operation *op);
 };
 
-/// Row `y` is computed in the turn `y * period + delay`.
+/// Row `y` is due at the time `y * period + delay`. The delay is a multiple of the period.
 struct Pace {
   int64_t period = 0, delay = 0;
+  /// The first row that row 0 of the last stage depends on, which may lie in the padding.
+  int64_t firstNeeded = 0;
 };
 
 /// A result that a later stage of the loop reads. Its rows are the root buffer's, padding included.
@@ -64,11 +66,19 @@ struct RowSchedule {
   llvm::SmallVector<const RowStage *> stages;
   llvm::SmallVector<Pace> paces;
   llvm::MapVector<mlir::Value, RowWindow> windows;
-  int64_t firstTurn = 0, endTurn = 0;
+  /// A turn at the time `t` computes the rows that are due after `t - span`, and by `t`.
+  int64_t span = 1;
 
-  /// Each row is computed as late as its readers allow. Null if the stages cannot keep pace with
-  /// one another.
-  static std::optional<RowSchedule> of(llvm::ArrayRef<const RowLayer *> layers);
+  /// Each row is computed as late as its readers allow. A turn takes `band` rows of the last stage,
+  /// or with none, at most one row of any. Null if the stages cannot keep pace with one another.
+  static std::optional<RowSchedule> of(llvm::ArrayRef<const RowLayer *> layers,
+                                       std::optional<int64_t> band = std::nullopt);
+
+  /// The rows that a stage at `pace` computes at a time.
+  [[nodiscard]] int64_t bandOf(const Pace &pace) const {
+    return std::max<int64_t>(span / pace.period, 1);
+  }
+  [[nodiscard]] int64_t batch() const { return stages.back()->write.sizes[0]; }
 };
 
 } // namespace ferrule

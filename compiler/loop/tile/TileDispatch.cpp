@@ -114,9 +114,17 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
   KernelOperands operands{
       rebase(b, tile.getInput(), "input"), rebase(b, tile.getWeights(), "weights"),
       rebase(b, tile.getWeightZeroPoints(), "zero_points"), rebase(b, tile.getBias(), "bias")};
-  auto extras =
-      llvm::map_to_vector(tile.getExtras(), [&](Value v) { return rebase(b, v, "operand"); });
+  // A sum in place reads through the pointer that it writes, since pointers are restricted.
+  View written = View::of(b, tile.getOutput());
+  auto extras = llvm::map_to_vector(tile.getExtras(), [&](Value extra) {
+    View view = View::of(b, extra);
+    bool isInPlace = view.root == written.root && equals(view.offset - written.offset, 0);
+    return isInPlace ? View{{}, b.constant(0), view.sizes, view.strides}
+                     : rebase(b, extra, "operand");
+  });
   View output = rebase(b, tile.getOutput(), "output");
+  for (View &extra : extras)
+    extra.root = extra ? extra.root : output.root;
   for (size_t axis : {2, 3})
     operands.input.sizes[axis] = b.let(axis == 2 ? "taps_y" : "taps_x", operands.input.sizes[axis]);
   Indices skip(2, b.constant(0));

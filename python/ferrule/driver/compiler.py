@@ -48,6 +48,7 @@ def compile(
     max_flash: int | None = None,
     max_arena: int | None = None,
     optimize: str = "speed",
+    inputs_in_arena: bool = False,
     require_integer: bool = False,
     integer_io: bool = False,
     input_type: str | None = None,
@@ -93,6 +94,7 @@ def compile(
         max_flash: Fail if the code and the weights need more bytes than this.
         max_arena: Take the fastest schedule whose arena fits in this many bytes, or else fail.
         optimize: What to favour: "speed", "ram" or "flash".
+        inputs_in_arena: Give each input a place in the arena, whose offset lib0.h states.
         require_integer: Fail if a layer of a quantised model computes in float.
         integer_io: Drop the quantise at each input and the dequantise at each output.
         input_type: Take the input as this type, such as "uint8".
@@ -131,6 +133,7 @@ def compile(
     pipeline.outputs = text_list("outputs", outputs)
     pipeline.state = state_arguments(state)
     pipeline.constants = constant_arguments(constants)
+    pipeline.inputs_in_arena = bool(inputs_in_arena)
     pipeline.require_integer = bool(require_integer)
     pipeline.integer_io = bool(integer_io)
     if optimize not in _GOALS:

@@ -42,3 +42,52 @@ func.func @main() {
   %a = memref.alloc() : memref<2xf32>
   return
 }
+
+// -----
+
+// A layer that works in place keeps its lead.
+!buffer = memref<64xf32>
+func.func @main(%v: f32, %arena: memref<512xi8>) {
+  %c0 = arith.constant 0 : index
+  %above = arith.constant 128 : index
+  %a = memref.view %arena[%above][] {loop.overwritten = 7} : memref<512xi8> to !buffer
+  %b = memref.view %arena[%c0][] {loop.overwrites = array<i64: 7, 128>} : memref<512xi8> to !buffer
+  linalg.fill ins(%v : f32) outs(%a : !buffer)
+  loop.scope "in_place" attributes {loop.in_place} {
+    memref.copy %a, %b : !buffer to !buffer
+  }
+  return
+}
+
+// -----
+
+// Here it would catch up with what it has yet to read.
+!buffer = memref<64xf32>
+func.func @main(%v: f32, %arena: memref<512xi8>) {
+  %c0 = arith.constant 0 : index
+  %above = arith.constant 64 : index
+  // expected-error @below {{buffer is overwritten while it is live}}
+  %a = memref.view %arena[%above][] {loop.overwritten = 7} : memref<512xi8> to !buffer
+  // expected-note @below {{by this one}}
+  %b = memref.view %arena[%c0][] {loop.overwrites = array<i64: 7, 128>} : memref<512xi8> to !buffer
+  linalg.fill ins(%v : f32) outs(%a : !buffer)
+  loop.scope "in_place" attributes {loop.in_place} {
+    memref.copy %a, %b : !buffer to !buffer
+  }
+  return
+}
+
+// -----
+
+// An input is live from the start, wherever it is declared.
+!buffer = memref<16xf32>
+func.func @main(%v: f32, %arena: memref<64xi8>, %y: !buffer) {
+  %c0 = arith.constant 0 : index
+  // expected-note @below {{by this one}}
+  %b = memref.view %arena[%c0][] : memref<64xi8> to !buffer
+  linalg.fill ins(%v : f32) outs(%b : !buffer)
+  // expected-error @below {{buffer is overwritten while it is live}}
+  %a = memref.view %arena[%c0][] {loop.holds_input = 0} : memref<64xi8> to !buffer
+  memref.copy %a, %y : !buffer to !buffer
+  return
+}

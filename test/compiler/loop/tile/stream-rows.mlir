@@ -8,7 +8,7 @@
 // Three of the 18 rows in between are enough.
 // ROOMY-NOT: window
 // CHECK-LABEL: func @chain
-// CHECK: memref.alloc() {loop.name = "window"} : memref<3x144xf32>
+// CHECK: memref.alloc() {loop.name = "window"} : memref<1x3x144xf32>
 // CHECK-NEXT: loop.scope "expand" {{.*}} kernel = "conv+depthwise_conv"
 // CHECK: scf.for
 // CHECK: memref.copy
@@ -29,8 +29,10 @@ memref.global "private" constant @depthwise : memref<8x1x3x3xf32> = dense<1.0>
 
 !image = memref<2x16x16x8xf32>
 
+// The images of a batch take turns in one window.
 // CHECK-LABEL: func @batch_of_two
-// CHECK-NOT: window
+// CHECK: "window"} : memref<1x1x128xf32>
+// CHECK: loop.name = "batch"
 func.func @batch_of_two(%x: !image, %y: !image) {
   %between = memref.alloc() : !image
   memref.copy %x, %between : !image to !image loc("first")
@@ -49,5 +51,30 @@ func.func @updates_its_input(%x: !image) {
   %between = memref.alloc() : !image
   memref.copy %x, %between : !image to !image loc("first")
   memref.copy %between, %x : !image to !image loc("second")
+  return
+}
+
+// -----
+
+!rows = memref<9x32xf32>
+#same = affine_map<(i, j) -> (i, j)>
+
+// The sum takes the place of %b, since %a is read again.
+// CHECK-LABEL: func @sum_in_place
+// CHECK: linalg.generic {{.*}} ins(%{{[^,]+}}, %[[B:[^ ]+]] : {{.*}} outs(%[[B]] :
+func.func @sum_in_place(%x: !rows, %y: !rows, %z: !rows) {
+  %a = memref.alloc() : !rows
+  %b = memref.alloc() : !rows
+  %sum = memref.alloc() : !rows
+  memref.copy %x, %a : !rows to !rows loc("a")
+  memref.copy %x, %b : !rows to !rows loc("b")
+  linalg.generic {indexing_maps = [#same, #same, #same], iterator_types = ["parallel", "parallel"]}
+      ins(%a, %b : !rows, !rows) outs(%sum : !rows) {
+  ^bb0(%p: f32, %q: f32, %out: f32):
+    %r = arith.addf %p, %q : f32
+    linalg.yield %r : f32
+  } loc("sum")
+  memref.copy %sum, %y : !rows to !rows loc("y")
+  memref.copy %a, %z : !rows to !rows loc("z")
   return
 }
