@@ -56,7 +56,17 @@ Tensor pool(Builder &b, nn::PoolKind kind, const Tensor &x, const Window &window
   if (window.rank() <= 2 && window.hasFixedPads())
     return buildPool(b, kind, x, window.outputShape(x.shape[0], x.shape[1]), &window);
   bool isMax = kind == nn::PoolKind::Max;
-  return foldWindows(b, x, window, {}, isMax ? lowest(b, x.type) : b.scalar(x.type, 0),
+  Scalar neutral = isMax ? lowest(b, x.type) : b.scalar(x.type, 0);
+  // Padding that follows from an open size is copied in, which costs less than plain loops.
+  if (window.rank() <= 2) {
+    Shape before(2), after(2);
+    before.append(window.before);
+    after.append(window.after);
+    Window unpadded = window;
+    unpadded.before = unpadded.after = Shape(window.rank());
+    return pool(b, kind, b.pad(x, before, after, neutral), unpadded);
+  }
+  return foldWindows(b, x, window, {}, neutral,
                      [&](const Scalar &so, const Scalar &element, Scalars, Scalars) {
                        return isMax ? maximum(so, element) : so + element;
                      });

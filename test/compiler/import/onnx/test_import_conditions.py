@@ -147,6 +147,18 @@ def test_frames_of_a_signal_that_is_padded_to_a_least_length():
     assert not artifact.manifest["data_sizes"]
 
 
+def test_pools_whose_padding_follows_from_open_sizes_run_on_kernels():
+    g = Graph()
+    x = g.input("x", (1, 3, "h", "w"))
+    window = {"kernel_shape": [3, 2], "strides": [2, 2]}
+    model = g.model(
+        g.MaxPool(x, auto_pad="SAME_UPPER", **window),
+        g.AveragePool(x, auto_pad="SAME_LOWER", **window),
+    )
+    artifact, _ = hold_to_runtime(model, [[(1, 3, h, w)] for h, w in ((1, 1), (4, 7), (5, 6))])
+    assert "max_pool" in {layer["kernel"] for layer in artifact.manifest["layers"]}
+
+
 def test_a_table_bounds_a_length():
     g = Graph()
     x = g.input("x", ("batch", "length", 3))
