@@ -50,7 +50,7 @@ class _Replacer:
 
     def rewrite(self, graph: onnx.GraphProto) -> None:
         self.names.update(value.name for value in (*graph.input, *graph.initializer))
-        nodes = []
+        nodes: list[onnx.NodeProto] = []
         for node in graph.node:
             self.names.update(node.output)
             for attribute in node.attribute:
