@@ -282,9 +282,10 @@ def _emit(
     staging: Path,
     announce: Callable[[str], None],
 ) -> Manifest:
+    named: list[tuple[str | None, Source]] = [*source.entries.items()]
     models = [
         (name, bytes(x.path or b""), x.serialised(), os.fsencode(x.label), x.text is not None)
-        for name, x in [*source.entries.items()] or [(None, source)]
+        for name, x in named or [(None, source)]
     ]
     with _writing():
         text, warnings = _native.compile(

@@ -17,17 +17,17 @@ from .conversion import convert
 from .dimensions import Dimensions
 from .onnx_graph import Graph, UnsupportedError, Value, require
 from .serialisation import Names, serialise
-from .states import STATE_KINDS, written_by
+from .states import STATE_KINDS, State, written_by
 from .translations.complex_numbers import Complex
 from .translations.sizes import number_type
 
 
 def translate_program(
-    program: ExportedProgram, shared: Mapping[str, str] | None = None
+    program: ExportedProgram, shared: Mapping[str, State] | None = None
 ) -> onnx.ModelProto:
     """`program` is decomposed already. A buffer that it writes is an input and an output.
 
-    So is each target in `shared`, which gives the names of the states of all entry points.
+    So is each target in `shared`, which gives the states of all entry points.
     """
     try:
         return _Boundary(program, shared or {}).translate()
@@ -36,11 +36,12 @@ def translate_program(
 
 
 class _Boundary:
-    def __init__(self, program: ExportedProgram, shared: Mapping[str, str]) -> None:
+    def __init__(self, program: ExportedProgram, shared: Mapping[str, State]) -> None:
         self.program, self.g, self.names = program, Graph(), Names()
         self.signature = program.graph_signature
         self.written = set(written_by(program))
-        self.state_names = {target: target for target in self.written} | dict(shared)
+        own = {target: State(target, stored_value(program, target)) for target in self.written}
+        self.kept = own | dict(shared)
         self.states: dict[str, Value] = {}
         self.flags: dict[str, Value] = {}
         self.weights: dict[Any, Any] = {}
@@ -104,7 +105,7 @@ class _Boundary:
             return stored
         require(not stored.is_meta, f"'{spec.target}' is on the meta device, so it has no values")
         require(stored.layout == torch.strided, f"'{spec.target}' is a sparse tensor")
-        if spec.target not in self.state_names:
+        if spec.target not in self.kept:
             # Tied weights are stored once.
             key = identity(stored)
             if key not in self.weights:
@@ -112,7 +113,7 @@ class _Boundary:
             return self.weights[key]
         if not node.users and spec.target not in self.written:
             return None
-        name = self.state_names[spec.target]
+        name, stored = self.kept[spec.target]
         state = self.states[spec.target] = self._new_input(name, stored.dtype, node.meta["val"])
         name = self.names[state.name]
         self.metadata[BUFFER_KEY + name] = spec.target

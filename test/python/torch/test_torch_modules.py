@@ -144,6 +144,20 @@ def test_saved_programs_share_the_buffers_of_one_name(tmp_path, cli):
     outcome = cli("check", *files, "--target", GENERIC, "--samples", "3")
     assert (outcome.status, outcome.out.count("state kept ")) == (0, 2), outcome
 
+    # A state starts as its writer has it, whatever a program that was saved later holds.
+    writer, reader, x = Writer(), Memory(), torch.ones(3)
+    writer.kept.zero_()
+    programs = {
+        "write": torch.export.export(writer, (x,)),
+        "read": torch.export.export(reader, (x,)),
+    }
+    with ferrule.VirtualMachine(ferrule.compile(programs, GENERIC).path) as vm:
+        vm["write"](x * 3)
+        assert_close(vm["read"](x), 3 * reader(x).detach().numpy())
+    reader.kept = writer.kept[:1]
+    with pytest.raises(ferrule.CompileError, match="'kept' shares memory with 'kept'"):
+        ferrule.compile({"a": writer, "b": reader}, example_inputs={"a": x, "b": x})
+
 
 class Cached(nn.Module):
     """Its cache is a buffer and also part of another object, as in transformers."""
