@@ -6,6 +6,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
+import gc
 import itertools
 import json
 import multiprocessing
@@ -34,8 +36,11 @@ UNEXPORTED = "unexported"
 
 VERIFIED_LIST = DOCS.parent / "test/python/torch/verified.txt"
 TARGET = "c_static -mcpu=generic"
-SAMPLES = 8
 _BATCH = 10
+# Each export has a fixed cost, but that of a very large one grows faster than its size.
+_MOST_TOGETHER = 100
+# PyTorch says these of an operator whatever its arguments are, so one try speaks for all its uses.
+_NEVER_TRACED = re.compile(r"(DataDependentOutput|DynamicOutputShape)Exception")
 
 
 class Result(NamedTuple):
@@ -73,15 +78,21 @@ def _halves(items: Sequence[Any]) -> tuple[Any, Any]:
     return items[: len(items) // 2], items[len(items) // 2 :]
 
 
-def _parts(count: int, program: Any, error: Exception) -> Sequence[Sequence[int]]:
-    """The samples that use the operator which PyTorch blames go alone. Otherwise, halves do."""
+def _blamed(program: Any, error: Exception) -> set[int]:
+    """The samples that use the operator which PyTorch blames, if it blames one."""
     blamed = re.search(r"While executing .*?target=torch\.ops\.([\w.]+)", str(error.__cause__))
     nodes = program.graph.nodes if program and blamed else ()
     stacks = (n.meta["nn_module_stack"] for n in nodes if blamed and str(n.target) == blamed[1])
-    alone = {int(n) for stack in stacks for n in re.findall(r"'sample(\d+)'", str(stack))}
+    return {int(n) for stack in stacks for n in re.findall(r"'sample(\d+)'", str(stack))}
+
+
+def _parts(count: int, alone: set[int]) -> Sequence[Sequence[int]]:
+    """The samples that are blamed go apart. If none is, halves do."""
     if not alone:
         return _halves(range(count))
-    return [[n for n in range(count) if n not in alone], *([n] for n in alone)]
+    size = 1 if len(alone) <= _BATCH else _BATCH
+    groups = (sorted(alone)[n : n + size] for n in range(0, len(alone), size))
+    return [[n for n in range(count) if n not in alone], *groups]
 
 
 def judge(samples: Sequence[Sample], target: str = TARGET) -> list[Result]:
@@ -99,7 +110,11 @@ def judge(samples: Sequence[Sample], target: str = TARGET) -> list[Result]:
     except Exception as error:
         if len(samples) > 1:
             found: dict[int, Result] = {}
-            for part in _parts(len(samples), program, error):
+            blamed = _blamed(program, error)
+            parts = _parts(len(samples), blamed)
+            if blamed and _NEVER_TRACED.search(str(error)):
+                found, parts = dict.fromkeys(blamed, _refusal(str(error))), parts[:1]
+            for part in parts:
                 found |= zip(part, judge([samples[n] for n in part], target), strict=True)
             return [found[n] for n in range(len(samples))]
         if isinstance(error, ferrule.CompileError):
@@ -141,6 +156,7 @@ def _refusal(message: str) -> Result:
     if not found:
         return Result(CRASHED, f"refused with no line: {message}")
     reason = found[2].removeprefix("this PyTorch operator is not supported: ")
+    reason = re.sub(r"; it comes from .*| \(\d+ \S+ nodes in all\)", "", reason)
     operator = re.search(r"\w+::\w+", found[1])
     if operator and reason.startswith(unsupported.NO_TRANSLATION):
         return Result(REFUSED, f"no translation of `{operator[0]}`")
@@ -196,22 +212,30 @@ def _read(log: Path) -> Results:
     return {name: {k: Result(*r) for k, r in results.items()} for name, results in lines}
 
 
-def judge_operators(ops: Sequence[Any], most: int, target: str = TARGET) -> Results:
+def judge_operators(ops: Sequence[Any], most: int | None, target: str = TARGET) -> Results:
     with export.quiet():
         groups = {op.full_name: samples_of(op, most) for op in ops}
-        results = iter(judge(list(itertools.chain(*groups.values())), target))
+        flat = list(itertools.chain(*groups.values()))
+        starts = range(0, len(flat), _MOST_TOGETHER)
+        results = iter([r for n in starts for r in judge(flat[n : n + _MOST_TOGETHER], target)])
     return {name: {s.label: next(results) for s in samples} for name, samples in groups.items()}
 
 
-def _work(batches: Sequence[Sequence[Any]], log: Path, most: int, target: str) -> None:
+def _work(batches: Sequence[Sequence[Any]], log: Path, most: int | None, target: str) -> None:
     torch.set_num_threads(1)
+    gc.freeze()  # Or each full collection would walk the whole database.
+    # Each decomposition would list all of PyTorch's operators twice, and the list does not change.
+    listing = "_collect_all_valid_cia_ops"
+    once = functools.cache(getattr(torch.export.decomp_utils, listing))
+    for module in (torch.export.decomp_utils, torch.export.exported_program):
+        setattr(module, listing, once)
     with log.open("a", buffering=1) as stream:
         for batch in batches:
             for entry in judge_operators(batch, most, target).items():
                 print(json.dumps(entry), file=stream)
 
 
-def sweep(ops: dict[str, Any], log: Path, most: int, target: str) -> Results:
+def sweep(ops: dict[str, Any], log: Path, most: int | None, target: str) -> Results:
     """Runs the operators that `log` does not hold yet, in a process that may die."""
 
     def run(names: Sequence[str], size: int) -> list[str]:
@@ -274,7 +298,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.torch_operators", description=__doc__)
     parser.add_argument("log", type=Path, help="where the verdicts go; a sweep continues from it")
     parser.add_argument("--target", default=TARGET)
-    parser.add_argument("--samples", type=int, default=SAMPLES, help="the most for one operator")
+    parser.add_argument("--samples", type=int, help="the most for one operator (default: all)")
     parser.add_argument("--only", metavar="REGEX", help="run these operators, and leave the page")
     parser.add_argument("--retry", action="store_true", help="run again what was not all right")
     arguments = parser.parse_args()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import random
 import re
@@ -33,14 +34,20 @@ _OUT_OF_SCOPE = re.compile(
 _CHOOSE_AMONG_TIES = {"argsort", "kthvalue", "median", "mode", "nanmedian", "sort", "topk"}
 # Their first operand must be in order.
 _NEED_ORDER = {"bucketize", "searchsorted"}
-# Where these meet an infinity, the order of their steps decides between it and NaN. So what is not
-# finite in PyTorch's result is not compared.
-_MIX_INFINITIES = re.compile(r"(var|std)_mean|native_\w+_norm|grid_sample")
-# For these, the same decides which results are finite; and a cast to an integer is undefined.
-_NEED_FINITE = re.compile(
-    r"fft|stft|attention|unique|interpolate|upsample|margin_loss|embedding_bag|^(byte|char|short|int|long|to)$"
+# PyTorch's comparisons give these no order once they meet a NaN.
+_CANNOT_ORDER_NAN = {"cdist", "mode", "nn.functional.pdist", "unique"}
+# Where these meet an infinity, the order of their steps decides between it and NaN. So the two
+# count as equal.
+_MIX_INFINITIES = re.compile(r"(var|std)_mean|native_\w+_norm")
+# For these it also decides which results an infinity reaches, as when its weight is 0. So only the
+# results that are finite on both sides are compared.
+_SPREAD_INFINITIES = re.compile(
+    r"fft|stft|attention|interpolate\.\w*(linear|cubic)|upsample_bi|grid_sample|margin_loss"
+    r"|embedding_bag"
 )
-_MOST_ELEMENTS = 100_000
+# A cast of an infinity to an integer is undefined.
+_NEED_FINITE = {"byte", "char", "short", "int", "long", "to"}
+_MOST_OTHERS = 2
 
 
 def operators() -> dict[str, Any]:
@@ -96,9 +103,10 @@ class Sample:
         for name, change in changes.items():
             yield name, [change(t) if t.is_floating_point() else t for t in self.tensors]
         first, *others = self.tensors
-        if first.is_floating_point() and not _NEED_FINITE.search(self.name):
+        if first.is_floating_point() and self.name not in _NEED_FINITE:
             yield "masked", [sprinkled(first, -math.inf, 0.3), *others]
-            yield "infinite", [sprinkled(sprinkled(first, math.inf, 0.1), math.nan, 0.05), *others]
+            share = 0 if self.name in _CANNOT_ORDER_NAN else 0.05
+            yield "infinite", [sprinkled(sprinkled(first, math.inf, 0.1), math.nan, share), *others]
 
     def difference(self, variant: str, tensors: Sequence[torch.Tensor], actual: Any) -> str | None:
         """How `actual` differs from PyTorch's results, or None if it is right."""
@@ -110,11 +118,13 @@ class Sample:
         for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
             if has_ties and self.name in _CHOOSE_AMONG_TIES and (index or self.name == "argsort"):
                 continue
-            if variant == "infinite" and index and "max_pool" in self.name:
+            if variant == "infinite" and "max_pool" in self.name and (index or "back" in self.name):
                 continue  # Several NaNs are a tie too.
             is_hard = variant in ("masked", "infinite") and got.shape == wanted.shape
             if is_hard and _MIX_INFINITIES.search(self.name):
-                got = np.where(np.isfinite(wanted), got, wanted)
+                got = np.where(np.isfinite(wanted) | np.isfinite(got), got, wanted)
+            if is_hard and _SPREAD_INFINITIES.search(self.name):
+                got = np.where(np.isfinite(wanted) & np.isfinite(got), got, wanted)
             got = got.astype(np.float32) if got.dtype.name == "bfloat16" else got
             problem = _difference(got, wanted, exact[index] if exact else wanted)
             if problem:
@@ -138,28 +148,27 @@ def _difference(got: Any, wanted: Any, exact: Any) -> str | None:
     return None if is_right.all() else f"{got[~is_right][:3]}, not {wanted[~is_right][:3]}"
 
 
-def samples_of(op: Any, most: int) -> list[Sample]:
-    """A seeded choice of up to `most` samples in f32, and a quarter as many in each other type."""
-    chosen = []
+def samples_of(op: Any, most: int | None) -> list[Sample]:
+    """All the samples in f32, or a seeded choice of `most`; and a few in each other type."""
+    chosen: list[Sample] = []
     for label, dtype in TYPES.items():
         if dtype not in op.supported_dtypes("cpu"):
             continue
         torch.manual_seed(0)
+        # `op.sample_inputs` seeds every device for each sample, which takes far longer.
         found = [
-            Sample(f"{label} {index}", op.op, ((s.input, *s.args), s.kwargs), op.name)
-            for index, s in enumerate(op.sample_inputs("cpu", dtype))
+            Sample(f"{label} {index}", op.op, ((s.input, *s.args), s.kwargs), op.full_name)
+            for index, s in enumerate(op.sample_inputs_func(op, "cpu", dtype, False))
         ]
         random.Random(op.full_name).shuffle(found)
-        count = most if label == "f32" else math.ceil(most / 4)
+        count = most if label == "f32" else min(math.ceil((most or len(found)) / 4), _MOST_OTHERS)
         usable = (sample for sample in found if _is_usable(sample))
-        chosen += [sample for _, sample in zip(range(count), usable, strict=False)]
+        chosen += itertools.islice(usable, count)
     return chosen
 
 
 def _is_usable(sample: Sample) -> bool:
     tensors = sample.tensors
-    if any(
-        t.layout != torch.strided or t.is_complex() or t.numel() > _MOST_ELEMENTS for t in tensors
-    ):
+    if any(t.layout != torch.strided or t.is_complex() for t in tensors):
         return False
     return bool(sample.eagerly(tensors))

@@ -4,6 +4,7 @@ PyTorch's default decompositions do most of that. A few more of PyTorch's are na
 operators are written here in terms of others.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export import ExportedProgram
 
+from .onnx_graph import shape_of
 from .translations import TRANSLATIONS
 
 aten = torch.ops.aten
@@ -68,11 +70,52 @@ def _searchsorted(
     return found.int() if out_int32 else found
 
 
-def _repeat_interleave(repeats: torch.Tensor, *, output_size: Any = None) -> Any:
-    if output_size is None:
-        return NotImplemented
-    found = _searchsorted(repeats.cumsum(0), torch.arange(output_size), right=True)
-    return found if found is NotImplemented else found.to(repeats.dtype)
+def _rrelu(
+    x: torch.Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_: Any
+) -> Any:
+    return NotImplemented if training else torch.nn.functional.leaky_relu(x, (lower + upper) / 2)
+
+
+def _mode(x: torch.Tensor, dim: int = -1, keepdim: bool = False) -> Any:
+    """The least of the most frequent values, and the last place that has it."""
+    if x.dim() == 0:
+        return _kth(x, 1)
+    values, places = torch.sort(x, dim=dim, stable=True)
+    steps = torch.ones_like(places).cumsum(dim)
+    starts = torch.where(values != values.roll(1, dim), steps, 1).cummax(dim).values
+    end = (steps - starts).argmax(dim, keepdim=True)
+    found = [part.gather(dim, end) for part in (values, places)]
+    return tuple(part if keepdim else part.squeeze(dim) for part in found)
+
+
+def _nonzero_static(x: torch.Tensor, *, size: int, fill_value: int = -1) -> Any:
+    if x.dim() == 0 or x.numel() == 0:
+        return torch.full((size, x.dim()), fill_value)
+    flags = x.flatten() != 0
+    # Zeros, and whatever there is no room for, go to one more row, which is dropped.
+    rows = torch.where(flags, flags.cumsum(0) - 1, size).clamp(max=size)
+    found = torch.full((size + 1,), -1).scatter(0, rows, torch.arange(x.numel()))[:size]
+    places = [found // math.prod(x.shape[n + 1 :]) % x.shape[n] for n in range(x.dim())]
+    return torch.where(found[:, None] < 0, fill_value, torch.stack(places, 1))
+
+
+def _histc(x: torch.Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Any:
+    x = x.flatten()
+    low, high = x.new_full((), min), x.new_full((), max)
+    if min == max and x.numel():
+        low, high = x.min(), x.max()
+    margin = (low == high).to(x.dtype)
+    low, high = low - margin, high + margin
+    is_inside = (x >= low) & (x <= high)
+    places = torch.where(is_inside, (x - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
+    return x.new_zeros(bins).scatter_add(0, places, is_inside.to(x.dtype))
+
+
+def _max_pool_gradient(gradient: torch.Tensor, x: torch.Tensor, *window_and_indices: Any) -> Any:
+    places = window_and_indices[-1].flatten(-2)
+    return (
+        torch.zeros_like(x).flatten(-2).scatter_add(-1, places, gradient.flatten(-2)).view(x.shape)
+    )
 
 
 def _embedding_bag(
@@ -104,7 +147,8 @@ def _embedding_bag(
 
 
 def _distances(x: torch.Tensor, y: torch.Tensor, p: float, _compute_mode: Any = None) -> Any:
-    return torch.linalg.vector_norm(x.unsqueeze(-2) - y.unsqueeze(-3), p, dim=-1)
+    gaps = x.unsqueeze(-2) - y.unsqueeze(-3)
+    return gaps.sum(-1) if 0 in shape_of(gaps) else torch.linalg.vector_norm(gaps, p, dim=-1)
 
 
 def _pairwise_distances(x: torch.Tensor, p: float = 2) -> Any:
@@ -174,16 +218,20 @@ _OURS: dict[Any, Callable[..., Any]] = {
     aten.fake_quantize_per_channel_affine.default: _fake_quantize_channels,
     aten.fake_quantize_per_tensor_affine.default: _fake_quantize,
     aten.fake_quantize_per_tensor_affine.tensor_qparams: _fake_quantize,
+    aten.histc.default: _histc,
     aten.index_reduce.default: _index_reduce,
     aten.kthvalue.default: _kth,
     aten.ldexp.Tensor: _ldexp,
+    aten.max_pool2d_with_indices_backward.default: _max_pool_gradient,
     aten.median.default: lambda *arguments: _median(False, *arguments),
     aten.median.dim: lambda *arguments: _median(False, *arguments),
+    aten.mode.default: _mode,
     aten.nanmedian.default: lambda *arguments: _median(True, *arguments),
     aten.nanmedian.dim: lambda *arguments: _median(True, *arguments),
+    aten.nonzero_static.default: _nonzero_static,
     aten.put.default: _put,
-    aten.repeat_interleave.Tensor: _repeat_interleave,
     aten.round.decimals: _round,
+    aten.rrelu.default: _rrelu,
     aten.searchsorted.Scalar: _searchsorted,
     aten.searchsorted.Tensor: _searchsorted,
 }
@@ -198,6 +246,9 @@ def decompose(program: ExportedProgram) -> ExportedProgram:
     defaults: Any = torch.export.default_decompositions()
     table = dict(defaults.items())
     table |= get_decompositions([_operator(name) for name in _MORE_OF_PYTORCHS.split()]) | _OURS
+    # From its examples PyTorch would write checks of the inputs, only to trace them away again.
+    program = copy.copy(program)
+    program.example_inputs = None
     result: ExportedProgram = program.run_decompositions(
         {operator: rule for operator, rule in table.items() if operator.name() not in TRANSLATIONS}
     )

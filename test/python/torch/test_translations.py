@@ -19,6 +19,7 @@ SLICE = 20
 # These need more than a sample, and have tests of their own below. So have the quantise operators,
 # in test_torch_export.py.
 TESTED_ELSEWHERE = {
+    "aten::bincount",
     "aten::sym_numel",
     "aten::sym_size.int",
     "torchvision::deform_conv2d",
@@ -90,6 +91,8 @@ def further_samples():
             ),
             image,
         ),
+        "a number as the base": sample(lambda x: torch.pow(1.5, x), image),
+        "a fixed slope": sample(functional.rrelu, image),
         "no dropout": sample(lambda x: aten.native_dropout(x, 0.5, False), image),
         "made tensors": sample(
             lambda k: (
@@ -230,6 +233,19 @@ def test_translations_hold_for_sizes_that_vary():
         results = compiled(x)
         for name, expected in All()(x).items():
             assert_close(results[name].numpy(), expected.numpy())
+
+
+def test_lengths_that_the_data_decides():
+    class Counting(nn.Module):
+        def forward(self, k, x):
+            return k.bincount(x, minlength=3), x.repeat_interleave(k), x.unique()
+
+    example = torch.tensor([1, 0, 1, 2]), torch.ones(4)
+    compiled = CompiledModule(Counting(), example, target=torch_operators.TARGET)
+    for k in ([0, 0, 0, 0], [7, 0, 2, 7]):
+        inputs = torch.tensor(k), torch.tensor([2, -1.5, 2, 0])
+        torch.testing.assert_close(compiled(*inputs), Counting()(*inputs))
+    assert compiled(example[0], torch.tensor([math.nan, 1, math.nan, 1]))[2].isnan().sum() == 2
 
 
 def test_torchvisions_layers():

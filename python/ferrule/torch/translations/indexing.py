@@ -8,7 +8,7 @@ import torch
 
 from ..onnx_graph import Graph, Value, require
 from .reductions import limit
-from .table import promoted, translates
+from .table import promoted, translates, working_type
 
 
 @translates("embedding", "padding_idx scale_grad_by_freq sparse")
@@ -184,11 +184,59 @@ def _index_put(g: Graph, x: Value, indices: list[Any], values: Value, accumulate
     return g.ScatterND(data, tuples, updates, reduction="add" if accumulate else "none")
 
 
+def _runs(g: Graph, rows: Value, count: Any) -> tuple[Value, Value, Value]:
+    """For runs of equal rows in a matrix: where each starts, each row's run, and their lengths."""
+    places = g.arange(count)
+    before = g.Gather(rows, g.Max(places - 1, 0))
+    differs = g.ReduceMax((~g.Equal(rows, before)).to(torch.int32), [1], keepdims=0) > 0
+    is_first = differs | g.Equal(places, 0)
+    starts, runs = g.Gather(g.NonZero(is_first), 0), g.CumSum(is_first.to(torch.int64), 0) - 1
+    zeros = g.fill([count], 0, torch.int64)
+    lengths = g.ScatterElements(zeros, runs, zeros + 1, reduction="add")
+    return starts, runs, g.Gather(lengths, g.Gather(runs, starts))
+
+
+@translates("unique_consecutive", "return_inverse return_counts")
+def _unique_consecutive(g: Graph, x: Value, dim: int | None) -> Any:
+    require(0 not in x.shape, "its input is empty")
+    if dim is None:
+        count = math.prod(x.sizes())
+        starts, runs, lengths = _runs(g, g.reshape(x, [count, 1]), count)
+        return g.Gather(g.reshape(x, [count]), starts), g.reshape(runs, x.sizes()), lengths
+    dim %= x.rank
+    rows = g.permute(x, [dim, *range(dim), *range(dim + 1, x.rank)])
+    starts, runs, lengths = _runs(g, g.reshape(rows, [x.size(dim), -1]), x.size(dim))
+    return g.Gather(x, starts, axis=dim), runs, lengths
+
+
 @translates("_unique2", "sorted return_inverse return_counts")
 def _unique(g: Graph, x: Value) -> Any:
-    flat = g.reshape(x, [math.prod(x.sizes())])
-    values, _, inverse, counts = g.Unique(flat, dtype=[x.dtype, *[torch.int64] * 3])
-    return values, g.reshape(inverse, x.sizes()), counts
+    """ONNX's own keeps one NaN, where PyTorch keeps each."""
+    count = math.prod(x.sizes())
+    flat = g.reshape(x, [count]).to(working_type(x.dtype))
+    if 0 in x.shape:
+        return flat, g.fill(x.sizes(), 0, torch.int64), g.fill([0], 0, torch.int64)
+    ordered, places = g.TopK(flat, [count], largest=0, dtype=[flat.dtype, torch.int64])
+    starts, runs, lengths = _runs(g, g.Unsqueeze(ordered, [1]), count)
+    inverse = g.ScatterElements(runs, places, runs)
+    return g.Gather(ordered, starts), g.reshape(inverse, x.sizes()), lengths
+
+
+@translates("bincount")
+def _bincount(g: Graph, x: Value, weights: Value | None, minlength: Any) -> Any:
+    places, dtype = x.to(torch.int64), g.result.dtype
+    length = g.Max(g.ReduceMax(g.Concat(places, [-1], axis=0), keepdims=0) + 1, minlength)
+    amounts = g.fill(x.sizes(), 1, dtype) if weights is None else weights.to(dtype)
+    return g.ScatterElements(g.fill([length], 0, dtype), places, amounts, reduction="add")
+
+
+@translates("repeat_interleave.Tensor")
+def _repeat_interleave(g: Graph, repeats: Value, output_size: Any) -> Any:
+    counts = repeats.to(torch.int64)
+    total = g.ReduceSum(counts, keepdims=0) if output_size is None else output_size
+    ends, ones = g.CumSum(counts, 0), g.fill(repeats.sizes(), 1, torch.int64)
+    marks = g.ScatterElements(g.fill([total + 1], 0, torch.int64), ends, ones, reduction="add")
+    return g.Slice(g.CumSum(marks, 0), [0], [-1])
 
 
 @translates("unique_dim", "sorted return_inverse return_counts")

@@ -259,3 +259,23 @@ def _padding(mode: str) -> Callable[..., Any]:
 
 translates("reflection_pad1d reflection_pad2d reflection_pad3d")(_padding("reflect"))
 translates("replication_pad1d replication_pad2d replication_pad3d")(_padding("edge"))
+
+
+def _spaced(g: Graph, start: Any, end: Any, steps: Any, base: Any = None) -> Any:
+    """Each half counts from its own end, so that both ends are exact."""
+    dtype = g.result.dtype
+    is_narrow = base is None and dtype.is_floating_point and dtype != torch.float64
+    working = torch.float32 if is_narrow else torch.float64
+    first, last = (g.operand(x, dtype).to(working) for x in (start, end))
+    places, count = g.arange(steps), g.operand(steps)
+    step = g.Where(count > 1, (last - first) / (count - 1).to(working), 0)
+    rising, falling = (
+        first + step * places.to(working),
+        last - step * (count - 1 - places).to(working),
+    )
+    values = g.Where(places < g.Max(count // 2, 1), rising, falling)
+    return values if base is None else g.Pow(g.operand(base, working), values)
+
+
+for _ends in ("", ".Tensor_Tensor", ".Tensor_Scalar", ".Scalar_Tensor"):
+    translates(f"linspace{_ends} logspace{_ends}", "dtype")(_spaced)
