@@ -125,7 +125,7 @@ std::vector<Finding> Board::examine() const {
                                 "vision_apps_shared-memories"});
   for (const std::string &file : {processorFile(), controlFile(), hasHeap ? heapFile() : ""})
     if (!file.empty())
-      findings.push_back(examineAccess(file, R_OK | W_OK));
+      findings.push_back(examineAccess(file, file == controlFile() ? R_OK | W_OK : R_OK));
   return findings;
 }
 

@@ -10,6 +10,14 @@ struct c7x_client {
 
 namespace {
 
+static_assert(C7X_KV_ADDR == kKeyValue.address && C7X_RESULT_ADDR == kResult.address &&
+                  C7X_PRINTF_BUF_ADDR == kPrintf.address && C7X_KV_NUM_TENSORS == kKeyValueSlots &&
+                  C7X_KV_TENSOR_SIZE == kKeyValueSlotBytes &&
+                  C7X_STATUS_ERR_TENSOR == kErrorTensor &&
+                  C7X_INFER_FLAG_KV_RESIDENT == kKeyValueResident &&
+                  C7X_SERVICE_VERSION == kServiceVersion,
+              "c7x_compute_protocol.h restates protocol.h for C");
+
 thread_local std::string lastError;
 
 /// Turns what `action` throws into a status.
@@ -39,6 +47,26 @@ void *regionOf(c7x_client_t *handle, const Region &region, size_t *size) {
 }
 
 bool areInputs(const Tensor *inputs, int count) { return count == 0 || (count > 0 && inputs); }
+
+/// Points each input that has a size and no data at the next slot of the key-value region.
+std::vector<Tensor> withSlots(const Client &client, std::vector<Tensor> inputs) {
+  uint64_t slot = 0;
+  for (Tensor &input : inputs) {
+    if (input.data || input.data_size == 0)
+      continue;
+    if (slot == kKeyValueSlots || input.data_size > kKeyValueSlotBytes)
+      throw Error(kErrorTensor, "the key-value region has 60 slots of 196608 bytes");
+    input.data = client.at(kKeyValue.address + slot++ * kKeyValueSlotBytes);
+  }
+  return inputs;
+}
+
+void giveResult(const Result &result, Tensor *outputs, int *count, uint64_t *cycles) {
+  std::fwrite(result.log.data(), 1, result.log.size(), stderr);
+  std::copy(result.outputs.begin(), result.outputs.end(), outputs);
+  *count = int(result.outputs.size());
+  give(cycles, result.cycles);
+}
 
 int finishRun(c7x_client_t *client, c7x_result_t *result, int status) {
   bool isFinished = true;
@@ -123,13 +151,32 @@ int c7x_client_infer_repeat(c7x_client_t *client, uint32_t handle, uint32_t mode
                             c7x_tensor_desc_t *outputs, int *num_outputs, uint64_t *cycles,
                             uint32_t repeat) {
   return guarded(client && areInputs(inputs, num_inputs) && outputs && num_outputs, [&] {
-    const Result &result =
-        client->client.infer({handle, model, inputs, size_t(num_inputs), false}, repeat);
-    std::fwrite(result.log.data(), 1, result.log.size(), stderr);
-    std::copy(result.outputs.begin(), result.outputs.end(), outputs);
-    *num_outputs = int(result.outputs.size());
-    give(cycles, result.cycles);
+    giveResult(client->client.infer({handle, model, inputs, size_t(num_inputs), false}, repeat),
+               outputs, num_outputs, cycles);
   });
+}
+
+int c7x_client_infer_flags(c7x_client_t *client, uint32_t handle, uint32_t model,
+                           const c7x_tensor_desc_t *inputs, int num_inputs,
+                           c7x_tensor_desc_t *outputs, int *num_outputs, uint64_t *cycles,
+                           uint32_t flags) {
+  return guarded(client && areInputs(inputs, num_inputs) && outputs && num_outputs, [&] {
+    const std::vector<Tensor> placed = withSlots(client->client, {inputs, inputs + num_inputs});
+    const Inference inference{handle, model, placed.data(), placed.size(),
+                              (flags & kKeyValueResident) != 0};
+    giveResult(client->client.infer(inference, flags & kRepeatMask), outputs, num_outputs, cycles);
+  });
+}
+
+int c7x_client_get_last_oom(c7x_client_t *client, uint32_t *requested, uint32_t *free_bytes,
+                            uint32_t *total) {
+  const Shortage shortage = client ? client->client.result().shortage : Shortage{};
+  if ((shortage.requested | shortage.free | shortage.total) == 0)
+    return 0;
+  give(requested, shortage.requested);
+  give(free_bytes, shortage.free);
+  give(total, shortage.total);
+  return 1;
 }
 
 int c7x_client_run(c7x_client_t *client, uint32_t handle, const c7x_tensor_desc_t *inputs,

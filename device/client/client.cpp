@@ -33,11 +33,11 @@ const char *targetFor(uint16_t machine) {
   }
 }
 
-/// Whether a module holds a weights.bin that fails its checksum. The magic number may also be a
+/// What is wrong with the weights.bin that a module holds, or null. The magic number may also be a
 /// constant of the code, so a header counts only if its size fits the file.
-bool hasDamagedWeights(const uint8_t *file, size_t bytes) {
+const char *problemWithWeights(const uint8_t *file, size_t bytes) {
   const uint64_t start[] = {FR_WEIGHTS_MAGIC, FR_WEIGHTS_VERSION};
-  bool isDamaged = false;
+  const char *problem = nullptr;
   for (size_t at = 0; const void *found = memmem(file + at, bytes - at, start, sizeof start);
        ++at) {
     at = size_t(static_cast<const uint8_t *>(found) - file);
@@ -46,11 +46,14 @@ bool hasDamagedWeights(const uint8_t *file, size_t bytes) {
     if (header.bytes == 0 || header.bytes % FERRULE_ALIGNMENT != 0 ||
         !fits(at, header.bytes, bytes))
       continue;
+    // The firmware runs read-only data where it lies in the file.
     if (header.checksum == fr_checksum(file + at + sizeof header, header.bytes - sizeof header))
-      return false;
-    isDamaged = true;
+      return at % FERRULE_ALIGNMENT == 0
+                 ? nullptr
+                 : "do not start at a multiple of 64 in the file, as the MMA needs";
+    problem = "are damaged; copy or compile it again";
   }
-  return isDamaged;
+  return problem;
 }
 
 } // namespace
@@ -87,8 +90,10 @@ void checkModule(const std::string &path, const void *file, size_t bytes, uint16
                                 " runs " + machineName(machine) + "; compile it with " +
                                 targetFor(machine));
   // Ferrule's service asks the module itself, which TI's firmware does not.
-  if (machine == kMachineC7x && hasDamagedWeights(static_cast<const uint8_t *>(file), bytes))
-    throw Error(kErrorWeights, path + ": its weights are damaged; copy or compile it again");
+  if (machine != kMachineC7x)
+    return;
+  if (const char *problem = problemWithWeights(static_cast<const uint8_t *>(file), bytes))
+    throw Error(kErrorWeights, path + ": its weights " + problem);
 }
 
 Client::Client(std::unique_ptr<Transport> transport)
@@ -134,8 +139,12 @@ Message Client::exchange(Message request, Channel::Milliseconds patience,
   channel.receive(reply, /*isInterruptible=*/false);
   last.log = isExplained ? readLog(Console(shared).size()) : "";
   const int status = reply.header.status;
+  last.shortage = {};
   if (status == kSuccess)
     return reply;
+  if (status == kErrorNoMemory)
+    last.shortage =
+        request.header.type == kModelLoad ? reply.modelLoaded.shortage : reply.dynLoaded.shortage;
 
   std::string reason = last.log.substr(0, last.log.find_last_not_of('\n') + 1);
   if (reason.empty())

@@ -26,6 +26,8 @@ struct Result {
   std::string log;
   uint64_t cycles = 0, bytesCopied = 0;
   int32_t returned = 0;
+  /// Zeros, unless the pool ran out.
+  Shortage shortage{};
 };
 
 struct Inference {

@@ -76,6 +76,7 @@ void Client::start(const Inference &inference) {
   last.outputs.clear();
   last.log.clear();
   last.cycles = last.bytesCopied = last.returned = 0;
+  last.shortage = {};
   if (inference.count > kMostInputs)
     throw Error(kErrorTensor,
                 "the protocol carries at most 128 inputs, not " + std::to_string(inference.count));
@@ -105,6 +106,7 @@ bool Client::finish(bool isInterruptible) {
   const InferReply &inferred = reply.inferred;
   last.cycles = inferred.cycles;
   last.returned = inferred.returned;
+  last.shortage = reply.header.status == kErrorNoMemory ? inferred.shortage : Shortage{};
   if (inferred.printfBytes != 0)
     last.log = readLog(inferred.printfBytes);
   if (reply.header.status != kSuccess)

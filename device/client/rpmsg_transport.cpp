@@ -35,10 +35,12 @@ constexpr unsigned long kAttachIoctl = _IOWR(0xB7, 0, Attachment);
   throw Error(kErrorGeneric, action + " " + path + ": " + reason + "; run `c7x_compute doctor`");
 }
 
-File tryOpen(const std::string &path) { return File(open(path.c_str(), O_RDWR | O_CLOEXEC)); }
+File tryOpen(const std::string &path, int mode = O_RDWR) {
+  return File(open(path.c_str(), mode | O_CLOEXEC));
+}
 
-File openDevice(const std::string &path) {
-  File file = tryOpen(path);
+File openDevice(const std::string &path, int mode = O_RDWR) {
+  File file = tryOpen(path, mode);
   if (!file)
     fail("cannot open", path);
   return file;
@@ -93,7 +95,7 @@ private:
     dma_heap_allocation_data allocation{};
     allocation.len = kShared.bytes;
     allocation.fd_flags = O_RDWR | O_CLOEXEC;
-    const File file = openDevice(heap);
+    const File file = openDevice(heap, O_RDONLY);
     if (ioctl(file.get(), DMA_HEAP_IOCTL_ALLOC, &allocation) != 0) {
       if (errno == ENOMEM)
         throw Error(kErrorBusy, "the DSP is busy: another process holds memory of " + heap +
@@ -108,7 +110,7 @@ private:
 
   /// Returns a warning, if there is one.
   std::string attachBuffer(const std::string &path) {
-    processor = openDevice(path);
+    processor = openDevice(path, O_RDONLY);
     Attachment attachment{uint32_t(dmaBuffer.get()), 0};
     if (ioctl(processor.get(), kAttachIoctl, &attachment) != 0)
       fail("cannot attach the shared buffer to", path);

@@ -335,6 +335,34 @@ def test_a_cpp_application(host_probe, wide, tmp_path):
     )
 
 
+def test_a_c_program_for_tis_client(host_probe, tmp_path):
+    library = built("lib/libc7x_arm_runtime.so")
+    flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'device/client/include'}"]
+    flags += [f"-Wl,-rpath,{library.parent}", f"-DECHO={Do.ECHO:d}", f"-DALLOCATE={Do.ALLOCATE:d}"]
+    check("cc", *flags, PROGRAMS / "flags.c", library, "-o", tmp_path / "flags")
+    assert check(tmp_path / "flags", host_probe) == f"kept 7, wanted {1 << 30}\n"
+
+
+@pytest.mark.slow
+def test_the_service_and_its_clients_run_as_aarch64_programs(tmp_path, socket_path, probe_for):
+    require_tools("aarch64-linux-gnu-g++", "qemu-aarch64")
+    toolchain = f"--toolchain={ROOT / 'device/cmake/aarch64-linux.cmake'}"
+    prefix = tmp_path / "installed"
+    for source, folder in ((ROOT / "device", "device"), (PROGRAMS, "application")):
+        settings = ["-DCMAKE_BUILD_TYPE=None", f"-DCMAKE_PREFIX_PATH={prefix}"]
+        check("cmake", "-GNinja", toolchain, "-S", source, "-B", tmp_path / folder, *settings)
+        check("cmake", "--build", tmp_path / folder)
+        check("cmake", "--install", tmp_path / folder, "--prefix", prefix)
+
+    launcher = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
+    with Service(socket_path, program=[*launcher, prefix / "bin/ferrule-service"]) as service:
+        service.architecture = "aarch64"
+        launcher += ["-E", f"C7X_COMPUTE_SOCKET={socket_path}"]
+        modules = [probe_for(service), compile_wide("cortex-a53").path / "lib0.out"]
+        assert "and loads" in check(*launcher, prefix / "bin/c7x_compute", "doctor", modules[1])
+        assert "linux" in check(*launcher, tmp_path / "application/application", *modules)
+
+
 def test_the_client_builds_for_aarch64_and_installs_alone(tmp_path, socket_path, probe_for):
     """Then the same application runs on it under qemu-aarch64, against the firmware."""
     require_tools("aarch64-linux-gnu-g++", "qemu-aarch64")

@@ -6,6 +6,8 @@
 #ifndef FERRULE_C7X_COMPUTE_CLIENT_H
 #define FERRULE_C7X_COMPUTE_CLIENT_H
 
+#include "c7x_compute_protocol.h"
+
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,7 +16,6 @@ extern "C" {
 #endif
 #pragma GCC visibility push(default)
 
-#define C7X_TENSOR_MAX_NDIM 6
 /* The room that the `outputs` of c7x_client_infer must have, unless the module is known. */
 #define C7X_MAX_OUTPUTS 128
 
@@ -64,6 +65,17 @@ int c7x_client_infer_repeat(c7x_client_t *client, uint32_t handle, uint32_t mode
                             const c7x_tensor_desc_t *inputs, int num_inputs,
                             c7x_tensor_desc_t *outputs, int *num_outputs, uint64_t *cycles,
                             uint32_t repeat);
+/* The low 16 bits of `flags` are the repeats. With C7X_INFER_FLAG_KV_RESIDENT, the outputs after
+ * the first stay in the KV region. Each input with a size and no data is the next slot there. */
+int c7x_client_infer_flags(c7x_client_t *client, uint32_t handle, uint32_t model,
+                           const c7x_tensor_desc_t *inputs, int num_inputs,
+                           c7x_tensor_desc_t *outputs, int *num_outputs, uint64_t *cycles,
+                           uint32_t flags);
+
+/* 1, with the bytes that were wanted of the pool, were free and were in it, if the last load or
+ * inference ran out of memory. Otherwise 0. A pointer may be NULL. */
+int c7x_client_get_last_oom(c7x_client_t *client, uint32_t *requested, uint32_t *free_bytes,
+                            uint32_t *total);
 
 const char *c7x_strerror(int status);
 

@@ -36,6 +36,10 @@ int open(const char *path, int flags, ...) {
   va_end(arguments);
   if (strcmp(path, in_root("dev/rpmsg12")) == 0)
     return dup(dsp);
+  /* A board may let its users only read these two. */
+  if ((strstr(path, "dev/dma_heap/") || strstr(path, "dev/remoteproc")) &&
+      (flags & O_ACCMODE) != O_RDONLY)
+    return errno = EACCES, -1;
   return (int)syscall(SYS_openat, AT_FDCWD, path, flags, mode);
 }
 
