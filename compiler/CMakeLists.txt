@@ -34,7 +34,7 @@ ferrule_stage(driver USES import/onnx import/tflite graph/fold graph/layout grap
   target/c7x)
 ferrule_stage(editing USES driver)
 
-target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser)
+target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser PRIVATE nlohmann_json::nlohmann_json)
 target_include_directories(FerruleTarget PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(FerruleDriver PUBLIC MLIRParser MLIRProvenance)
 target_link_libraries(FerruleEditing PUBLIC MLIRAsmParser MLIRBytecodeWriter)

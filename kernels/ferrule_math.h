@@ -39,9 +39,9 @@ FR_INLINE fr_f32v fr_exp(fr_f32v x) {
   return fr_scale(series, n);
 #else
   /* Two factors, since 2^n itself may overflow or be subnormal. */
-  const fr_u32v exponents = (fr_u32v)FR_AS_I32(biased);
+  const fr_u32v exponents = FR_UNSIGNED(FR_AS_I32(biased));
   const fr_u32v first = exponents << 22 & 0x7f800000u;
-  return series * FR_AS_F32((fr_i32v)first) * FR_AS_F32((fr_i32v)((exponents << 23) - first));
+  return series * FR_AS_F32(FR_SIGNED(first)) * FR_AS_F32(FR_SIGNED((exponents << 23) - first));
 #endif
 }
 
@@ -49,7 +49,7 @@ FR_INLINE fr_f32v fr_exp(fr_f32v x) {
 FR_INLINE fr_f32v fr_tanh(fr_f32v x) {
   const fr_f32v a = fr_abs(x), s = x * x;
   const fr_f32v series = a + a * s * (-1.0f / 3 + s * (2.0f / 15 + s * (-17.0f / 315)));
-  const fr_f32v formula = 1.0f - 2.0f / (fr_exp(a + a) + 1.0f);
+  const fr_f32v formula = 1.0f - fr_div(fr_splat_f32(2.0f), fr_exp(a + a) + 1.0f);
   return fr_with_sign_of(x, fr_select_f32(a < 0.25f, series, formula));
 }
 
@@ -58,7 +58,7 @@ FR_INLINE fr_f32v fr_erf(fr_f32v x) {
   const fr_f32v a = fr_abs(x), s = x * x;
   const fr_f32v series =
       a * 1.12837917f * (1.0f + s * (-1.0f / 3 + s * (0.1f + s * (-1.0f / 42 + s * (1.0f / 216)))));
-  const fr_f32v t = 1.0f / (1.0f + a * 0.3275911f);
+  const fr_f32v t = fr_div(fr_splat_f32(1.0f), 1.0f + a * 0.3275911f);
   const fr_f32v tail =
       t * (0.254829592f +
            t * (-0.284496736f + t * (1.421413741f + t * (-1.453152027f + t * 1.061405429f))));

@@ -37,7 +37,7 @@ FR_INLINE fr_f32v fr_decode_float(fr_float_format f, fr_i32v code) {
     if (f.overflow == sign)
       result = fr_select_i32((code & (2 * sign - 1)) == sign, fr_splat_i32(FR_F32_NAN), result);
   }
-  return FR_AS_F32(result | (fr_i32v)((fr_u32v)(code & sign) << (32 - f.bits)));
+  return FR_AS_F32(result | FR_SIGNED(FR_UNSIGNED(code & sign) << (32 - f.bits)));
 }
 
 FR_INLINE fr_i32v fr_encode_float(fr_float_format f, fr_f32v x) {
@@ -47,7 +47,7 @@ FR_INLINE fr_i32v fr_encode_float(fr_float_format f, fr_f32v x) {
   fr_i32v sign = (FR_AS_I32(x) >> 31) & sign_bit;
   /* Just under a half, and one more for an odd result, so that ties go to even. */
   const fr_i32v half = ((magnitude >> dropped) & 1) + ((1 << (dropped - 1)) - 1);
-  fr_i32v code = (fr_i32v)(((fr_u32v)magnitude + (fr_u32v)half) >> dropped) -
+  fr_i32v code = FR_SIGNED((FR_UNSIGNED(magnitude) + FR_UNSIGNED(half)) >> dropped) -
                  ((FR_F32_BIAS - f.bias) << f.fraction_bits);
   if (f.bias != FR_F32_BIAS) {
     /* The last bit of this float is worth one subnormal step, so adding it does the rounding. */

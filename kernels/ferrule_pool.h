@@ -15,7 +15,10 @@ FR_INLINE void fr_pool_f32(fr_tile t, int is_max, const float *input, float *out
     for (ptrdiff_t j = 0; j < t.taps[1]; ++j)
       FR_EACH(v, t.vectors) {
         const fr_f32v x = fr_load_f32(input + fr_tap_offset(t, i, j, v), fr_lanes_in(t, v, 0));
-        sums[v] = is_max ? (fr_f32v)fr_max_f32(sums[v], x) : sums[v] + x;
+        if (is_max)
+          sums[v] = fr_max_f32(sums[v], x);
+        else
+          sums[v] += x;
       }
   fr_finish_f32(t, sums, output);
 }

@@ -29,17 +29,17 @@ FR_INLINE int32_t fr_high_product(int32_t x, int32_t multiplier) {
 }
 
 /* The same from products of halves, for a positive multiplier. */
-#define FR_DEFINE_HIGH_PRODUCT(name, type, unsigned_type)                                          \
+#define FR_DEFINE_HIGH_PRODUCT(name, type, unsigned_type, to_signed, to_unsigned)                  \
   FR_INLINE type name(type x, type multiplier) {                                                   \
     const type high = x >> 16, upper = multiplier >> 16, lower = multiplier & 0xffff;              \
-    const unsigned_type low = (unsigned_type)(x & 0xffff);                                         \
+    const unsigned_type low = to_unsigned(x & 0xffff);                                             \
     const unsigned_type rest =                                                                     \
-        low * (unsigned_type)upper + ((low * (unsigned_type)lower) >> 16) + (1 << 14);             \
+        low * to_unsigned(upper) + ((low * to_unsigned(lower)) >> 16) + (1 << 14);                 \
     return 2 * high * upper +                                                                      \
-           ((type)(rest >> 15) + ((high * lower + (type)(rest & 0x7fff)) >> 15));                  \
+           (to_signed(rest >> 15) + ((high * lower + to_signed(rest & 0x7fff)) >> 15));            \
   }
-FR_DEFINE_HIGH_PRODUCT(fr_high_product_of_halves, int32_t, uint32_t)
-FR_DEFINE_HIGH_PRODUCT(fr_high_product_of_lanes, fr_i32v, fr_u32v)
+FR_DEFINE_HIGH_PRODUCT(fr_high_product_of_halves, int32_t, uint32_t, (int32_t), (uint32_t))
+FR_DEFINE_HIGH_PRODUCT(fr_high_product_of_lanes, fr_i32v, fr_u32v, FR_SIGNED, FR_UNSIGNED)
 
 FR_INLINE int32_t fr_rescale_scalar(int32_t x, int32_t multiplier, int32_t shift,
                                     int32_t zero_point, int32_t min, int32_t max) {
@@ -96,8 +96,7 @@ FR_INLINE fr_i32v fr_rescale_normal(fr_i32v x, fr_i32v multiplier, fr_i32v shift
   if (min < zero_point)
     y += y >> 31;
   y = (((y >> ((shift - 1) & 31)) + 1) >> 1) + zero_point;
-  y = fr_select_i32(y < low, low, y);
-  return fr_select_i32(y > high, high, y);
+  return fr_min_i32(fr_max_i32(y, low), high);
 }
 #endif
 

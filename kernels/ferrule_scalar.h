@@ -16,7 +16,7 @@
 #include <string.h>
 
 #if defined(__TI_COMPILER_VERSION__)
-#define FR_INLINE static inline
+#define FR_INLINE static inline __attribute__((always_inline))
 #define FR_NOINLINE __attribute__((noinline))
 #define FR_ALIGNED __attribute__((aligned(64)))
 #define FR_RESTRICT __restrict

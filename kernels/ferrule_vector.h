@@ -8,8 +8,7 @@
  *   fr_clamp(x, low, high)              NaN gives low
  *   fr_round_to_i32(x), fr_to_f32(x), fr_sqrt(x)
  *
- * It may also define fr_lookup, fr_swap_lanes, or a gather or scatter, as a macro for a faster
- * function. */
+ * It may also define whatever stands under #ifndef here, as a macro for a faster function. */
 #ifndef FERRULE_VECTOR_H
 #define FERRULE_VECTOR_H
 
@@ -30,11 +29,23 @@ FR_INLINE void fr_store_i32(int32_t *to, ptrdiff_t count, fr_i32v x) {
 #define fr_scatter_f32 fr_place_f32
 #define fr_scatter_i8 fr_place_i8
 #endif
+#ifndef fr_gather_i32
 #define fr_gather_i32 fr_pick_i32
 #define fr_gather_i16 fr_pick_i16
 #define fr_gather_u16 fr_pick_u16
 #define fr_scatter_i32 fr_place_i32
 #define fr_scatter_i16 fr_place_i16
+#endif
+
+#ifndef fr_div
+#define fr_div(a, b) ((a) / (b))
+#endif
+
+/* Integers wrap, so these are made unsigned, where C defines that. */
+#define fr_add_i32(a, b) FR_SIGNED(FR_UNSIGNED(a) + FR_UNSIGNED(b))
+#define fr_sub_i32(a, b) FR_SIGNED(FR_UNSIGNED(a) - FR_UNSIGNED(b))
+#define fr_mul_i32(a, b) FR_SIGNED(FR_UNSIGNED(a) * FR_UNSIGNED(b))
+#define fr_shl_i32(a, b) FR_SIGNED(FR_UNSIGNED(a) << FR_UNSIGNED(b))
 
 #ifndef fr_lookup
 FR_INLINE fr_i32v fr_lookup(const uint8_t *table, fr_i32v x) {
@@ -56,6 +67,11 @@ FR_INLINE fr_i32v fr_select_i32(fr_i32v mask, fr_i32v yes, fr_i32v no) {
 FR_INLINE fr_f32v fr_select_f32(fr_i32v mask, fr_f32v yes, fr_f32v no) {
   return FR_AS_F32(fr_select_i32(mask, FR_AS_I32(yes), FR_AS_I32(no)));
 }
+
+#ifndef fr_max_i32
+FR_INLINE fr_i32v fr_max_i32(fr_i32v a, fr_i32v b) { return fr_select_i32(a > b, a, b); }
+FR_INLINE fr_i32v fr_min_i32(fr_i32v a, fr_i32v b) { return fr_select_i32(a < b, a, b); }
+#endif
 
 FR_INLINE fr_f32v fr_abs(fr_f32v x) { return FR_AS_F32(FR_AS_I32(x) & INT32_MAX); }
 
@@ -97,21 +113,24 @@ FR_INLINE fr_f32v fr_swap_lanes(fr_f32v x, int distance) {
 #endif
 
 /* Defines a function that combines all lanes, as a tree. `combined` is an expression in x and y. */
-#define FR_DEFINE_REDUCTION(name, combined)                                                        \
-  FR_INLINE float name(fr_f32v x) {                                                                \
+#define FR_DEFINE_REDUCTION(name, scalar, vector, swap, combined)                                  \
+  FR_INLINE scalar name(vector x) {                                                                \
     FR_UNROLL                                                                                      \
     for (int level = 0; level < 4; ++level) {                                                      \
       if (FR_LANES >> level > 1) {                                                                 \
-        const fr_f32v y = fr_swap_lanes(x, 1 << level);                                            \
+        const vector y = swap(x, 1 << level);                                                      \
         x = combined;                                                                              \
       }                                                                                            \
     }                                                                                              \
     return FR_LANE(x, 0);                                                                          \
   }
-FR_DEFINE_REDUCTION(fr_reduce_add, x + y)
-FR_DEFINE_REDUCTION(fr_reduce_mul, (x) * (y))
-FR_DEFINE_REDUCTION(fr_reduce_maximumf, fr_max_f32(x, y))
-FR_DEFINE_REDUCTION(fr_reduce_minimumf, fr_min_f32(x, y))
+#define fr_swap_integers(x, distance) FR_AS_I32(fr_swap_lanes(FR_AS_F32(x), distance))
+FR_DEFINE_REDUCTION(fr_reduce_add, float, fr_f32v, fr_swap_lanes, x + y)
+FR_DEFINE_REDUCTION(fr_reduce_mul, float, fr_f32v, fr_swap_lanes, (x) * (y))
+FR_DEFINE_REDUCTION(fr_reduce_maximumf, float, fr_f32v, fr_swap_lanes, fr_max_f32(x, y))
+FR_DEFINE_REDUCTION(fr_reduce_minimumf, float, fr_f32v, fr_swap_lanes, fr_min_f32(x, y))
+FR_DEFINE_REDUCTION(fr_reduce_add_i32, int32_t, fr_i32v, fr_swap_integers, fr_add_i32(x, y))
+FR_DEFINE_REDUCTION(fr_reduce_maxsi_i32, int32_t, fr_i32v, fr_swap_integers, fr_max_i32(x, y))
 
 FR_INLINE fr_f32v fr_roundeven(fr_f32v x) {
   const float integral = 8388608.0f; /* no float from here on has a fraction */

@@ -80,6 +80,8 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   if (target.offloadsLayers) {
     steps.push_back({createOffloadMmaPass()});
     steps.push_back({createCallFirmwareKernelsPass()});
+    steps.push_back({createExpandPlanarPoolsPass()});
+    steps.push_back({createBroadcastRepeatsPass()});
   }
   steps.push_back({createConvertLayoutPass()});
   // An activation that reads its input twice must be one operation before it can be an epilogue.
@@ -92,7 +94,9 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createSimplifyRoundingPass()});
   // After that has made tables of the functions that are not linear.
   if (target.fixedPoint)
-    steps.push_back({createLowerToFixedPointPass({target.rounding == Rounding::Tflite})});
+    steps.push_back({createLowerToFixedPointPass(
+        {target.rounding == Rounding::Tflite,
+         target.rounding != Rounding::Tflite && !target.vector.divides})});
   steps.push_back({createSimplifyGraphPass()});
   if (options.exposeLayers)
     steps.push_back({createExposeLayersPass()});
@@ -130,6 +134,8 @@ void addSimplificationSteps(Steps &steps, const Target &target) {
   steps.push_back({createPointerValueTypeRewritePass()});
   steps.push_back({createCommonSubexprElimPass()});
   steps.push_back({createRemoveNoOpPass()});
+  if (target.vector.streamEngines > 0)
+    steps.push_back({createOpenStreamsPass()});
   if (target.counterBits != 0)
     steps.push_back({createNarrowDataTypePass({target.counterBits})});
 }
@@ -154,7 +160,7 @@ void addStorageSteps(Steps &steps, bool reuse) {
 std::optional<int64_t> arenaLimit(const Target &target, const PipelineOptions &options) {
   constexpr int64_t kAsAnInterpreter = -1;
   // The passes that stream activations through a fast memory take whole layers.
-  if (target.fastMemory.bytes > 0 && !target.fastMemory.takesWeights)
+  if (target.offloadsLayers || (target.fastMemory.bytes > 0 && !target.fastMemory.takesWeights))
     return std::nullopt;
   if (options.optimize == kOptimizeRam)
     return 0;
@@ -171,8 +177,12 @@ void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &opt
   addBufferizeSteps(steps);
   // Before tiling, which reads from the buffers' strides how pixels may be grouped.
   steps.push_back({createElideCopiesPass()});
-  if (target.blocksForCache)
+  // Beside a library, loops leave the fast memory alone and work in the cache.
+  if (target.blocksForCache ||
+      (target.platform.hasLayerLibrary && (target.offloadsLayers || !hasFastMemory)))
     steps.push_back({createFuseRowsPass()});
+  if (target.vector.hasNarrowLanes)
+    steps.push_back({createFillBordersWholePass()});
   steps.push_back({createFormLayersPass()});
   if (options.inputsInArena)
     steps.push_back({createMoveInputsToArenaPass(), PipelineResult::UserError});

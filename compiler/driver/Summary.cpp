@@ -21,6 +21,13 @@ constexpr size_t kShownPatterns = 5;
 constexpr size_t kShownReasons = 8;
 constexpr size_t kShownNames = 3;
 
+constexpr std::pair<const char *, const char *> kWorkColumns[] = {
+    {"least_cycles", "MMA cycles at least"},
+    {"vector_ops", "vector operations"},
+    {"scalar_elements", "scalar elements"},
+    {"copied_bytes", "copied bytes"},
+    {"ddr_bytes", "DDR bytes"}};
+
 using Lines = std::vector<std::string>;
 
 /// Keeps its keys in the order of their first use.
@@ -79,8 +86,11 @@ public:
     add("sizes", conditions());
     addMemory();
     addLayers();
-    if (manifest.contains("dsp_mode"))
+    if (manifest.contains("dsp_mode")) {
       add("c7x", dsp());
+      add("work", heaviest());
+      add("slow", byReason("slow"));
+    }
     addNote(whyNoLibrary);
     return table();
   }
@@ -108,7 +118,7 @@ private:
   void addLayers() {
     add("layers", {work()});
     add("fused", fused());
-    add("declined", declined());
+    add("declined", byReason("declined"));
   }
 
   void addNote(llvm::StringRef whyNoLibrary) {
@@ -215,10 +225,11 @@ private:
     return lines.empty() ? Lines{"nothing"} : shortened(lines, kShownPatterns, "other pattern");
   }
 
-  [[nodiscard]] Lines declined() const {
+  /// The layers that give each of the reasons under `key`.
+  [[nodiscard]] Lines byReason(const char *key) const {
     ByText<Lines> layersOf;
     for (const Json &layer : layers)
-      for (const Json &reason : layer.at("declined"))
+      for (const Json &reason : layer.value(key, Json::array()))
         layersOf[reason].push_back("'" + plainText(layer.at("name")) + "'");
     Lines lines;
     for (auto &[reason, names] : layersOf) {
@@ -266,6 +277,26 @@ private:
     return lines;
   }
 
+  /// For each count, the layers that have most of it.
+  [[nodiscard]] Lines heaviest() const {
+    Lines lines;
+    for (auto [key, title] : kWorkColumns) {
+      ByText<int64_t> counts;
+      for (const Json &layer : layers)
+        if (int64_t count = layer.value(key, int64_t{0}); count > 0)
+          counts[layer.at("name")] = count;
+      Lines first;
+      for (const auto &[count, name] : mostCommonFirst(counts))
+        if (first.size() < kShownNames)
+          first.push_back(formatv("'{0}' {1}", name, formatCount(static_cast<double>(count))));
+      if (!first.empty())
+        lines.push_back(formatv("most {0}: {1}", title, llvm::join(first, ", ")));
+    }
+    if (!lines.empty())
+      lines.emplace_back("these are counts and lower bounds, not times");
+    return lines;
+  }
+
   [[nodiscard]] std::string layerTable() const {
     std::vector<TableRow> table{{"#", "layer", "kernel", "dtype", "MACs", "operators"}};
     for (const Json &layer : layers) {
@@ -274,7 +305,16 @@ private:
                        plainText(layer.at("kernel")), plainText(layer.at("dtype")),
                        macs > 0 ? formatCount(macs) : "-", patternOf(layer)});
     }
-    return formatTable(table, {0, 4}, /*indent=*/2);
+    if (!manifest.contains("dsp_mode"))
+      return formatTable(table, {0, 4}, /*indent=*/2);
+    for (auto [key, title] : kWorkColumns) {
+      table.front().insert(table.front().end() - 1, title);
+      for (auto [row, layer] : llvm::zip(llvm::drop_begin(table), layers)) {
+        double count = layer.value(key, 0.0);
+        row.insert(row.end() - 1, count > 0 ? formatCount(count) : "-");
+      }
+    }
+    return formatTable(table, {0, 4, 5, 6, 7, 8, 9}, /*indent=*/2);
   }
 
   const Json &manifest, &memory, &layers;

@@ -20,8 +20,8 @@ using llvm::formatv;
 namespace ferrule {
 namespace {
 
-/// `$0`, `$1`... stand for operands, `#0`, `#1` for them as unsigned, `$T` for the result's type
-/// and `$f` for the suffix of a libm function.
+/// `$0`, `$1`... stand for operands, `#0`, `#1` for them as unsigned, `$T` for the result's type,
+/// `$B` for the bits of its lanes and `$f` for the suffix of a libm function.
 struct Spelling {
   StringLiteral op, scalar, vector = "";
 };
@@ -31,16 +31,16 @@ constexpr Spelling kSpellings[] = {
     {"arith.addf", "$0 + $1", "$0 + $1"},
     {"arith.subf", "$0 - $1", "$0 - $1"},
     {"arith.mulf", "$0 * $1", "$0 * $1"},
-    {"arith.divf", "$0 / $1", "$0 / $1"},
+    {"arith.divf", "$0 / $1", "fr_div($0, $1)"},
     {"arith.negf", "-$0", "-$0"},
     {"arith.remf", "fmod$f($0, $1)"},
     {"arith.maximumf", "$0 > $1 || isnan($0) ? $0 : $1", "fr_max_f32($0, $1)"},
     {"arith.minimumf", "$0 < $1 || isnan($0) ? $0 : $1", "fr_min_f32($0, $1)"},
     {"arith.maxnumf", "fmax$f($0, $1)"},
     {"arith.minnumf", "fmin$f($0, $1)"},
-    {"arith.addi", "($T)(#0 + #1)", "($T)(#0 + #1)"},
-    {"arith.subi", "($T)(#0 - #1)", "($T)(#0 - #1)"},
-    {"arith.muli", "($T)(#0 * #1)", "($T)(#0 * #1)"},
+    {"arith.addi", "($T)(#0 + #1)", "fr_add_i32($0, $1)"},
+    {"arith.subi", "($T)(#0 - #1)", "fr_sub_i32($0, $1)"},
+    {"arith.muli", "($T)(#0 * #1)", "fr_mul_i32($0, $1)"},
     {"arith.divsi", "($T)fr_divide($0, $1)"},
     {"arith.remsi", "($T)fr_remainder($0, $1)"},
     {"arith.floordivsi", "($T)fr_floor_divide($0, $1)"},
@@ -50,13 +50,13 @@ constexpr Spelling kSpellings[] = {
     {"arith.andi", "$0 & $1", "$0 & $1"},
     {"arith.ori", "$0 | $1", "$0 | $1"},
     {"arith.xori", "$0 ^ $1", "$0 ^ $1"},
-    {"arith.shli", "($T)((uint64_t)#0 << (#1 & 63))", "($T)(#0 << #1)"},
+    {"arith.shli", "($T)((uint64_t)#0 << (#1 & 63))", "fr_shl_i32($0, $1)"},
     {"arith.shrui", "($T)((uint64_t)#0 >> (#1 & 63))"},
     {"arith.shrsi", "($T)((int64_t)$0 >> (#1 & 63))", "$0 >> $1"},
-    {"arith.maxsi", "$0 > $1 ? $0 : $1", "fr_select_i32($0 > $1, $0, $1)"},
-    {"arith.minsi", "$0 < $1 ? $0 : $1", "fr_select_i32($0 < $1, $0, $1)"},
-    {"arith.maxui", "#0 > #1 ? $0 : $1"},
-    {"arith.minui", "#0 < #1 ? $0 : $1"},
+    {"arith.maxsi", "$0 > $1 ? $0 : $1", "fr_max_i$B($0, $1)"},
+    {"arith.minsi", "$0 < $1 ? $0 : $1", "fr_min_i$B($0, $1)"},
+    {"arith.maxui", "#0 > #1 ? $0 : $1", "fr_max_u$B($0, $1)"},
+    {"arith.minui", "#0 < #1 ? $0 : $1", "fr_min_u$B($0, $1)"},
     {"arith.extui", "($T)#0"},
     {"arith.extsi", "$0"},
     {"arith.trunci", "($T)$0"},
@@ -71,7 +71,7 @@ constexpr Spelling kSpellings[] = {
     {"math.absf", "fabs$f($0)", "fr_abs($0)"},
     {"math.absi", "($T)($0 < 0 ? 0 - #0 : #0)"},
     {"math.sqrt", "sqrt$f($0)", "fr_sqrt($0)"},
-    {"math.rsqrt", "1 / sqrt$f($0)", "1.0f / fr_sqrt($0)"},
+    {"math.rsqrt", "1 / sqrt$f($0)", "fr_div(fr_splat_f32(1.0f), fr_sqrt($0))"},
     {"math.floor", "floor$f($0)", "fr_floor($0)"},
     {"math.ceil", "ceil$f($0)", "fr_ceil($0)"},
     {"math.roundeven", "rint$f($0)", "fr_roundeven($0)"},
@@ -95,10 +95,18 @@ constexpr StringLiteral kLibmFunctions[] = {
     "acos",  "acosh", "asin",  "asinh", "atan", "atanh", "cbrt", "cos",  "cosh", "erfc", "exp2",
     "expm1", "log",   "log10", "log1p", "log2", "round", "sin",  "sinh", "tan",  "trunc"};
 
+/// As in `fr_f32v`. A mask has 32-bit lanes.
+std::string laneSuffix(Type type) {
+  Type lane = getElementTypeOrSelf(type);
+  if (lane.isInteger(8) || lane.isInteger(16))
+    return "i" + std::to_string(lane.getIntOrFloatBitWidth());
+  return lane.isF32() ? "f32" : "i32";
+}
+
 std::string asUnsigned(Value value, ValueText text) {
   Type type = value.getType();
   if (isa<VectorType>(type))
-    return "(fr_u32v)" + text(value);
+    return "FR_UNSIGNED(" + text(value) + ")";
   if (type.isIndex())
     return "(size_t)" + text(value);
   unsigned bits = std::max(8U, type.getIntOrFloatBitWidth());
@@ -117,6 +125,8 @@ std::string substitute(StringRef pattern, Operation *op, ValueText text) {
     char key = pattern[++i];
     if (key == 'T')
       result += cType(op->getResultTypes().front());
+    else if (key == 'B')
+      result += laneSuffix(op->getResultTypes().front()).substr(1);
     else if (key == 'f')
       result += op->getOperand(0).getType().isF32() ? "f" : "";
     else
@@ -171,7 +181,7 @@ std::string clampPattern(Operation *op, bool isVector) {
 std::string specialPattern(Operation *op, bool useLibm) {
   Type type = op->getResultTypes().front();
   bool isVector = isa<VectorType>(type);
-  StringRef lane = getElementTypeOrSelf(type).isF32() ? "f32" : "i32";
+  std::string lane = laneSuffix(type);
   bool fromBit = op->getNumOperands() > 0 && op->getOperand(0).getType().isInteger(1);
   return TypeSwitch<Operation *, std::string>(op)
       .Case<arith::CmpIOp, arith::CmpFOp>(
@@ -185,10 +195,13 @@ std::string specialPattern(Operation *op, bool useLibm) {
         return formatv("fr_splat_{0}({1}$0)", lane, fromBit ? "-" : "");
       })
       .Case([](vector::ReductionOp reduction) -> std::string {
-        if (reduction.getAcc() || !reduction.getType().isF32())
+        bool isReal = reduction.getType().isF32();
+        if (reduction.getAcc() || !(isReal || reduction.getType().isInteger(32)))
           return "";
-        return formatv("fr_reduce_{0}($0)", vector::stringifyCombiningKind(reduction.getKind()));
+        return formatv("fr_reduce_{0}{1}($0)", vector::stringifyCombiningKind(reduction.getKind()),
+                       isReal ? "" : "_i32");
       })
+      .Case([&](arith::XOrIOp) { return isVector && lane != "i32" ? "fr_xor_i$B($0, $1)" : ""; })
       .Case([&](nn::RoundSaturateOp round) -> std::string {
         return formatv("{0}($0, {1}, {2}, {3})",
                        isVector ? "fr_round_saturate" : "($T)fr_round_saturate_scalar",
@@ -304,7 +317,9 @@ private:
 std::string cType(Type type) {
   if (auto vector = dyn_cast<VectorType>(type)) {
     Type lane = vector.getElementType();
-    return lane.isF32() ? "fr_f32v" : (lane.isInteger(32) || lane.isInteger(1) ? "fr_i32v" : "");
+    bool exists = lane.isF32() || llvm::any_of(std::array{1, 8, 16, 32},
+                                               [&](unsigned bits) { return lane.isInteger(bits); });
+    return exists ? "fr_" + laneSuffix(lane) + "v" : "";
   }
   if (isa<loop::HandleType>(type))
     return "fr_handle";
@@ -320,9 +335,17 @@ std::string cType(Type type) {
   return "";
 }
 
+std::string accessSuffix(Value buffer, VectorType vector, bool isUnsigned) {
+  if (vector.getElementTypeBitWidth() < 32)
+    return laneSuffix(vector) + "v";
+  Type element = getElementTypeOrSelf(buffer);
+  unsigned bits = element.getIntOrFloatBitWidth();
+  return formatv("{0}{1}", element.isF32() ? "f" : (isUnsigned && bits < 32 ? "u" : "i"), bits);
+}
+
 std::string cConstant(Attribute constant) {
   if (auto splat = dyn_cast<SplatElementsAttr>(constant); splat && isa<VectorType>(splat.getType()))
-    return formatv("fr_splat_{0}({1}{2})", splat.getElementType().isF32() ? "f32" : "i32",
+    return formatv("fr_splat_{0}({1}{2})", laneSuffix(splat.getType()),
                    splat.getElementType().isInteger(1) ? "-" : "",
                    cConstant(splat.getSplatValue<Attribute>()));
   if (auto real = dyn_cast<FloatAttr>(constant))

@@ -23,4 +23,7 @@ std::string cIndex(mlir::AffineExpr expr, unsigned numDims, mlir::ValueRange ope
 /// With `useLibm`, transcendental functions on scalars come from the C library.
 std::string cArithmetic(mlir::Operation *op, ValueText text, bool useLibm);
 
+/// The suffix of the function that moves a `vector` from or to `buffer`, as in `fr_load_u8`.
+std::string accessSuffix(mlir::Value buffer, mlir::VectorType vector, bool isUnsigned);
+
 } // namespace ferrule

@@ -33,6 +33,22 @@ LogicalResult CStatementPrinter::print(loop::DmaWaitOp op) {
   return printInLayer(op, "FR_DMA_WAIT", {});
 }
 
+LogicalResult CStatementPrinter::print(loop::StreamOpenOp op) {
+  auto vector = cast<VectorType>(op.getVector());
+  out.list("FR_OPEN_STREAM(",
+           {std::to_string(op.getEngine()),
+            accessSuffix(op.getBuffer(), vector, op.getIsUnsigned()),
+            formatv("&{0}[{1}]", operand(op.getBuffer()), argument(Value(op.getOffset()))),
+            std::to_string(op.getCount())},
+           ");", op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(loop::StreamCloseOp op) {
+  out.line(formatv("FR_CLOSE_STREAM({0});", op.getEngine()), op.getLoc());
+  return success();
+}
+
 LogicalResult CStatementPrinter::print(loop::FastMemoryOp op) {
   out.line(formatv("FR_REQUIRE_FAST_MEMORY({0});", op.getType().getNumElements()));
   out.line(formatv("uint8_t *const {0} = FR_FAST_MEMORY();", bind(op, "fast")));

@@ -21,13 +21,6 @@ bool isPrintable(Type type) {
   return !cType(isa<MemRefType>(type) ? getElementTypeOrSelf(type) : type).empty();
 }
 
-/// The suffix of the vector load or store for `buffer`.
-std::string accessSuffix(Value buffer, bool isUnsigned) {
-  Type element = getElementTypeOrSelf(buffer);
-  unsigned bits = element.getIntOrFloatBitWidth();
-  return formatv("{0}{1}", element.isF32() ? "f" : (isUnsigned && bits < 32 ? "u" : "i"), bits);
-}
-
 template <typename Effect> bool isAffected(SymbolTable &symbols, Value buffer) {
   return llvm::any_of(buffer.getUses(), [&](OpOperand &use) {
     auto inCallee = [&](StringRef name, unsigned number) {
@@ -123,7 +116,8 @@ LogicalResult CStatementPrinter::print(Operation *op) {
             func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
             memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
             loop::IsBalancedOp, nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp,
-            loop::LibraryCallOp>([&](auto typed) { return print(typed); })
+            loop::LibraryCallOp, loop::StreamOpenOp, loop::StreamCloseOp>(
+          [&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
       .Case<loop::ViewOp, loop::PointerOp>(
@@ -353,15 +347,16 @@ LogicalResult CStatementPrinter::printRun(Operation *op, StringRef function, Val
 }
 
 LogicalResult CStatementPrinter::print(loop::LoadOp op) {
-  std::string suffix = accessSuffix(op.getBuffer(), op.getIsUnsigned());
+  std::string suffix = accessSuffix(op.getBuffer(), op.getType(), op.getIsUnsigned());
   std::string address =
       formatv("&{0}[{1}]", operand(op.getBuffer()), argument(Value(op.getOffset())));
   std::string count = argument(Value(op.getCount()));
-  define(
-      op,
-      op.getStride() == 1
-          ? formatv("fr_load_{0}({1}, {2})", suffix, address, count).str()
-          : formatv("fr_gather_{0}({1}, {2}, {3})", suffix, address, op.getStride(), count).str());
+  if (std::optional<uint64_t> engine = op.getEngine())
+    define(op, formatv("FR_READ_STREAM({0}, {1}, {2}, {3})", *engine, suffix, address, count));
+  else if (op.getStride() == 1)
+    define(op, formatv("fr_load_{0}({1}, {2})", suffix, address, count));
+  else
+    define(op, formatv("fr_gather_{0}({1}, {2}, {3})", suffix, address, op.getStride(), count));
   return success();
 }
 
@@ -372,7 +367,7 @@ LogicalResult CStatementPrinter::print(loop::StoreOp op) {
     arguments.push_back(std::to_string(op.getStride()));
   arguments.append({argument(Value(op.getCount())), argument(Value(op.getValue()))});
   out.list(formatv("fr_{0}_{1}(", op.getStride() == 1 ? "store" : "scatter",
-                   accessSuffix(op.getBuffer(), false)),
+                   accessSuffix(op.getBuffer(), op.getValue().getType(), false)),
            arguments, ");", op.getLoc());
   return success();
 }
@@ -395,7 +390,10 @@ LogicalResult CStatementPrinter::print(nn::LookupOp op) {
   std::string table = context.tables.lookup(op.getTableAttr());
   define(op,
          isa<VectorType>(op.getType())
-             ? formatv("fr_lookup({0}, {1})", table, argument(op.getIndex())).str()
+             ? formatv("fr_lookup{0}({1}, {2})",
+                       getElementTypeOrSelf(op.getType()).isInteger(8) ? "_i8" : "", table,
+                       argument(op.getIndex()))
+                   .str()
              : formatv("({0}){1}[(uint8_t){2}]", cType(op.getType()), table, operand(op.getIndex()))
                    .str());
   return success();

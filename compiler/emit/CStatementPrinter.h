@@ -94,6 +94,8 @@ private:
                                    llvm::ArrayRef<std::string> arguments);
   mlir::LogicalResult print(loop::DmaStartOp op);
   mlir::LogicalResult print(loop::DmaWaitOp op);
+  mlir::LogicalResult print(loop::StreamOpenOp op);
+  mlir::LogicalResult print(loop::StreamCloseOp op);
   mlir::LogicalResult print(loop::FastMemoryOp op);
   mlir::LogicalResult print(loop::LibraryCallOp op);
   void printLayerCall(mlir::func::CallOp op, const std::string &function, size_t layer,

@@ -151,6 +151,16 @@ void describeLayer(Json &out, const Layer &layer) {
   if (layer.offloaded) {
     out["error_units"] = std::ceil(layer.errorUnits * 100) / 100;
     out["unconfirmed"] = texts(layer.unconfirmed);
+    out["least_cycles"] = layer.leastCycles;
+  }
+  if (const std::optional<LayerWork> &work = layer.work) {
+    for (auto [key, count] : {std::pair("vector_ops", work->vectorOps),
+                              {"vector_elements", work->vectorElements},
+                              {"scalar_elements", work->scalarElements},
+                              {"copied_bytes", work->copiedBytes},
+                              {"ddr_bytes", work->slowBytes}})
+      out[key] = static_cast<int64_t>(count);
+    out["slow"] = texts(layer.slowForms);
   }
   out["declined"] = texts(layer.declined);
   out["sources"] = sourceList(layer.loc);

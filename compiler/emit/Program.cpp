@@ -57,6 +57,7 @@ void describeLibraryCall(Operation *function, Layer &layer) {
       return;
     layer.kernel = call->function;
     layer.macs = call->macs;
+    layer.leastCycles = call->leastCycles;
     layer.offloaded = call->offloaded;
     layer.errorUnits = call->errorUnits;
     layer.unconfirmed = call->unconfirmed;
@@ -67,6 +68,7 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
   SmallVector<std::pair<SmallVector<Source>, std::string>> declines;
   for (const Decline &decline : recordedDeclines(module))
     declines.emplace_back(sourcesOf(decline.loc), decline.reason);
+  Target target = Target::of(module);
   llvm::StringSet<> taken;
   llvm::MapVector<Value, ArenaBuffer> buffers;
   for (auto call : stepsOf<func::CallOp>(findEntry(module))) {
@@ -82,6 +84,10 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
     loop::LayerInfo info = loop::LayerInfo::from(attribute);
     Layer layer{name, "", info.kernel, info.dtype, info.macs, {}, call.getLoc()};
     describeLibraryCall(callee, layer);
+    if (target.platform.countsWork) {
+      layer.work = LayerWork::of(call, symbols, target);
+      layer.slowForms = layer.work->slowForms(target);
+    }
     SmallVector<Source> sources = sourcesOf(call.getLoc());
     for (const auto &[declined, reason] : declines)
       if (!declined.empty() && llvm::is_contained(sources, declined.front()) &&
@@ -159,7 +165,11 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
   program.defines.push_back(llvm::formatv("FR_LANES {0}", unit.lanes));
   if (mark::kReference.isOn(module)) {
     program.includes = {"portable/ferrule_lanes.h", "ferrule_math.h"};
+    if (unit.hasNarrowLanes)
+      program.includes.emplace_back("portable/ferrule_narrow_lanes.h");
   } else {
+    if (target.avoided.contains(OpenPoint::VectorCode))
+      program.defines.emplace_back("FR_PLAIN_LANES 1");
     program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dot.group));
     // Only a quantised model promises the same bits on every target.
     if (!holdsAny<nn::RoundSaturateOp, nn::RescaleOp>(module))

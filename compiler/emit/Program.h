@@ -2,6 +2,7 @@
 #pragma once
 
 #include "analysis/Signature.h"
+#include "emit/LayerWork.h"
 #include "ir/Constants.h"
 
 #include "mlir/IR/BuiltinOps.h"
@@ -32,6 +33,10 @@ struct Layer {
   bool offloaded = false;
   double errorUnits = 0;
   std::vector<std::string> unconfirmed;
+  int64_t leastCycles = 0;
+  /// For a platform that counts it.
+  std::optional<LayerWork> work;
+  std::vector<std::string> slowForms;
 };
 
 struct ArenaBuffer {

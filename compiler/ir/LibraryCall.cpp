@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::pair<StringLiteral, int64_t LibraryCall::*> kNumbers[] = {
     {"macs", &LibraryCall::macs},
+    {"least_cycles", &LibraryCall::leastCycles},
     {"alignment", &LibraryCall::alignment},
     {"channel_step", &LibraryCall::channelStep},
     {"preferred_channel_step", &LibraryCall::preferredChannelStep},

@@ -12,6 +12,8 @@ struct LibraryCall {
   bool offloaded = false;
   /// Of the source operation, before any padding.
   int64_t macs = 0;
+  /// The matrix unit cannot compute the source operation in fewer.
+  int64_t leastCycles = 0;
   /// Buffers must be dense, hold one image, and start at a multiple of this many bytes.
   int64_t alignment = 1;
   /// A call may compute any multiple of this many output channels; 0 if it must compute all.

@@ -9,6 +9,12 @@
 
 namespace ferrule::loop {
 using nn::verifyEpilogue;
+
+/// What opening and closing a stream changes.
+struct StreamEngines : mlir::SideEffects::Resource::Base<StreamEngines> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(StreamEngines)
+  llvm::StringRef getName() final { return "StreamEngines"; }
+};
 } // namespace ferrule::loop
 
 #include "ir/LoopDialect.h.inc"

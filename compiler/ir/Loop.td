@@ -181,14 +181,15 @@ def Loop_LaunchOp : Loop_Op<"launch", [DeclareOpInterfaceMethods<SymbolUserOpInt
 }
 
 def Loop_LoadOp : Loop_Op<"load"> {
-  let summary = "Loads `count` elements into the first lanes of a vector of 32-bit values";
+  let summary = "Loads `count` elements into the first lanes of a vector";
   let description = [{
-    Narrow integers are extended. Nothing past the last element is touched, and the other lanes
-    are zero.
+    Integers narrower than a lane are extended. Nothing past the last element is touched, and the
+    other lanes are zero. With `engine`, the vector is also the next one of that open stream.
   }];
   let arguments = (ins Arg<MemRefRankOf<[AnyType], [1]>, "", [MemRead]>:$buffer, Index:$offset,
-    Index:$count, DefaultValuedOptionalAttr<SI64Attr, "1">:$stride, UnitAttr:$is_unsigned);
-  let results = (outs VectorOfRankAndType<[1], [F32, I32]>:$result);
+    Index:$count, DefaultValuedOptionalAttr<SI64Attr, "1">:$stride, UnitAttr:$is_unsigned,
+    OptionalAttr<I64Attr>:$engine);
+  let results = (outs VectorOfRankAndType<[1], [F32, I32, I16, I8]>:$result);
   let assemblyFormat = [{
     $buffer `[` $offset `]` `count` $count attr-dict `:` type($buffer) `to` type($result)
   }];
@@ -196,12 +197,31 @@ def Loop_LoadOp : Loop_Op<"load"> {
 
 def Loop_StoreOp : Loop_Op<"store"> {
   let summary = "Stores the first `count` lanes of a vector, truncating integers";
-  let arguments = (ins VectorOfRankAndType<[1], [F32, I32]>:$value,
+  let arguments = (ins VectorOfRankAndType<[1], [F32, I32, I16, I8]>:$value,
     Arg<MemRefRankOf<[AnyType], [1]>, "", [MemWrite]>:$buffer, Index:$offset, Index:$count,
     DefaultValuedOptionalAttr<SI64Attr, "1">:$stride);
   let assemblyFormat = [{
     $value `,` $buffer `[` $offset `]` `count` $count attr-dict `:` type($value) `to` type($buffer)
   }];
+}
+
+def Loop_StreamEngines : Resource<"::ferrule::loop::StreamEngines">;
+
+def Loop_StreamOpenOp : Loop_Op<"stream_open", [MemoryEffects<[MemWrite<Loop_StreamEngines>]>]> {
+  let summary = "Has a streaming engine fetch `count` elements, for the loads that name it";
+  let description = [{ The elements must not change until `loop.stream_close`. }];
+  let arguments = (ins I64Attr:$engine, Arg<MemRefRankOf<[AnyType], [1]>, "", [MemRead]>:$buffer,
+    Index:$offset,
+    I64Attr:$count, TypeAttrOf<AnyVectorOfNonZeroRank>:$vector, UnitAttr:$is_unsigned);
+  let assemblyFormat = [{
+    $engine `on` $buffer `[` $offset `]` `count` $count `as` $vector attr-dict `:` type($buffer)
+  }];
+}
+
+def Loop_StreamCloseOp : Loop_Op<"stream_close", [MemoryEffects<[MemWrite<Loop_StreamEngines>]>]> {
+  let summary = "Frees a streaming engine";
+  let arguments = (ins I64Attr:$engine);
+  let assemblyFormat = "$engine attr-dict";
 }
 
 def Loop_FastMemoryOp : Loop_Op<"fast_memory", [Pure]> {

@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 
 using namespace mlir;
@@ -28,7 +29,7 @@ constexpr Place kOnAnything{"", [](Operation *) { return true; }, true};
 constexpr Place kOnControl{"a loop, a branch or a device region",
                            isOneOf<scf::ForOp, scf::WhileOp, scf::IfOp, loop::DeviceOp>};
 constexpr Place kOnLoop{"an scf.for", isOneOf<scf::ForOp>};
-constexpr Place kOnConvOrPool{"a convolution or a pool", isOneOf<nn::ConvOp, nn::PoolOp>};
+constexpr Place kOnFill{"a linalg.fill", isOneOf<linalg::FillOp>};
 constexpr Place kOnLayer{"a convolution, a matmul or a pool", isOneOf<nn::AccumulatingOpInterface>};
 constexpr Place kOnBuffer{"a buffer's declaration", isOneOf<memref::AllocOp, memref::ViewOp>};
 constexpr Place kOnIndexCast{"an arith.index_cast", isOneOf<arith::IndexCastOp>};
@@ -122,6 +123,7 @@ bool isLibraryCall(Attribute value) {
                           {"error_units", is<FloatAttr>},
                           {"unconfirmed", isListOf<is<StringAttr>>},
                           {"macs", is<IntegerAttr>},
+                          {"least_cycles", is<IntegerAttr>},
                           {"alignment", is<IntegerAttr>},
                           {"channel_step", is<IntegerAttr>},
                           {"preferred_channel_step", is<IntegerAttr>},
@@ -155,9 +157,10 @@ constexpr Rule kRules[] = {
     {kUnroll.name, kOnLoop, kIsFlag},
     {kStream.name, kOnLoop, kIsFlag},
     {kDoubleBuffered.name, kOnLoop, kIsFlag},
-    {kLibrary.name, kOnConvOrPool, {"a function's name and the facts of its call", isLibraryCall}},
+    {kLibrary.name, kOnLayer, {"a function's name and the facts of its call", isLibraryCall}},
     {kCold.name, kOnLayer, kIsFlag},
     {kStage.name, kOnAnything, kIsInteger},
+    {kBorder.name, kOnFill, kIsFlag},
     {kFast.name, kOnBuffer, kIsFlag},
     {kHoldsInput.name, kOnBuffer, kIsInteger},
     {kOverwritten.name, kOnBuffer, kIsInteger},

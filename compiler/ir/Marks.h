@@ -122,6 +122,8 @@ constexpr Valued<mlir::IntegerAttr> kStage{"loop.stage"};
 
 // On other operations.
 
+/// A fill of the padding around a buffer's contents: nothing earlier writes there.
+constexpr Flag kBorder{"loop.border"};
 /// An allocation that transfers fill: it must lie in fast memory.
 constexpr Flag kFast{"loop.fast"};
 /// The cast of a narrow loop counter to an index: the indices that are computed from it fit the

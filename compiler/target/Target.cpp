@@ -2,8 +2,12 @@
 
 #include "ir/Marks.h"
 
+#include "ferrule_tile_limits.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/Support/CommandLine.h"
+#include "llvm/Support/StringSaver.h"
 #include "llvm/TargetParser/Host.h"
 
 using namespace mlir;
@@ -109,10 +113,15 @@ std::vector<Target> knownCpus() {
                        .flags = {"-march=rv32imc", "-mabi=ilp32"},
                        .bareMetal = true}),
       {.cpu = "c7x",
-       .vector = {"c7x", 8, 16, {1, 8, 0, false}},
+       .vector = {.kernels = "c7x",
+                  .lanes = 8,
+                  .registers = 16,
+                  .dot = kOneProduct,
+                  .hasNarrowLanes = true,
+                  .divides = false,
+                  .streamEngines = 2},
        .memory = {32 * kKiB, 1280 * kKiB, 8},
-       .fastMemory = {.bytes = 1280 * kKiB,
-                      .mostBytes = 1280 * kKiB,
+       .fastMemory = {.mostBytes = 1280 * kKiB,
                       .lineBytes = 128,
                       .largestBlock = 32768,
                       .mostBlocks = 65535,
@@ -125,7 +134,8 @@ std::vector<Target> knownCpus() {
                     .needsCxx = true,
                     .hintsTripCounts = true,
                     .checksLayers = true,
-                    .hasLayerLibrary = true},
+                    .hasLayerLibrary = true,
+                    .countsWork = true},
        .parallel = false,
        .blocksForCache = false,
        .fixedPoint = true,
@@ -207,8 +217,38 @@ llvm::Error setRounding(Target &target, StringRef value) {
   return unknown("rounding", value, {spell(Rounding::NearestEven), spell(Rounding::Tflite)});
 }
 
+/// `-avoid=` lists points, and `-board=` names a report that does.
+llvm::Error avoidPoints(Target &target, StringRef name, StringRef value) {
+  if (!target.platform.hasLayerLibrary)
+    return llvm::createStringError("-" + name + " does not apply to -mcpu=" + target.cpu);
+  std::vector<std::string> points;
+  if (name == "avoid") {
+    for (StringRef word : llvm::split(value, ','))
+      points.push_back(word.str());
+  } else if (llvm::Error error = readFailedPoints(value).moveInto(points)) {
+    return error;
+  }
+  for (const std::string &word : points) {
+    std::optional<OpenPoint> point = openPointNamed(word);
+    if (!point)
+      return unknown("point to avoid", word, openPointNames());
+    target.avoided.insert(*point);
+  }
+  return llvm::Error::success();
+}
+
+/// A library takes its operands from fast memory. Loops use it only if the user gives a budget.
+int64_t defaultFastMemory(const Target &target) {
+  bool isUsed = target.offloadsLayers && !target.avoided.contains(OpenPoint::L2);
+  return isUsed ? target.fastMemory.mostBytes : 0;
+}
+
 /// Settles what follows from several attributes.
 void deriveCapabilities(Target &target) {
+  if (target.avoided.contains(OpenPoint::VectorCode))
+    target.vector.hasNarrowLanes = false;
+  if (!target.vector.hasNarrowLanes || target.avoided.contains(OpenPoint::StreamingEngine))
+    target.vector.streamEngines = 0;
   target.blocksForCache &= target.fastMemory.bytes == 0;
   const Toolchain &toolchain = target.toolchain;
   bool lacksFloatUnit = toolchain.bareMetal && (toolchain.floatAbis.empty() ||
@@ -224,13 +264,16 @@ llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
     return setFloatAbi(target, value);
   if (name == "rounding")
     return setRounding(target, value);
+  if (name == "avoid" || name == "board")
+    return avoidPoints(target, name, value);
   if (name == FastMemory().attribute || name == target.fastMemory.attribute)
     return setFastMemory(target, name, value);
   if (name == "mcpu" || llvm::is_contained(kInertAttributes, name))
     return llvm::Error::success();
   const Switch *option = llvm::find_if(kSwitches, [&](const Switch &s) { return s.name == name; });
   if (option == std::end(kSwitches)) {
-    SmallVector<StringRef> names{"mcpu", "mfloat-abi", "rounding", FastMemory().attribute};
+    SmallVector<StringRef> names{"mcpu",  "mfloat-abi", "rounding",
+                                 "avoid", "board",      FastMemory().attribute};
     llvm::append_range(names, llvm::map_range(kSwitches, [](const Switch &s) { return s.name; }));
     llvm::append_range(names, kInertAttributes);
     return unknown("target attribute", name, names);
@@ -251,8 +294,12 @@ llvm::Error applyAttribute(Target &target, StringRef name, StringRef value) {
 } // namespace
 
 llvm::Expected<Target> Target::parse(StringRef text) {
-  SmallVector<StringRef> words;
-  llvm::SplitString(text, words);
+  // A path with a space is quoted, as in a shell.
+  llvm::BumpPtrAllocator allocator;
+  llvm::StringSaver saver(allocator);
+  SmallVector<const char *> tokens;
+  llvm::cl::TokenizeGNUCommandLine(text, saver, tokens);
+  SmallVector<StringRef> words(tokens.begin(), tokens.end());
   SmallVector<StringRef> kinds{"c_static", "c_static_lib"};
   StringRef kind = words.empty() ? "" : words.front();
   if (!llvm::is_contained(kinds, kind))
@@ -278,10 +325,14 @@ llvm::Expected<Target> Target::parse(StringRef text) {
     return unknown("CPU", cpu, names);
   }
 
+  constexpr int64_t kUnstated = -1;
   Target target = *defaults;
+  target.fastMemory.bytes = kUnstated;
   for (auto [name, value] : attributes)
     if (llvm::Error error = applyAttribute(target, name, value))
       return std::move(error);
+  if (target.fastMemory.bytes == kUnstated || target.avoided.contains(OpenPoint::L2))
+    target.fastMemory.bytes = defaultFastMemory(target);
   if (target.offloadsLayers && target.rounding != Rounding::Unstated)
     return llvm::createStringError("-rounding does not apply with -mmalib=1: the accelerator has "
                                    "a rounding of its own");
@@ -294,10 +345,20 @@ llvm::Expected<Target> Target::parse(StringRef text) {
   for (const Switch &option : kSwitches)
     if (target.*option.field != *defaults.*option.field)
       target.text += (" -" + option.name + (target.*option.field ? "=1" : "=0")).str();
-  if (target.fastMemory.bytes != defaults->fastMemory.bytes)
+  if (target.fastMemory.bytes != defaultFastMemory(target))
     target.text +=
         (" -" + target.fastMemory.attribute + "=" + Twine(target.fastMemory.bytes)).str();
+  if (!target.avoided.empty())
+    target.text += " -avoid=" + llvm::join(llvm::map_range(target.avoided, nameOf), ",");
   return target;
+}
+
+bool VectorUnit::gathersInVectors(int64_t stride) const {
+  return stride == 1 || (hasNarrowLanes && stride > 0 && stride <= FR_MOST_SHUFFLED_STRIDE);
+}
+
+bool VectorUnit::scattersInVectors(int64_t stride) const {
+  return gathersInVectors(stride) && llvm::isPowerOf2_64(stride);
 }
 
 std::vector<Target> Target::all() {

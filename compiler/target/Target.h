@@ -1,6 +1,8 @@
 // What the compiler knows about a machine. Passes read these fields; they never test a name.
 #pragma once
 
+#include "target/OpenPoints.h"
+
 #include "mlir/IR/BuiltinOps.h"
 #include "llvm/Support/Error.h"
 
@@ -40,6 +42,18 @@ struct VectorUnit {
   int64_t registers;
   DotProduct dot;
   std::optional<SerialTiles> serial;
+  /// Whether a register also takes its whole width of bytes or halfwords, a partial load or store
+  /// is one instruction, and a short stride is a shuffle. Then even a copy or a fill is best as a
+  /// loop.
+  bool hasNarrowLanes = false;
+  /// Whether it divides floats about as fast as it multiplies them.
+  bool divides = true;
+  /// Engines that fetch a loop's operands ahead of it.
+  int64_t streamEngines = 0;
+
+  /// Whether a load or a store at this stride moves vectors, and not one lane after another.
+  [[nodiscard]] bool gathersInVectors(int64_t stride) const;
+  [[nodiscard]] bool scattersInVectors(int64_t stride) const;
 };
 
 /// Figures for the cost model. They rank choices and predict no time.
@@ -137,6 +151,8 @@ struct Platform {
   bool checksLayers = false;
   /// Whether a library computes whole layers, called through `FR_CALL`.
   bool hasLayerLibrary = false;
+  /// Whether the manifest counts each layer's work, since the code cannot be timed here.
+  bool countsWork = false;
 };
 
 struct Target {
@@ -186,6 +202,8 @@ struct Target {
   bool packedApi = false;
   /// The width that loop counters should have, where that is less than an address's; otherwise 0.
   unsigned counterBits = 0;
+  /// What the code must not rest on.
+  OpenPoints avoided;
 };
 
 } // namespace ferrule

@@ -1,5 +1,6 @@
-/* The firmware's MMALIB wrappers and its maximum pool on a host, bit for bit. A geometry, alignment
- * or scale that TI's sources do not vouch for is an error. ferrule_firmware.h includes this. */
+/* The firmware's MMALIB wrappers and its maximum pool on a host, as TI's sources describe them. A
+ * geometry, alignment or scale that those do not vouch for is an error. ferrule_firmware.h includes
+ * this. */
 #ifndef FERRULE_EMULATED_KERNELS_H
 #define FERRULE_EMULATED_KERNELS_H
 
@@ -15,7 +16,13 @@ enum {
 };
 enum { FR_MMA_ALIGNMENT = 64, FR_MMA_DEPTH_STEP = 32 };
 
-typedef enum fr_mma_kind { FR_MMA_CONV, FR_MMA_DEPTHWISE, FR_MMA_MATMUL } fr_mma_kind;
+/* A product is a matmul with one shift, whose weights have their output channels last. */
+typedef enum fr_mma_kind {
+  FR_MMA_CONV,
+  FR_MMA_DEPTHWISE,
+  FR_MMA_MATMUL,
+  FR_MMA_PRODUCT
+} fr_mma_kind;
 
 /* A matmul is a 1x1 convolution of `width` pixels, with its channels last. */
 typedef struct fr_mma_call {
@@ -43,6 +50,12 @@ static inline ptrdiff_t fr_mma_depth(const fr_mma_call *c) {
   return c->channels / c->groups * c->kernel_h * c->kernel_w;
 }
 
+static inline int fr_mma_is_channels_last(const fr_mma_call *c) { return c->kind >= FR_MMA_MATMUL; }
+
+static inline int fr_mma_shift(const fr_mma_call *c, ptrdiff_t n) {
+  return c->shift ? ((uint8_t *)c->shift)[c->kind == FR_MMA_PRODUCT ? 0 : n] : 0;
+}
+
 static inline int fr_mma_is_listed(const fr_mma_call *c) {
   const ptrdiff_t size = c->kernel_h == c->kernel_w ? c->kernel_h : 0, stride = c->stride_h;
   const ptrdiff_t step = FR_MMA_ALIGNMENT / c->element_bytes;
@@ -52,8 +65,9 @@ static inline int fr_mma_is_listed(const fr_mma_call *c) {
       c->height + c->pad_top + c->pad_bottom < c->kernel_h ||
       c->width + c->pad_left + c->pad_right < c->kernel_w)
     return 0;
-  if (c->kind == FR_MMA_MATMUL)
-    return c->channels % step == 0 && c->outputs % step == 0;
+  if (fr_mma_is_channels_last(c))
+    return c->channels % step == 0 && c->outputs % step == 0 &&
+           (c->kind != FR_MMA_PRODUCT || c->width % step == 0);
   if (c->kind == FR_MMA_DEPTHWISE)
     return (stride == 1 || stride == 2) && c->groups == c->channels &&
            (size == 3 || (c->element_bytes == 1 && (size == 5 || (size == 7 && stride == 1))));
@@ -95,10 +109,13 @@ static inline int fr_mma_check(const fr_mma_call *c) {
                      "the MMA does not take %td to %td channels with a %tdx%td kernel at stride "
                      "%tdx%td",
                      c->channels, c->outputs, c->kernel_h, c->kernel_w, c->stride_h, c->stride_w);
+  if (c->kind == FR_MMA_DEPTHWISE && (c->height + c->pad_top + c->pad_bottom) % c->stride_h != 0)
+    return fr_reject(FR_MMA_BAD_DIMENSION,
+                     "a depthwise layer at stride 2 needs an even number of rows with its padding");
   for (ptrdiff_t n = 0; n < c->outputs; ++n) {
     if (c->scale && (((uint8_t *)c->scale)[n] < 1 || ((uint8_t *)c->scale)[n] > 127))
       return fr_reject(FR_MMA_BAD_VALUE, "the scale of channel %td is not from 1 to 127", n);
-    if (c->shift && ((uint8_t *)c->shift)[n] > 31)
+    if (fr_mma_shift(c, n) > 31)
       return fr_reject(FR_MMA_BAD_SHIFT, "the shift of channel %td is above 31", n);
   }
   return fr_mma_check_memory(c);
@@ -112,8 +129,8 @@ static inline int16_t fr_mma_load(const fr_mma_call *c, const void *data, ptrdif
 static inline void fr_mma_gather(const fr_mma_call *c, ptrdiff_t group, ptrdiff_t top,
                                  ptrdiff_t left, int16_t *window) {
   const ptrdiff_t count = c->channels / c->groups;
-  const ptrdiff_t channel_step = c->kind == FR_MMA_MATMUL ? 1 : c->height * c->width;
-  const ptrdiff_t pixel_step = c->kind == FR_MMA_MATMUL ? c->channels : 1;
+  const ptrdiff_t channel_step = fr_mma_is_channels_last(c) ? 1 : c->height * c->width;
+  const ptrdiff_t pixel_step = fr_mma_is_channels_last(c) ? c->channels : 1;
   for (ptrdiff_t k = group * count; k < (group + 1) * count; ++k)
     for (ptrdiff_t y = top; y < top + c->kernel_h; ++y)
       for (ptrdiff_t x = left; x < left + c->kernel_w; ++x)
@@ -138,7 +155,7 @@ static inline int64_t fr_mma_dot(const int16_t *a, const int16_t *b, ptrdiff_t d
 }
 
 static inline int fr_mma_store(const fr_mma_call *c, ptrdiff_t n, ptrdiff_t index, int64_t sum) {
-  const int is_wide = c->element_bytes == 2, shift = c->shift ? ((uint8_t *)c->shift)[n] : 0;
+  const int is_wide = c->element_bytes == 2, shift = fr_mma_shift(c, n);
   const int64_t most = is_wide ? INT16_MAX : INT8_MAX, room = is_wide ? INT64_MAX >> 8 : INT32_MAX;
   if (c->bias)
     sum += is_wide ? ((int64_t *)c->bias)[n] : ((int32_t *)c->bias)[n];
@@ -165,14 +182,15 @@ static __attribute__((noinline, unused)) int fr_mma_compute(const fr_mma_call *c
     return fr_reject(-1, "the host is out of memory");
   for (ptrdiff_t n = 0; n < c->outputs; ++n)
     for (ptrdiff_t k = 0; k < depth; ++k)
-      window[(n + 1) * padded + k] = fr_mma_load(c, c->weights, n * depth + k);
+      window[(n + 1) * padded + k] = fr_mma_load(
+          c, c->weights, c->kind == FR_MMA_PRODUCT ? k * c->outputs + n : n * depth + k);
   for (ptrdiff_t group = 0; group < c->groups; ++group) {
     for (ptrdiff_t pixel = 0; pixel < pixels && status == 0; ++pixel) {
       fr_mma_gather(c, group, pixel / columns * c->stride_h - c->pad_top,
                     pixel % columns * c->stride_w - c->pad_left, window);
       for (ptrdiff_t n = group * per_group; n < (group + 1) * per_group && status == 0; ++n)
         status = fr_mma_store(
-            c, n, c->kind == FR_MMA_MATMUL ? pixel * c->outputs + n : n * pixels + pixel,
+            c, n, fr_mma_is_channels_last(c) ? pixel * c->outputs + n : n * pixels + pixel,
             fr_mma_dot(window, window + (n + 1) * padded, padded, c->element_bytes == 2));
     }
   }
@@ -216,6 +234,33 @@ static inline int fr_mma_run(const fr_mma_call *c) {
   }
 FR_DEFINE_MMA_WRAPPERS(i8, 1)
 FR_DEFINE_MMA_WRAPPERS(i16, 2)
+
+FR_FIRMWARE int32_t mmalib_matmul_i16(void *input, void *weights, void *output, int32_t m,
+                                      int32_t k, int32_t n, int32_t shift) {
+  uint8_t shared = (uint8_t)(shift < 0 || shift > UINT8_MAX ? UINT8_MAX : shift);
+  const fr_mma_call call = {FR_MMA_PRODUCT,
+                            2,
+                            input,
+                            weights,
+                            NULL,
+                            NULL,
+                            &shared,
+                            output,
+                            k,
+                            1,
+                            m,
+                            n,
+                            1,
+                            1,
+                            1,
+                            1,
+                            1,
+                            0,
+                            0,
+                            0,
+                            0};
+  return fr_mma_run(&call);
+}
 
 FR_FIRMWARE int32_t mmalib_conv2d_i8_sliced(FR_MMA_OPERANDS, FR_MMA_IMAGE, int32_t outputs,
                                             FR_MMA_WINDOW, int32_t first) {

@@ -21,7 +21,7 @@ typedef struct fr_emulator_report {
   int64_t failing_call; /* the MMA call of a run, counted from 1, that reports a failure */
   /* Counts of the last run. */
   int64_t dma_transfers, dma_bytes;
-  int64_t later_transfers;      /* those that were not the first of their layer */
+  int64_t later_transfers; /* those of the tile after the last one's: as long, and next to it */
   int64_t overlapped_transfers; /* those in flight during an MMA call */
   int64_t mma_calls, mma_macs;  /* with the products of padding */
   int64_t mma_macs_from_l2;     /* of calls whose input and weights are both in L2 */
@@ -37,7 +37,8 @@ static __thread struct fr_emulator_state {
   fr_emulator_report report;
   /* What the running layer was given of L2. */
   fr_range buffers[FR_MOST_L2_BUFFERS];
-  int buffer_count, transfer_count, has_failed;
+  int buffer_count, has_failed;
+  fr_range last_source;
   /* The transfer in flight, unless `bytes` is 0. */
   uint8_t *to;
   const uint8_t *from;
@@ -165,7 +166,10 @@ FR_FIRMWARE int tvm_dsp_dma_copy(int queue, void *to, const void *from, int byte
   memset(to, FR_POISON, e->bytes);
   e->report.dma_transfers += 1;
   e->report.dma_bytes += bytes;
-  e->report.later_transfers += e->transfer_count++ > 0;
+  e->report.later_transfers += (uintptr_t)from > e->last_source.begin &&
+                               (uintptr_t)from <= e->last_source.end &&
+                               e->last_source.end - e->last_source.begin == e->bytes;
+  e->last_source = fr_range_of(from, e->bytes);
   return 0;
 }
 
@@ -189,7 +193,8 @@ static inline void fr_emulator_begin_run(void) {
   struct fr_emulator_state *e = &fr_emulator;
   const size_t settings = offsetof(fr_emulator_report, dma_transfers);
   memset((char *)&e->report + settings, 0, sizeof e->report - settings);
-  e->buffer_count = e->transfer_count = e->has_failed = 0;
+  e->buffer_count = e->has_failed = 0;
+  e->last_source = fr_range_of(NULL, 0);
   e->bytes = 0;
   memset(e->l2, FR_POISON, sizeof e->l2);
   memset(e->before, FR_POISON, sizeof e->before);
@@ -207,7 +212,8 @@ static inline int fr_emulator_end_layer(int status) {
     const long offset = fr_l2_offset(e->buffers[i].begin);
     memcpy(e->before + offset, l2 + offset, e->buffers[i].end - e->buffers[i].begin);
   }
-  e->buffer_count = e->transfer_count = 0;
+  e->buffer_count = 0;
+  e->last_source = fr_range_of(NULL, 0);
   if (memcmp(e->before, l2, FR_L2_BYTES) == 0)
     return FERRULE_OK;
   /* The lost end of a line is padding, and belongs to no buffer. */

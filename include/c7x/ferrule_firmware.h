@@ -64,6 +64,8 @@ FR_FIRMWARE int32_t mmalib_depthwise_conv2d_i16(FR_MMA_OPERANDS, FR_MMA_IMAGE, F
                                                 int32_t groups);
 FR_FIRMWARE int32_t mmalib_matmul_bias_i8(FR_MMA_OPERANDS, int32_t m, int32_t k, int32_t n);
 FR_FIRMWARE int32_t mmalib_matmul_bias_i16(FR_MMA_OPERANDS, int32_t m, int32_t k, int32_t n);
+FR_FIRMWARE int32_t mmalib_matmul_i16(void *input, void *weights, void *output, int32_t m, int32_t k,
+                                      int32_t n, int32_t shift);
 FR_FIRMWARE int32_t c7x_int8_max_pool(const void *input, void *output, int32_t batch, FR_MMA_IMAGE,
                                       int32_t rows, int32_t columns, int32_t kernel_h,
                                       int32_t kernel_w, int32_t stride_h, int32_t stride_w,

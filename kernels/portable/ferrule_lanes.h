@@ -12,7 +12,7 @@
 #define FR_END_KERNELS
 
 FR_INLINE fr_f32v fr_load_f32(const float *from, ptrdiff_t count) {
-  fr_f32v x = {0};
+  fr_f32v x = fr_splat_f32(0);
   memcpy(&x, from, (size_t)count * sizeof *from);
   return x;
 }
@@ -60,9 +60,15 @@ FR_INLINE fr_i32v fr_round_to_i32(fr_f32v x) {
 }
 
 FR_INLINE fr_f32v fr_to_f32(fr_i32v x) {
-  fr_f32v result = {0};
+  fr_f32v result = fr_splat_f32(0);
   FR_EACH_LANE(result, (float)FR_LANE(x, lane));
   return result;
+}
+
+#define fr_div fr_div_each_lane
+FR_INLINE fr_f32v fr_div_each_lane(fr_f32v x, fr_f32v y) {
+  FR_EACH_LANE(x, FR_LANE(x, lane) / FR_LANE(y, lane));
+  return x;
 }
 
 FR_INLINE fr_f32v fr_sqrt(fr_f32v x) {

@@ -71,13 +71,14 @@ def descendants(pid):
 
 
 class Service:
-    def __init__(self, socket, kind="linux", *options):
+    def __init__(self, socket, kind="linux", *options, program=()):
         self.socket, self.kind = Path(socket), kind
         self.architecture = "aarch64" if kind == "qemu" else platform.machine()
         if kind == "qemu":
             require_tools("qemu-system-aarch64")
             built("share/ferrule/firmware.bin")
-        command = [built("bin/ferrule-service"), "--socket", socket, "--platform", kind, *options]
+        program = program or [built("bin/ferrule-service")]
+        command = [*program, "--socket", socket, "--platform", kind, *options]
         self._log = self.socket.with_suffix(".log")
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log)

@@ -45,6 +45,54 @@ class Layers:
         return self.g.model(*self.outputs.values())
 
 
+def planar_layers(dtype=np.int8):
+    """What lies between the MMA's calls, at sizes that leave tails, and with runs long enough to
+    stream.
+    """
+    layers = Layers(dtype)
+    g, image = layers.g, (1, 3, 13, 45)
+    same, halving = {"pads": [1] * 4}, {"strides": [2, 2]}
+    for name, window in {
+        "max": {"kernel_shape": [3, 3], **same, **halving},
+        "ceil": {"kernel_shape": [3, 2], "strides": [2, 3], "ceil_mode": 1},
+        "dilated": {"kernel_shape": [2, 3], "dilations": [3, 2], "pads": [1, 0, 0, 2]},
+    }.items():
+        layers.output(name, g.MaxPool(layers.input(*image), **window))
+    layers.output("firmware", g.MaxPool(layers.input(1, 2, 8, 34), kernel_shape=[2, 2], **halving))
+    window = {"kernel_shape": [3, 3], "count_include_pad": 1, **same, **halving}
+    layers.output("average", g.AveragePool(layers.input(*image), **window), 1)
+    layers.output("mean", g.GlobalAveragePool(layers.input(1, 20, 7, 7)), 0.5)
+    layers.output("peak", g.GlobalMaxPool(layers.input(1, 20, 5, 3)))
+    layers.output("add", g.Relu(g.Add(layers.input(*image), layers.input(*image))), 4)
+    for factor in (2, 3):
+        scales = np.array([1, 1, factor, factor], np.float32)
+        doubled = g.Resize(
+            layers.input(*image),
+            None,
+            scales,
+            nearest_mode="floor",
+            coordinate_transformation_mode="asymmetric",
+        )
+        layers.output(f"upsample{factor}", doubled, 2 + factor / 2)
+    x = layers.input(*image)
+    layers.output("swish", g.Mul(x, g.Sigmoid(x)))
+    return layers
+
+
+def transformer_block():
+    """Attention on bytes with zero points, and floats multiplied by 8-bit weights."""
+    layers = Layers()
+    g = layers.g
+    q, k, v = (layers.input(1, 2, 37, 24) for _ in range(3))
+    scores = g.qdq(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2]), name="scores"), 0.15, 9)
+    shares = g.qdq(g.Softmax(g.Mul(scores, np.float32(0.3))), 1 / 255, -128)
+    x = g.Transpose(g.MatMul(shares, v, name="mix"), perm=[0, 2, 1, 3])
+    x = g.LayerNormalization(g.Reshape(x, np.array([1, 37, 48])), np.ones(48, np.float32))
+    x = g.MatMul(x, g.quantised_weights(48, 70, axis=1), name="project")
+    layers.output("block", g.Gelu(x))
+    return layers
+
+
 def small_network():
     """A residual block and a classifier. With 64 KiB of L2, 'wide' takes several tiles."""
     g = Graph()

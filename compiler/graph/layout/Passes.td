@@ -2,7 +2,7 @@ include "ir/Pass.td"
 
 def ConvertLayoutPass : GraphPass<"convert-layout"> {
   let summary = "Make convolutions and pools channels-last, with as few copies as possible";
-  let follows = ["expand-qdq", "offload-mma", "call-firmware-kernels"];
+  let follows = ["expand-qdq", "offload-mma", "call-firmware-kernels", "expand-planar-pools"];
   let description = [{
     One walk gives each value an order in memory. A transposition only changes that order, and
     other operations adopt the order of their operands. A copy is made, once, where an operation

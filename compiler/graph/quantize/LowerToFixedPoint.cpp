@@ -136,9 +136,9 @@ std::optional<FixedPoint> approximate(const ScaledSum &form, const nn::Saturatio
 /// Builds a copy of a layer's body in which the roundings are integer arithmetic.
 class BodyLowering {
 public:
-  BodyLowering(Operation *layer, bool asTflite)
-      : asTflite(asTflite), layer(layer), type(tensorType(layer->getResult(0))),
-        loc(layer->getLoc()), outer(layer), body(loc) {}
+  BodyLowering(Operation *layer, bool asTflite, bool floatVectors)
+      : asTflite(asTflite), floatVectors(floatVectors), layer(layer),
+        type(tensorType(layer->getResult(0))), loc(layer->getLoc()), outer(layer), body(loc) {}
 
   void run() {
     Block &source = layer->getRegion(0).front();
@@ -168,14 +168,32 @@ private:
       int64_t channels = axis ? type.getDimSize(*axis) : 1;
       if (Value rescaled = asTflite && channels > 0 ? rescale(*form, channels, round) : Value())
         return rescaled;
-      for (Precision precision : kPrecisions)
+      for (Precision precision : kPrecisions) {
+        if (precision.bits > 32 && floatVectors && (readsFloats() || hasHalfwords())) {
+          noteDecision(loc, "rounds in float vectors, since 64-bit fixed point would be scalar");
+          return multiplyByReciprocal(round);
+        }
         if (auto fixed = approximate(*form, round.getSaturation(), channels, precision);
             fixed && channels > 0)
           return emit(*form, *fixed, round);
+      }
     }
     if (!readsFloats())
       recordDecline(layer, loc, "rounds in float: its arithmetic has no fixed-point form");
-    return {};
+    return floatVectors ? multiplyByReciprocal(round) : Value();
+  }
+
+  /// Null unless `round` takes a quotient by a constant.
+  Value multiplyByReciprocal(nn::RoundSaturateOp round) {
+    auto quotient = round.getValue().getDefiningOp<arith::DivFOp>();
+    std::optional<double> scale = quotient ? floatConstant(quotient.getRhs()) : std::nullopt;
+    if (!scale || !quotient.getType().isF32() || !std::isnormal(static_cast<float>(1 / *scale)))
+      return {};
+    Value reciprocal =
+        arith::ConstantOp::create(body, loc, body.getF32FloatAttr(static_cast<float>(1 / *scale)));
+    Value steps =
+        arith::MulFOp::create(body, loc, mapping.lookupOrDefault(quotient.getLhs()), reciprocal);
+    return nn::RoundSaturateOp::create(body, loc, round.getType(), steps, round.getSaturation());
   }
 
   /// Null unless `form` only scales an i32 down, as a convolution's or a matmul's does.
@@ -201,6 +219,13 @@ private:
                                          multiplier, shift, round.getZeroPoint(), round.getMin(),
                                          round.getMax(), /*normal=*/true);
     return convertScalarToDtype(body, loc, result, round.getType(), /*isUnsignedCast=*/false);
+  }
+
+  /// An accumulator of 64 bits has no vector form either way.
+  bool hasHalfwords() {
+    return asParallel(layer) && llvm::any_of(layer->getOperands(), [](Value value) {
+             return getElementTypeOrSelf(value).isInteger(kWidestBoundedBits);
+           });
   }
 
   /// A layer that quantises floats has nothing to explain.
@@ -256,7 +281,7 @@ private:
                                 round.getType(), /*isUnsignedCast=*/false);
   }
 
-  bool asTflite;
+  bool asTflite, floatVectors;
   Operation *layer;
   RankedTensorType type;
   Location loc;
@@ -273,7 +298,7 @@ struct LowerToFixedPoint : impl::LowerToFixedPointPassBase<LowerToFixedPoint> {
     editGraph(getOperation(), [&](Operation *op) {
       if ((asParallel(op) || isa<nn::AccumulatingOpInterface>(op)) && op->getNumResults() == 1 &&
           !op->getRegion(0).getOps<nn::RoundSaturateOp>().empty())
-        BodyLowering(op, asTflite).run();
+        BodyLowering(op, asTflite, floatVectors).run();
     });
   }
 };

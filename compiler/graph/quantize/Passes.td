@@ -95,6 +95,8 @@ def LowerToFixedPointPass : GraphPass<"lower-to-fixed-point"> {
     a quarter of a unit and otherwise in 64. An accumulator first drops the bits that cannot matter.
   }];
   let options = [
-    Option<"asTflite", "tflite", "bool", "false", "Make `nn.rescale` of a sum that is only scaled down">
+    Option<"asTflite", "tflite", "bool", "false", "Make `nn.rescale` of a sum that is only scaled down">,
+    Option<"floatVectors", "float-vectors", "bool", "false",
+           "For vectors that cannot divide: quantise by a reciprocal, and prefer floats to 64 bits">
   ];
 }

@@ -3,6 +3,7 @@
 #include "loop/bufferize/Passes.h"
 #include "loop/bufferize/Variables.h"
 #include "loop/support/View.h"
+#include "target/Target.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Bufferization/Transforms/OneShotAnalysis.h"
@@ -25,7 +26,7 @@ MemRefType bufferTypeOf(Type type) {
 
 /// Upstream fills the whole of a padded buffer. Filling only the border leaves the interior to the
 /// source's producer.
-void decomposePad(tensor::PadOp pad) {
+void decomposePad(tensor::PadOp pad, bool marksBorders) {
   Value padding = pad.getConstantPaddingValue();
   if (!padding)
     return;
@@ -47,6 +48,8 @@ void decomposePad(tensor::PadOp pad) {
     sizes[axis] = count;
     Value border = tensor::ExtractSliceOp::create(b, result, offsets, sizes, ones);
     border = linalg::FillOp::create(b, padding, border).getResult(0);
+    if (marksBorders)
+      mark::kBorder.set(border.getDefiningOp());
     result = tensor::InsertSliceOp::create(b, border, result, offsets, sizes, ones);
   };
   for (size_t axis = 0; axis < inner.size(); ++axis) {
@@ -195,7 +198,8 @@ struct Bufferize : impl::BufferizePassBase<Bufferize> {
         llvm::none_of(entry.getArgumentTypes(), llvm::IsaPred<TensorType>))
       return;
 
-    entry.walk(decomposePad);
+    bool marksBorders = Target::of(entry).vector.hasNarrowLanes;
+    entry.walk([&](tensor::PadOp pad) { decomposePad(pad, marksBorders); });
     entry.walk(nestWideConcat);
     entry.walk(decomposeConcat);
     eraseDeadCode(entry);

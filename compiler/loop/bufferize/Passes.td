@@ -36,6 +36,16 @@ def ElideCopiesPass : LoopPass<"elide-copies"> {
   }];
 }
 
+def FillBordersWholePass : LoopPass<"fill-borders-whole"> {
+  let summary = "Fill all of a padded buffer before its contents arrive, where its rows are short";
+  let needs = ["bufferize"];
+  let follows = ["elide-copies"];
+  let description = [{
+    The sides of a border are an element or two in each row. One long run of whole vectors replaces
+    the fills that are marked `loop.border`.
+  }];
+}
+
 def FormLayersPass : LoopPass<"form-layers"> {
   let summary = "Wrap the code of each layer in a scope, with its facts for the manifest";
   let needs = ["bufferize"];

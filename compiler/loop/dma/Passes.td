@@ -5,8 +5,9 @@ def TileForFastMemoryPass : LoopPass<"tile-for-fast-memory"> {
   let needs = ["form-layers"];
   let follows = ["align-library-operands"];
   let description = [{
-    A library call is split by output channels, and streams its weights. Any other convolution or
-    matmul is split by rows, and streams its input. Tiles are equal, and each is one transfer. A
+    A library call is split by output channels, and streams its weights, after its whole input if
+    that fits too. On a target with no library, a convolution or a matmul is split by rows, and
+    streams its input. Tiles are equal, and each is one transfer. A
     layer that has no such tile records why.
   }];
 }
@@ -32,12 +33,16 @@ def PipelineTransfersPass : LoopPass<"pipeline-transfers"> {
 }
 
 def PlanFastMemoryPass : LoopPass<"plan-fast-memory"> {
-  let summary = "Give offsets in fast memory to staging buffers, and to the activations that fit";
+  let summary = "Give offsets in fast memory to the staging buffers";
   let needs = ["flatten-tensor"];
   let follows = ["pipeline-transfers"];
   let description = [{
-    Activations that library calls use are taken in the order of the work that reads them. One
-    that does not fit stays in the arena, and its layers record that. The memory starts with a
-    guard, as large as any call reads ahead of its input.
+    The memory starts with a guard, as large as any library call reads ahead of its input.
   }];
+}
+
+def OpenStreamsPass : LoopPass<"open-streams"> {
+  let summary = "Have the target's streaming engines fetch the long runs that vector loops read";
+  let needs = ["flatten-tensor"];
+  let follows = ["vectorize-loop", "remove-no-op"];
 }

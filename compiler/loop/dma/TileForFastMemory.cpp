@@ -16,7 +16,7 @@ namespace ferrule {
 
 namespace {
 
-/// The parts of the budget that staging aims for. Weights leave most of it to activations.
+/// The parts of the budget that staging aims for. Weights leave most of it to the input.
 constexpr double kWeightsShare = 1.0 / 8, kRowsShare = 1.0 / 2;
 
 struct Candidate {
@@ -31,35 +31,62 @@ public:
   Tiler(nn::AccumulatingOpInterface op, const FastMemory &memory, int64_t budget)
       : op(op), b(op), memory(memory), budget(budget) {}
 
+  /// The call's whole input is fetched first, if that leaves room for a tile of its weights.
+  void tileCall(const LibraryCall &call) {
+    auto conv = dyn_cast<nn::ConvOp>(*op);
+    View input = View::of(b, op.getInput());
+    auto inputBytes = static_cast<int64_t>(llvm::alignTo(
+        spanOf(input).value_or(budget + 1) * elementBytes(input.elementType()), memory.lineBytes));
+    size_t axis = conv ? nn::ImageAxes::of(conv.getLayout()).channel : input.rank() - 1;
+    int64_t channels = cast<ShapedType>(op.getOutput().getType()).getDimSize(axis);
+    bool isDepthwise =
+        conv && call.channelStep == 0 && conv.getWeights().getType().getDimSize(1) == 1;
+    SmallVector<Candidate> candidates;
+    if (!isDepthwise)
+      candidates = weightTiles(call, axis);
+
+    std::optional<int64_t> size = choose(candidates, channels, kWeightsShare, inputBytes);
+    bool fitsBoth = size.has_value();
+    if (!size)
+      size = choose(candidates, channels, kWeightsShare);
+    if (fitsBoth || (!size && inputBytes <= budget))
+      op->setOperand(0, fetch(b, input, memory).materialize(b));
+    else
+      decline("its input", llvm::formatv("{0} has no room for it", memory.name).str());
+    if (size)
+      tileChannels(axis, channels, *size);
+    else
+      decline("its weights",
+              isDepthwise ? "a depthwise call copies them there itself" : noTileFits());
+  }
+
   /// A tile of weights is contiguous, and so are the output channels that it gives, or it is all.
-  void tileChannels(const LibraryCall &call) {
-    auto conv = cast<nn::ConvOp>(*op);
-    if (call.channelStep == 0 && conv.getWeights().getType().getDimSize(1) == 1)
-      return decline("its weights", "a depthwise call copies them there itself");
-    size_t axis = nn::ImageAxes::of(conv.getLayout()).channel;
-    ArrayRef<int64_t> shape = conv.getOutput().getType().getShape();
-    int64_t channels = shape[axis];
-    int64_t width = elementBytes(getElementTypeOrSelf(conv.getOutput()));
+  SmallVector<Candidate> weightTiles(const LibraryCall &call, size_t axis) {
+    auto output = cast<ShapedType>(op.getOutput().getType());
+    ArrayRef<int64_t> shape = output.getShape();
+    int64_t channels = shape[axis], width = elementBytes(output.getElementType());
     int64_t planeBytes = llvm::product_of(shape.drop_front(axis + 1)) * width;
-    int64_t channelBytes = conv.getWeights().getType().getNumElements() / channels * width;
+    int64_t channelBytes =
+        cast<ShapedType>(op->getOperand(1).getType()).getNumElements() / channels * width;
     SmallVector<Candidate> candidates{{channels, channels * channelBytes}};
     if (call.channelStep > 0 && llvm::product_of(shape.take_front(axis)) == 1)
       for (int64_t size = call.channelStep; size < channels; size += call.channelStep)
         if (channels % size == 0 && size * planeBytes % call.alignment == 0)
           candidates.push_back({size, size * channelBytes,
                                 size % std::max<int64_t>(1, call.preferredChannelStep) == 0});
-    std::optional<int64_t> size = choose(candidates, channels, kWeightsShare);
-    if (!size)
-      return decline("its weights", noTileFits());
+    return candidates;
+  }
 
-    note("weights", channels / *size, *size, "output channels");
-    forEachTile(channels / *size, [&](Index tile) {
+  void tileChannels(size_t axis, int64_t channels, int64_t size) {
+    note("weights", channels / size, size, "output channels");
+    if (size == channels)
+      return mark::kStage.set(op, b.getI64IntegerAttr(1));
+    forEachTile(channels / size, [&](Index tile) {
       SmallVector<Value> operands(op->getOperands());
       for (Value &operand : llvm::drop_begin(operands))
-        operand =
-            View::of(b, operand)
-                .slice(&operand == &operands.back() ? axis : 0, tile * *size, b.constant(*size))
-                .materialize(b);
+        operand = View::of(b, operand)
+                      .slice(&operand == &operands.back() ? axis : 0, tile * size, b.constant(size))
+                      .materialize(b);
       cloneOn(operands, /*staged=*/1);
     });
     op.erase();
@@ -107,15 +134,16 @@ public:
   }
 
 private:
-  /// Leaving half of the budget free matters most, then a preferred size, then the share.
+  /// Leaving half of the budget free matters most, then a preferred size, then the share. Another
+  /// operand has `taken` bytes of it.
   [[nodiscard]] std::optional<int64_t> choose(ArrayRef<Candidate> candidates, int64_t whole,
-                                              double share) const {
+                                              double share, int64_t taken = 0) const {
     std::optional<int64_t> best;
     std::tuple<bool, bool, double> bestCost;
     for (const Candidate &candidate : candidates) {
       auto bytes = static_cast<int64_t>(llvm::alignTo(candidate.bytes, memory.lineBytes));
       bytes *= candidate.size == whole ? 1 : 2;
-      if (bytes > budget || !memory.canTransfer(candidate.bytes))
+      if (bytes > budget - taken || !memory.canTransfer(candidate.bytes))
         continue;
       double fraction = static_cast<double>(bytes) / static_cast<double>(budget);
       std::tuple cost{2 * bytes > budget, !candidate.isPreferred,
@@ -163,10 +191,13 @@ private:
 
 bool isEmpty(Type type) { return llvm::is_contained(cast<ShapedType>(type).getShape(), 0); }
 
-void tile(nn::AccumulatingOpInterface op, const FastMemory &memory, int64_t budget) {
-  Tiler tiler(op, memory, budget);
+void tile(nn::AccumulatingOpInterface op, const Target &target, int64_t budget) {
+  Tiler tiler(op, target.fastMemory, budget);
   if (std::optional<LibraryCall> call = LibraryCall::of(op))
-    return tiler.tileChannels(*call);
+    return tiler.tileCall(*call);
+  // There the memory is the library's: it is not cached, and a loop's short reads would be slow.
+  if (target.offloadsLayers)
+    return;
   if (auto conv = dyn_cast<nn::ConvOp>(*op)) {
     int64_t reach = (conv.getWeights().getType().getDimSize(2) - 1) * conv.getDilations()[0] + 1;
     if (conv.getLayout() == nn::Layout::NHWC && conv.getPads() == ArrayRef<int64_t>({0, 0, 0, 0}) &&
@@ -179,7 +210,8 @@ void tile(nn::AccumulatingOpInterface op, const FastMemory &memory, int64_t budg
 
 struct TileForFastMemory : impl::TileForFastMemoryPassBase<TileForFastMemory> {
   void runOnOperation() override {
-    FastMemory memory = Target::of(getOperation()).fastMemory;
+    Target target = Target::of(getOperation());
+    const FastMemory &memory = target.fastMemory;
     int64_t budget = std::max<int64_t>(0, memory.bytes - fastMemoryGuard(getOperation(), memory));
     SmallVector<nn::AccumulatingOpInterface> layers;
     getOperation().walk([&](nn::AccumulatingOpInterface op) {
@@ -188,7 +220,7 @@ struct TileForFastMemory : impl::TileForFastMemoryPassBase<TileForFastMemory> {
         layers.push_back(op);
     });
     for (nn::AccumulatingOpInterface op : layers)
-      tile(op, memory, budget);
+      tile(op, target, budget);
     eraseDeadCode(getOperation());
   }
 };

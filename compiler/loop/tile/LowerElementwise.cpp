@@ -37,6 +37,15 @@ public:
     return llvm::all_of(views, [](const View &view) { return equals(view.strides.back(), 1); });
   }
 
+  /// Whether those runs are best left to the C library.
+  [[nodiscard]] bool suitsLibrary() const {
+    Type element = views.front().elementType();
+    bool fitsLanes = element.isF32() || llvm::any_of(std::array{8, 16, 32}, [&](unsigned bits) {
+                       return element.isInteger(bits);
+                     });
+    return hasRuns() && !(target.vector.hasNarrowLanes && fitsLanes);
+  }
+
   /// Calls `body` with the last `innerRank` dimensions of each operand.
   void forEachSlice(size_t innerRank, double cyclesPerVector,
                     function_ref<void(ArrayRef<View>)> body) {
@@ -61,7 +70,8 @@ public:
   /// Stores `compute(inputs)` for every element.
   void forEachElement(double cyclesPerVector, function_ref<Value(ArrayRef<Value>)> compute) {
     std::optional<int64_t> last = constantOf(views.front().sizes.back());
-    bool unrollsLast = views.front().rank() > 1 && last && *last < kShortestVectorLoop;
+    bool unrollsLast =
+        views.front().rank() > 1 && last && *last < kShortestVectorLoop && !prefersShortRuns();
     forEachSlice(unrollsLast ? 2 : 1, cyclesPerVector, [&](ArrayRef<View> slices) {
       auto emit = [&](ArrayRef<Index> at) {
         auto inputs = llvm::map_to_vector(slices.drop_front(),
@@ -78,6 +88,14 @@ public:
   }
 
 private:
+  /// Whether a partial vector for each run beats gathering across the runs.
+  [[nodiscard]] bool prefersShortRuns() const {
+    return target.vector.hasNarrowLanes && hasRuns() && llvm::any_of(views, [&](const View &view) {
+             return !target.vector.scattersInVectors(
+                 constantOf(view.strides.end()[-2]).value_or(0));
+           });
+  }
+
   LoopBuilder &b;
   const Target &target;
   SmallVector<View> views;
@@ -86,7 +104,7 @@ private:
 void lowerCopy(const Target &target, memref::CopyOp copy) {
   LoopBuilder b(copy);
   ElementwiseNest nest(b, target, {View::of(b, copy.getTarget()), View::of(b, copy.getSource())});
-  if (nest.hasRuns())
+  if (nest.suitsLibrary())
     nest.forEachSlice(1, 1, [&](ArrayRef<View> runs) {
       Value source = runs[1].materialize(b);
       memref::CopyOp::create(b, source, runs[0].materialize(b));
@@ -105,7 +123,7 @@ bool isRepeatedByte(Value value) {
 void lowerFill(const Target &target, linalg::FillOp fill) {
   LoopBuilder b(fill);
   ElementwiseNest nest(b, target, {View::of(b, fill.output())});
-  if (nest.hasRuns() && isRepeatedByte(fill.value()))
+  if (nest.suitsLibrary() && isRepeatedByte(fill.value()))
     nest.forEachSlice(1, 1, [&](ArrayRef<View> runs) {
       linalg::FillOp::create(b, fill.value(), runs[0].materialize(b));
     });

@@ -104,9 +104,10 @@ def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
   let needs = ["flatten-tensor"];
   let follows = ["lower-intrin"];
   let description = [{
-    Every value gets 32-bit lanes. The last iteration loads and stores fewer lanes, so nothing is
+    Every value gets 32-bit lanes, unless the target has narrow ones and the loop only moves, compares
+    and looks up bytes or halfwords. The last iteration loads and stores fewer lanes, so nothing is
     touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
-    that carries a float sum, product, maximum or minimum keeps one in each lane, and combines them
+    that carries a sum or a maximum, or a float product or minimum, keeps one in each lane, and combines them
     at the end.
   }];
   let options = [Option<"enableVectorize", "enable-vectorize", "bool", "true",

@@ -34,14 +34,15 @@ bool readsUnsigned(Operation *op) {
   return isa<arith::ExtUIOp, arith::UIToFPOp, arith::MaxUIOp, arith::MinUIOp, nn::LookupOp>(op);
 }
 
-/// A loop that carries one float, and only combines it with a term in each iteration.
+/// A loop that carries one float or i32, and only combines it with a term in each iteration.
 struct Reduction {
   Operation *combiner;
   Value term;
   vector::CombiningKind kind;
 
   static std::optional<Reduction> of(scf::ForOp loop) {
-    if (loop.getNumResults() != 1 || !loop.getResult(0).getType().isF32())
+    if (loop.getNumResults() != 1 ||
+        !(loop.getResult(0).getType().isF32() || loop.getResult(0).getType().isInteger(kLaneBits)))
       return std::nullopt;
     Value carried = loop.getRegionIterArgs().front();
     Operation *combiner = loop.getYieldedValues().front().getDefiningOp();
@@ -49,7 +50,8 @@ struct Reduction {
       return std::nullopt;
     using Kind = vector::CombiningKind;
     auto kind = TypeSwitch<Operation *, std::optional<Kind>>(combiner)
-                    .Case([](arith::AddFOp) { return Kind::ADD; })
+                    .Case<arith::AddFOp, arith::AddIOp>([](auto) { return Kind::ADD; })
+                    .Case([](arith::MaxSIOp) { return Kind::MAXSI; })
                     .Case([](arith::MulFOp) { return Kind::MUL; })
                     .Case([](arith::MaximumFOp) { return Kind::MAXIMUMF; })
                     .Case([](arith::MinimumFOp) { return Kind::MINIMUMF; })
@@ -63,7 +65,7 @@ struct Reduction {
   Value identity(LoopBuilder &b, int64_t width) const {
     Attribute element = *arith::getNeutralElement(combiner);
     return arith::ConstantOp::create(
-        b, DenseElementsAttr::get(VectorType::get(width, b.getF32Type()), element));
+        b, DenseElementsAttr::get(VectorType::get(width, term.getType()), element));
   }
 
   Value combine(LoopBuilder &b, Value sofar, Value next) const {
@@ -74,8 +76,10 @@ struct Reduction {
 /// Builds `count` iterations of a loop's body, from `first`, as vector operations.
 class BodyVectorizer {
 public:
-  BodyVectorizer(LoopBuilder &b, scf::ForOp loop, int64_t width, Index first, Index count)
-      : b(b), loop(loop), width(width), first(first), count(count) {}
+  BodyVectorizer(LoopBuilder &b, scf::ForOp loop, const VectorUnit &unit, unsigned laneBits,
+                 Index first, Index count)
+      : b(b), loop(loop), unit(unit), laneBits(laneBits), width(unit.lanes * kLaneBits / laneBits),
+        first(first), count(count) {}
 
   /// Leaves out the combiner of a reduction, for `accumulate`.
   bool run(const std::optional<Reduction> &reduction) {
@@ -105,9 +109,11 @@ private:
                                     : llvm::all_of(op.getOperandTypes(), fitsInLane));
   }
 
+  [[nodiscard]] bool isNarrowed() const { return laneBits < kLaneBits; }
+
   VectorType vectorOf(Type scalar) {
     bool isKept = scalar.isF32() || scalar.isInteger(1);
-    return VectorType::get(width, isKept ? scalar : b.getIntegerType(kLaneBits));
+    return VectorType::get(width, isKept ? scalar : b.getIntegerType(laneBits));
   }
 
   Value splat(int64_t value) {
@@ -117,7 +123,8 @@ private:
 
   Lanes broadcast(Value scalar) {
     VectorType type = vectorOf(scalar.getType());
-    if (APInt bits; !scalar.getType().isInteger(1) && matchPattern(scalar, m_ConstantInt(&bits)))
+    if (APInt bits; !isNarrowed() && !scalar.getType().isInteger(1) &&
+                    matchPattern(scalar, m_ConstantInt(&bits)))
       return {splat(bits.getSExtValue()), !bits.isNegative(), true};
     if (Attribute constant; matchPattern(scalar, m_Constant(&constant)))
       return {arith::ConstantOp::create(b, DenseElementsAttr::get(type, constant))};
@@ -175,24 +182,25 @@ private:
 
   bool vectorize(memref::LoadOp load) {
     std::optional<Access> access = analyze(load.getIndices());
-    if (!access)
+    if (!access || (isNarrowed() && access->stride != 0 && !unit.gathersInVectors(access->stride)))
       return false;
     Value offset = b.value(access->offset);
     if (access->stride == 0) {
       lanes[load] = broadcast(memref::LoadOp::create(b, load.getMemRef(), offset));
       return true;
     }
-    bool isUnsigned = llvm::any_of(load->getUsers(), readsUnsigned);
+    bool isUnsigned = !isNarrowed() && llvm::any_of(load->getUsers(), readsUnsigned);
     Index loaded = hasRoomForVector(load.getMemRef(), *access) ? b.constant(width) : count;
     lanes[load] = {loop::LoadOp::create(b, vectorOf(load.getType()), load.getMemRef(), offset,
-                                        b.value(loaded), access->stride, isUnsigned),
+                                        b.value(loaded), access->stride, isUnsigned,
+                                        /*engine=*/nullptr),
                    isUnsigned, !isUnsigned};
     return true;
   }
 
   bool vectorize(memref::StoreOp store) {
     std::optional<Access> access = analyze(store.getIndices());
-    if (!access || access->stride == 0)
+    if (!access || access->stride == 0 || (isNarrowed() && !unit.scattersInVectors(access->stride)))
       return false;
     Value value = lanesOf(store.getValue()).vector;
     Value offset = b.value(access->offset);
@@ -262,13 +270,15 @@ private:
       return vectorize(load);
     if (auto store = dyn_cast<memref::StoreOp>(op))
       return vectorize(store);
-    Lanes result = vectorizeArithmetic(op);
+    Lanes result = isNarrowed() ? Lanes{widen(op)} : vectorizeArithmetic(op);
     lanes[op->getResult(0)] = result;
     return static_cast<bool>(result.vector);
   }
 
   LoopBuilder &b;
   scf::ForOp loop;
+  const VectorUnit &unit;
+  unsigned laneBits;
   int64_t width;
   Index first, count;
   DenseMap<Value, Lanes> lanes;
@@ -288,10 +298,13 @@ void hoistInvariants(scf::ForOp loop) {
 
 class LoopVectorizer {
 public:
-  LoopVectorizer(scf::ForOp loop, int64_t width, std::optional<Reduction> reduction)
-      : b(loop), loop(loop), width(width), reduction(reduction) {}
+  LoopVectorizer(scf::ForOp loop, const VectorUnit &unit, unsigned laneBits,
+                 std::optional<Reduction> reduction)
+      : b(loop), loop(loop), unit(unit), laneBits(laneBits),
+        width(unit.lanes * kLaneBits / laneBits), reduction(reduction) {}
 
-  void run() {
+  /// Whether it has replaced the loop.
+  bool run() {
     // Build aside, so that a body that turns out to have no vector form leaves no trace.
     auto draft = loop::ScopeOp::create(b, "");
     b.setInsertionPointToStart(draft.getBody());
@@ -316,6 +329,7 @@ public:
       loop.erase();
     }
     draft.erase();
+    return succeeded;
   }
 
 private:
@@ -323,7 +337,7 @@ private:
   using Carried = SmallVector<Value, 1>;
 
   Carried emitBody(Index first, Index count, Carried partial) {
-    BodyVectorizer body(b, loop, width, first, count);
+    BodyVectorizer body(b, loop, unit, laneBits, first, count);
     succeeded &= body.run(reduction);
     b.setLoc(loop.getLoc());
     if (succeeded && reduction)
@@ -357,18 +371,39 @@ private:
 
   LoopBuilder b;
   scf::ForOp loop;
+  const VectorUnit &unit;
+  unsigned laneBits;
   int64_t width;
   std::optional<Reduction> reduction;
   bool succeeded = true;
 };
 
-void vectorize(scf::ForOp loop, int64_t width) {
+/// Whether the loop only moves, compares, flips and looks up integers of `bits`.
+bool staysNarrow(scf::ForOp loop, unsigned bits) {
+  return llvm::all_of(loop.getBody()->without_terminator(), [&](Operation &op) {
+    if (auto store = dyn_cast<memref::StoreOp>(op))
+      return store.getValue().getType().isInteger(bits);
+    return isa<affine::AffineApplyOp>(op) ||
+           (isa<memref::LoadOp, arith::MaxSIOp, arith::MinSIOp, arith::MaxUIOp, arith::MinUIOp,
+                arith::XOrIOp, nn::LookupOp>(op) &&
+            op.getResult(0).getType().isInteger(bits));
+  });
+}
+
+void vectorize(scf::ForOp loop, const VectorUnit &unit) {
   std::optional<Reduction> reduction = Reduction::of(loop);
+  // The tail of a sum takes a mask, and a serial core adds integers as fast in a plain loop.
+  if (reduction && unit.serial && !reduction->term.getType().isF32())
+    return;
   if ((loop.getNumResults() != 0 && !reduction) || getConstantIntValue(loop.getStep()) != 1 ||
       !loop.getInductionVar().getType().isIndex())
     return;
   hoistInvariants(loop);
-  LoopVectorizer(loop, width, reduction).run();
+  for (unsigned bits : {8, 16})
+    if (unit.hasNarrowLanes && !reduction && staysNarrow(loop, bits) &&
+        LoopVectorizer(loop, unit, bits, reduction).run())
+      return;
+  LoopVectorizer(loop, unit, kLaneBits, reduction).run();
 }
 
 /// Whether the loop's vector form would hold masks, which GCC 12 miscompiles for Helium.
@@ -387,7 +422,7 @@ struct VectorizeLoop : impl::VectorizeLoopPassBase<VectorizeLoop> {
     int64_t width = enableVectorize ? unit.lanes : 1;
     getOperation().walk([&](scf::ForOp loop) {
       if (mark::kVectorize.takeFrom(loop) && width > 1 && !(unit.serial && computesMasks(loop)))
-        vectorize(loop, width);
+        vectorize(loop, unit);
     });
     eraseDeadCode(getOperation());
   }

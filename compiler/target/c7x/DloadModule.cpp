@@ -37,6 +37,12 @@ LogicalResult checkLimits(const Program &program, const Interface &interface, Lo
   int64_t inputs = totalBytes(interface.inputs);
   int64_t outputs = totalBytes(interface.outputs);
   int64_t writable = program.arenaBytes + interface.stateBytes + inputs + outputs + kReserveBytes;
+  // The service takes an output's size to be its elements times the whole bytes of each.
+  for (const InterfaceTensor &output : interface.outputs)
+    if (output.type->bits() > 1 && output.type->bits() < CHAR_BIT)
+      return emitError(loc) << "output '" << output.info.name << "' has " << output.type->bits()
+                            << "-bit elements, which the C7x firmware cannot return; cast it to 8 "
+                               "bits or more";
   int64_t rank = 0;
   for (const auto &tensor :
        llvm::concat<const InterfaceTensor>(interface.inputs, interface.outputs))

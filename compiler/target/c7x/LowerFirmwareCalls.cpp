@@ -11,19 +11,15 @@ namespace ferrule {
 
 namespace {
 
-/// The points that TI's own tests and documents leave open, and that `conv` rests on.
-std::vector<std::string> unconfirmedPoints(nn::ConvOp conv, const Wrapper &wrapper) {
-  std::vector<std::string> points;
-  if (!wrapper.isRoundingConfirmed)
-    points.emplace_back("this wrapper rounds as the int8 convolution does");
-  if (!wrapper.isBiasConfirmed)
-    points.emplace_back("the bias is added exactly; TI's test of it tolerates 25 units");
+/// Only now is it known how many channels a call has, since a layer may have been split.
+void noteChannelCount(nn::ConvOp conv, const Wrapper &wrapper, LibraryCall call) {
   int64_t channels = conv.getWeights().getType().getDimSize(0) / conv.getGroups();
   bool isDense = wrapper.form != Wrapper::Form::Depthwise && wrapper.form != Wrapper::Form::Matmul;
-  if (isDense && channels % kDocumentedChannels != 0)
-    points.push_back("a call may have " + std::to_string(channels) +
-                     " output channels; TI's documents ask for a multiple of 64");
-  return points;
+  if (!isDense || channels % kDocumentedChannels == 0)
+    return;
+  call.unconfirmed.push_back("a call may have " + std::to_string(channels) +
+                             " output channels; TI's documents ask for a multiple of 64");
+  call.attachTo(conv);
 }
 
 /// Collects the arguments of the call that stands for one operation.
@@ -45,9 +41,20 @@ public:
     return success();
   }
 
+  LogicalResult lower(nn::MatmulOp product) {
+    if (wrapper->form != Wrapper::Form::Product || product->getNumOperands() != 3)
+      return mismatch();
+    arguments = product->getOperands();
+    addNumbers(product.getInput().getType().getShape().take_back(2));
+    addNumbers({product.getOutput().getType().getShape().back(), kProductShift});
+    create().setUntypedPointers(true);
+    return success();
+  }
+
   LogicalResult lower(nn::ConvOp conv) {
     // The extras are the scale and the shift.
-    if (wrapper->form == Wrapper::Form::Pool || !conv.getBias() || conv.getExtras().size() != 2)
+    if (wrapper->form == Wrapper::Form::Pool || wrapper->form == Wrapper::Form::Product ||
+        !conv.getBias() || conv.getExtras().size() != 2)
       return mismatch();
     arguments = conv->getOperands();
     Value firstChannel = conv.getBias().getDefiningOp<loop::ViewOp>().getOffset();
@@ -133,9 +140,10 @@ LogicalResult lowerToCall(Operation *op, LibraryCall call) {
         "needs views of static sizes; run align-library-operands and flatten-tensor first");
   if (auto pool = dyn_cast<nn::PoolOp>(op))
     return FirmwareCall(op, *wrapper).lower(pool);
+  if (auto product = dyn_cast<nn::MatmulOp>(op))
+    return FirmwareCall(op, *wrapper).lower(product);
   auto conv = cast<nn::ConvOp>(op);
-  call.unconfirmed = unconfirmedPoints(conv, *wrapper);
-  call.attachTo(op);
+  noteChannelCount(conv, *wrapper, std::move(call));
   return FirmwareCall(op, *wrapper).lower(conv);
 }
 

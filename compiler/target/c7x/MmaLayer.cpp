@@ -5,6 +5,8 @@
 #include "analysis/Sources.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
+#include "target/Target.h"
+#include "target/c7x/Wrappers.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -16,24 +18,38 @@ using llvm::createStringError;
 namespace ferrule {
 namespace {
 
-/// The streaming engine reads ahead of an input by its top padding, and by at least this much.
-constexpr int64_t kLeastGuardBytes = 128;
-
 bool isPositive(int64_t size) { return size > 0; }
 
-/// The MMA's arithmetic: the product is exact, and the shift rounds ties upward.
-void buildEpilogue(nn::ConvOp conv, Type accumulator, Type result) {
-  Location loc = conv.getLoc();
-  ImplicitLocOpBuilder b(loc, conv.getContext());
-  Block *body = b.createBlock(&conv.getEpilogue(), {}, {accumulator, b.getI8Type(), b.getI8Type()},
-                              {loc, loc, loc});
+int64_t channelAxisOf(nn::AccumulatingOpInterface op) {
+  auto conv = dyn_cast<nn::ConvOp>(*op);
+  return conv ? nn::ImageAxes::of(conv.getLayout()).channel
+              : tensorType(op.getOutput()).getRank() - 1;
+}
+
+} // namespace
+
+int64_t largestCount(OpBuilder &builder, Value tensor) {
+  int64_t count = 1;
+  for (OpFoldResult size : sizesOf(builder, tensor.getLoc(), tensor))
+    count *= boundsOf(size).value_or(Interval{}).max;
+  return count;
+}
+
+void buildMmaEpilogue(nn::AccumulatingOpInterface op, Type accumulator, Type result) {
+  Location loc = op.getLoc();
+  ImplicitLocOpBuilder b(loc, op.getContext());
+  Block *body = b.createBlock(&op.getEpilogue(), {}, accumulator, loc);
   Type wide = b.getI64Type();
   auto number = [&](int64_t value) -> Value {
     return arith::ConstantIntOp::create(b, wide, value);
   };
   Value sum = convertScalarToDtype(b, loc, body->getArgument(0), wide, /*isUnsignedCast=*/false);
-  Value scale = arith::ExtUIOp::create(b, wide, body->getArgument(1));
-  Value shift = arith::ExtUIOp::create(b, wide, body->getArgument(2));
+  auto extra = [&]() -> Value {
+    return arith::ExtUIOp::create(b, wide, body->addArgument(b.getI8Type(), loc));
+  };
+  bool hasExtras = !op.getExtras().empty();
+  Value scale = hasExtras ? extra() : number(1);
+  Value shift = hasExtras ? extra() : number(kProductShift);
   Value one = number(1);
   Value half = arith::ShRSIOp::create(b, arith::ShLIOp::create(b, one, shift), one);
   Value x = arith::AddIOp::create(b, arith::MulIOp::create(b, sum, scale), half);
@@ -42,8 +58,6 @@ void buildEpilogue(nn::ConvOp conv, Type accumulator, Type result) {
   x = arith::MinSIOp::create(b, x, number(llvm::maxIntN(result.getIntOrFloatBitWidth())));
   nn::YieldOp::create(b, arith::TruncIOp::create(b, result, x));
 }
-
-} // namespace
 
 llvm::Expected<MmaLayer> MmaLayer::match(nn::AccumulatingOpInterface op) {
   MmaLayer layer;
@@ -81,29 +95,26 @@ llvm::Error MmaLayer::matchGeometry() {
                     isPositive) ||
       input.front() == 0)
     return createStringError("a size other than the batch is symbolic, or a size is zero");
+  OpenPoints avoided = Target::of(op).avoided;
   auto conv = dyn_cast<nn::ConvOp>(*op);
   if (!conv) {
     if (shape.size() != 2)
       return createStringError("it has a batch of weights");
     source = {shape[0], shape[1]};
-    mma = MmaGeometry::ofMatmul(shape[0], shape[1], bits);
-    return llvm::Error::success();
+    return MmaGeometry::ofMatmul(shape[0], shape[1], bits, avoided).moveInto(mma);
   }
-  if (conv.getLayout() != nn::Layout::NCHW)
-    return createStringError("its layout is channels-last");
-  source = {input[1], shape[0], conv.getGroups()};
-  for (size_t i : {0, 1}) {
+  nn::ImageAxes axes = nn::ImageAxes::of(conv.getLayout());
+  source = {input[axes.channel], shape[0], conv.getGroups()};
+  std::array<ImageAxis, 2> image{};
+  for (auto [i, axis] : llvm::enumerate(std::array{axes.height, axes.width})) {
     dilations[i] = conv.getDilations()[i];
     source.kernel[i] = (shape[2 + i] - 1) * dilations[i] + 1;
     source.strides[i] = conv.getStrides()[i];
+    source.isDilated |= source.kernel[i] != shape[2 + i];
+    image[i] = {(input[axis] - 1) * conv.getInputDilations()[i] + 1, conv.getPads()[i],
+                conv.getPads()[2 + i]};
   }
-  std::optional<MmaGeometry> fitted = MmaGeometry::ofConv(source, bits);
-  if (!fitted)
-    return createStringError(llvm::formatv(
-        "no listed geometry is near a {0}x{1} kernel at stride {2}x{3} with {4} groups",
-        source.kernel[0], source.kernel[1], source.strides[0], source.strides[1], source.groups));
-  mma = *fitted;
-  return llvm::Error::success();
+  return MmaGeometry::ofConv(source, image, bits, inputZeroPoint != 0, avoided).moveInto(mma);
 }
 
 llvm::Error MmaLayer::matchRounding() {
@@ -117,7 +128,7 @@ llvm::Error MmaLayer::matchRounding() {
     return createStringError("its input and its output differ in width");
 
   std::optional<ScaledSum> form = ScaledSum::ofIntegers(round.getValue());
-  int64_t channelAxis = isa<nn::ConvOp>(*op) ? 1 : tensorType(sums).getRank() - 1;
+  int64_t channelAxis = channelAxisOf(op);
   auto isTheSum = [&](OpOperand *input) {
     return input->get() == sums && readsInPlace(rounding, *input) &&
            form->terms[0].factors[0].getDefiningOp()->getOperand(0) ==
@@ -231,12 +242,17 @@ Value MmaLayer::buildCall(OpBuilder &builder, Value input, nn::Layout layout,
   conv.setStrides(mma.shape.strides);
   conv.setPads(pads);
   conv.setGroups(mma.shape.groups);
-  buildEpilogue(conv, accumulator, element);
+  buildMmaEpilogue(conv, accumulator, element);
 
   LibraryCall call = mma.call;
-  call.macs = tensorType(weights).getNumElements() / source.outputChannels;
-  for (OpFoldResult size : sizesOf(builder, loc, op->getResult(0)))
-    call.macs *= boundsOf(size).value_or(Interval{}).max;
+  int64_t depth = tensorType(weights).getNumElements() / source.outputChannels;
+  int64_t outputs = largestCount(builder, op->getResult(0));
+  call.macs = outputs * depth;
+  call.leastCycles =
+      mma.shape.isDepthwise()
+          ? leastDepthwiseCycles(outputs, bits)
+          : source.groups * leastMmaCycles(source.outputChannels / source.groups, depth,
+                                           outputs / source.outputChannels, bits);
   int64_t topBytes = pads[0] * tensorType(input).getDimSize(axes.width) * bits / 8;
   call.guardBytes = std::max(kLeastGuardBytes, topBytes);
   call.attachTo(conv);

@@ -10,6 +10,13 @@
 
 namespace ferrule {
 
+/// The MMA's arithmetic: the product is exact, and the shift rounds ties upward. The extras of `op`
+/// are the scale and the shift; without them the shift is `kProductShift`.
+void buildMmaEpilogue(nn::AccumulatingOpInterface op, mlir::Type accumulator, mlir::Type result);
+
+/// The elements of `tensor` at the largest symbolic dimensions.
+int64_t largestCount(mlir::OpBuilder &builder, mlir::Value tensor);
+
 class MmaLayer {
 public:
   /// The error says why the MMA cannot take `op`. Nothing is changed.

@@ -2,10 +2,13 @@
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "graph/support/Editing.h"
+#include "target/c7x/Formulas.h"
 #include "target/c7x/MmaLayer.h"
 #include "target/c7x/Passes.h"
+#include "target/c7x/WideProduct.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/Dialect/Utils/IndexingUtils.h"
 
 using namespace mlir;
 
@@ -64,9 +67,13 @@ private:
   Value zeroPoint() { return arith::ConstantIntOp::create(b, element, layer.inputZeroPoint); }
 
   Value pad(Value image, ArrayRef<int64_t> low, ArrayRef<int64_t> high) {
-    if (llvm::all_of(llvm::concat<const int64_t>(low, high), [](int64_t n) { return n == 0; }))
-      return image;
-    return tensor::PadOp::create(b, Type(), image, indices(low), indices(high), zeroPoint());
+    return padWith(b, image, layer.inputZeroPoint, low, high);
+  }
+
+  Value transpose(Value image, ArrayRef<int64_t> order) {
+    Value empty =
+        tensor::EmptyOp::create(b, applyPermutation(sizesOf(b, b.getLoc(), image), order), element);
+    return linalg::TransposeOp::create(b, image, empty, order)->getResult(0);
   }
 
   /// Puts zero points between the pixels, as a transposed convolution needs.
@@ -83,36 +90,26 @@ private:
                                          indices({1, 1, steps[0], steps[1]}));
   }
 
-  /// Drops what the call computed beyond `shape`, which leaves out the batch.
-  Value crop(Value image, ArrayRef<int64_t> shape, ArrayRef<int64_t> steps) {
-    if (tensorType(image).getShape().drop_front() == shape)
-      return image;
-    SmallVector<OpFoldResult> sizes{sizesOf(b, b.getLoc(), image).front()};
-    sizes.append(indices(shape));
-    return tensor::ExtractSliceOp::create(b, image, indices({0, 0, 0, 0}), sizes, indices(steps));
-  }
-
+  /// `convert-layout` cancels the transpositions between one channels-last layer and the next.
   Value convolve(nn::ConvOp conv, Value image) {
+    const SmallVector<int64_t> toPlanes{0, 3, 1, 2}, toPixels{0, 2, 3, 1};
+    bool isChannelsLast = conv.getLayout() == nn::Layout::NHWC;
+    SmallVector<int64_t> wanted(conv.getOutput().getType().getShape());
+    if (isChannelsLast) {
+      image = transpose(image, toPlanes);
+      applyPermutationToVector(wanted, toPlanes);
+    }
+    const auto &[rows, columns] = layer.mma.borders;
+    image = pad(spread(image, conv.getInputDilations()), {0, 0, rows.before, columns.before},
+                {0, 0, rows.after, columns.after});
+    image = layer.buildCall(b, image, nn::Layout::NCHW,
+                            {rows.wrapper, columns.wrapper, rows.wrapper, columns.wrapper},
+                            rows.outputs, columns.outputs);
     const ConvGeometry &shape = layer.mma.shape;
-    image = spread(image, conv.getInputDilations());
-    SmallVector<int64_t> pads(conv.getPads());
-    std::array<int64_t, 2> extents{};
-    // The wrappers pad with 0, and are known to take only a border that centres the kernel.
-    bool isExplicit = layer.inputZeroPoint != 0;
-    for (size_t i : {0, 1}) {
-      pads[2 + i] += shape.kernel[i] - layer.source.kernel[i];
-      int64_t padded = tensorType(image).getDimSize(2 + i) + pads[i] + pads[2 + i];
-      extents[i] = (padded - shape.kernel[i]) / shape.strides[i] + 1;
-      isExplicit |= pads[i] != pads[2 + i] || 2 * pads[i] >= shape.kernel[i];
-    }
-    if (isExplicit) {
-      image = pad(image, {0, 0, pads[0], pads[1]}, {0, 0, pads[2], pads[3]});
-      pads.assign(4, 0);
-    }
-    Value result = layer.buildCall(b, image, nn::Layout::NCHW, pads, extents[0], extents[1]);
-    return crop(result, conv.getOutput().getType().getShape().drop_front(),
-                {1, 1, layer.source.strides[0] / shape.strides[0],
-                 layer.source.strides[1] / shape.strides[1]});
+    image = partOf(b, image, {0, 0, rows.skipped, columns.skipped}, wanted,
+                   {1, 1, layer.source.strides[0] / shape.strides[0],
+                    layer.source.strides[1] / shape.strides[1]});
+    return isChannelsLast ? transpose(image, toPixels) : image;
   }
 
   /// A matmul is a 1x1 convolution of one channels-last row of pixels. A symbolic batch stays the
@@ -138,7 +135,9 @@ private:
     Value image = pad(expand(matrix, asImage, imageSizes), {0, 0, 0, 0},
                       {0, 0, 0, layer.mma.shape.inputChannels - layer.source.inputChannels});
     image = layer.buildCall(b, image, nn::Layout::NHWC, {0, 0, 0, 0}, 1, rows);
-    image = crop(image, {1, rows, layer.source.outputChannels}, {1, 1, 1, 1});
+    image = partOf(b, image, {0, 0, 0, 0},
+                   {tensorType(image).getDimSize(0), 1, rows, layer.source.outputChannels},
+                   {1, 1, 1, 1});
     matrix = tensor::CollapseShapeOp::create(b, image, asImage);
     return last == 1 ? matrix : expand(matrix, asMatrix, sizes);
   }
@@ -148,6 +147,23 @@ private:
   Type element;
 };
 
+/// The error says why the MMA cannot take `op` in either way.
+llvm::Error offload(nn::AccumulatingOpInterface op, bool inQuantisedModel) {
+  llvm::Expected<MmaLayer> layer = MmaLayer::match(op);
+  if (layer) {
+    Offload(std::move(*layer)).run();
+    return llvm::Error::success();
+  }
+  if (!isMatrixProduct(op))
+    return layer.takeError();
+  std::string reason = llvm::toString(layer.takeError());
+  bool readsIntegers = getElementTypeOrSelf(op.getInput()).isInteger();
+  llvm::Error wide = offloadWideProduct(op, inQuantisedModel);
+  if (!wide || !readsIntegers)
+    return wide;
+  return llvm::createStringError(reason + "; and " + llvm::toString(std::move(wide)));
+}
+
 struct OffloadMma : impl::OffloadMmaPassBase<OffloadMma> {
   void runOnOperation() override {
     SmallVector<nn::AccumulatingOpInterface> layers;
@@ -155,12 +171,11 @@ struct OffloadMma : impl::OffloadMmaPassBase<OffloadMma> {
       if (isa<nn::ConvOp, nn::MatmulOp>(*op) && op->getNumResults() == 1 && !LibraryCall::marks(op))
         layers.push_back(op);
     });
-    for (nn::AccumulatingOpInterface op : layers) {
-      if (llvm::Expected<MmaLayer> layer = MmaLayer::match(op))
-        Offload(std::move(*layer)).run();
-      else
-        recordDecline(op, op.getLoc(), "not on the MMA: " + llvm::toString(layer.takeError()));
-    }
+    bool isQuantised = llvm::any_of(
+        layers, [](Operation *op) { return getElementTypeOrSelf(op->getOperand(1)).isInteger(); });
+    for (nn::AccumulatingOpInterface op : layers)
+      if (llvm::Error error = offload(op, isQuantised))
+        recordDecline(op, op.getLoc(), "not on the MMA: " + llvm::toString(std::move(error)));
     eraseDeadOps(getOperation());
   }
 };

@@ -3,19 +3,19 @@
 namespace ferrule {
 namespace {
 
-constexpr Wrapper kWrappers[] = {
-    {"mmalib_conv2d_i8", Wrapper::Form::Conv, 8, /*isRoundingConfirmed=*/true},
-    {"mmalib_conv2d_i8_sliced", Wrapper::Form::SlicedConv, 8, /*isRoundingConfirmed=*/true},
-    {"mmalib_conv2d_i8_grouped_loop", Wrapper::Form::GroupedConv, 8, /*isRoundingConfirmed=*/true},
-    {"mmalib_conv2d_i16", Wrapper::Form::Conv, 16},
-    {"mmalib_depthwise_conv2d_i8", Wrapper::Form::Depthwise, 8},
-    {"mmalib_depthwise_conv2d_i16", Wrapper::Form::Depthwise, 16},
-    {.name = "mmalib_matmul_bias_i8",
-     .form = Wrapper::Form::Matmul,
-     .bits = 8,
-     .isBiasConfirmed = false},
-    {"mmalib_matmul_bias_i16", Wrapper::Form::Matmul, 16},
-    {"c7x_int8_max_pool", Wrapper::Form::Pool, 8, /*isRoundingConfirmed=*/true}};
+using enum OpenPoint;
+using Form = Wrapper::Form;
+
+constexpr Wrapper kWrappers[] = {{"mmalib_conv2d_i8", Form::Conv, 8, ConvI8},
+                                 {"mmalib_conv2d_i8_sliced", Form::SlicedConv, 8, ConvI8},
+                                 {"mmalib_conv2d_i8_grouped_loop", Form::GroupedConv, 8, ConvI8},
+                                 {"mmalib_conv2d_i16", Form::Conv, 16, ConvI16},
+                                 {"mmalib_depthwise_conv2d_i8", Form::Depthwise, 8, DepthwiseI8},
+                                 {"mmalib_depthwise_conv2d_i16", Form::Depthwise, 16, DepthwiseI16},
+                                 {"mmalib_matmul_bias_i8", Form::Matmul, 8, MatmulI8},
+                                 {"mmalib_matmul_bias_i16", Form::Matmul, 16, MatmulI16},
+                                 {"mmalib_matmul_i16", Form::Product, 16, WideProducts},
+                                 {"c7x_int8_max_pool", Form::Pool, 8, std::nullopt}};
 
 } // namespace
 

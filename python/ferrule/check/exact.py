@@ -92,6 +92,8 @@ class Evaluation:
                 results = self._control_flow(node, operands, values.new_child(captured))
             else:
                 results = self._node(node, operands)
+                if self._rounding:
+                    self._rounding.round_product(node, operands, results)
             pairs = zip(node.output, results, strict=False)
             values.update((name, y) for name, y in pairs if not (is_top and name in values))
             for name in node.input:

@@ -25,6 +25,8 @@ from .wiring import Wiring, nodes_by_source, nodes_in, operators_named
 
 # The C7x's other layers scale in fixed point.
 _FIXED_POINT_TIE_WIDTH = 0.25
+_WIDE_PRODUCT_KERNEL = "mmalib_matmul_i16"
+_AROUND_PRODUCTS = operators_named("Cast DequantizeLinear QuantizeLinear Reshape Transpose")
 _PICKING = operators_named("""
     ArgMax ArgMin Cast Constant DequantizeLinear Flatten Identity LogSoftmax Reshape Softmax Squeeze
     TopK Transpose Unsqueeze
@@ -52,7 +54,14 @@ def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
                 seen.add(node.output[0])
                 pending += readers[node.output[0]]
     widths = {name: max(width, _FIXED_POINT_TIE_WIDTH) for name, width in widths.items()}
-    return Latitude(_FIXED_POINT_TIE_WIDTH, widths, is_pytorch)
+    products = {
+        nodes[name].output[0]
+        for layer in manifest["layers"]
+        if layer["kernel"] == _WIDE_PRODUCT_KERNEL
+        for name in layer["sources"]
+        if name in nodes and nodes[name].op_type not in _AROUND_PRODUCTS
+    }
+    return Latitude(_FIXED_POINT_TIE_WIDTH, widths, is_pytorch, products)
 
 
 def decision_operands(standard: Standard) -> list[str]:

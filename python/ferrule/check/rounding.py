@@ -5,7 +5,7 @@ a right implementation may be off there: much where a sum cancels, a whole step 
 is close, and not at all where values are only moved.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,7 +21,12 @@ NOISE = 4e-6
 TIE_WIDTH = 1 / 16
 """How near to half a unit a value must be to round either way. A folded bias may be 1/32 off."""
 
+WIDE_PRODUCT_ERROR = 2**-16
+"""Half a step of such a product, as a share of the length of its row times that of its column."""
+
 _LARGEST_EXACT_INTEGER = 2**24
+# Where those lengths are hidden in an operator, their product is taken as so many largest results.
+_HIDDEN_LENGTHS = 8
 
 SELECTING = frozenset({"ArgMax", "ArgMin", "TopK", "Hardmax", "NonMaxSuppression", "MaxPool"})
 STEPPING = operators_named("""
@@ -59,6 +64,8 @@ class Latitude:
     """For the quantised tensors that an accelerator computes with a coarser scale."""
     any_of_equals: bool = False
     """Whether a selection may take any of several equal values, as PyTorch's may."""
+    wide_products: Collection[str] = ()
+    """The results of the products that an accelerator computes in 16 bits."""
 
     def width_at(self, tensor: str) -> float:
         return self.tie_widths.get(tensor, self.tie_width)
@@ -118,6 +125,19 @@ class Rounding:
             results = [self._blur(y, NOISE / 8) if _is_real(y) else y for y in results]
         return [self.shake(y, size, op in _EXACT_ON_INTEGERS) for y in results]
 
+    def round_product(self, node: onnx.NodeProto, operands: Operands, results: list[Any]) -> None:
+        """Adds to `results` what the accelerator's 16 bits may change, if `node` runs there."""
+        if node.output[0] not in self._latitude.wide_products:
+            return
+        y = results[0]
+        if node.op_type in ("MatMul", "MatMulInteger", "Gemm"):
+            lengths = _lengths_of_product(node, operands).reshape(y.shape)
+        elif _is_real(y):
+            lengths = np.asarray(_HIDDEN_LENGTHS * _largest(y))
+        else:
+            return
+        results[0] = (y + WIDE_PRODUCT_ERROR * lengths * self._draw(y.shape)).astype(y.dtype)
+
     def _blur(self, y: Array, size: float | Array) -> Array:
         """Adds noise of a fixed size. Zeros stay, and so does a sign that all elements share."""
         blurred = np.where(y == 0, y, y + size * self._draw(y.shape))
@@ -135,6 +155,18 @@ class Rounding:
         nudged = x + (np.abs(x) * 1e-12 + 1e-200) * self._draw(x.shape)
         pairs = zip(compute(operands), compute([nudged, *operands[1:]]), strict=True)
         return [moved if getattr(moved, "dtype", None) == np.int64 else y for y, moved in pairs]
+
+
+def _lengths_of_product(node: onnx.NodeProto, operands: Operands) -> Array:
+    """For each element of a matrix product, the length of its row times that of its column."""
+    given = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
+    a, b = (
+        (x.T if given.get(flag) else x).astype(np.float64)
+        for x, flag in zip(operands[:2], ("transA", "transB"), strict=True)
+    )
+    rows = np.linalg.norm(a, axis=-1, keepdims=True)
+    columns = np.linalg.norm(b, axis=-min(b.ndim, 2), keepdims=True)
+    return np.asarray(abs(given.get("alpha", 1)) * (rows @ columns))
 
 
 def _is_real(value: Any) -> bool:

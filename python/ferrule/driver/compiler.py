@@ -184,7 +184,7 @@ def compile(
             budget.check_flash(manifest, max_flash, source.label)
             if ti_compiler:
                 announce("Compiling the C with cl7x")
-                dload.build_module(staging, ti_compiler)
+                dload.build_module(staging, manifest, ti_compiler)
                 manifest = _record_library(staging, manifest, None)
             if toolchain:
                 announce(f"Compiling the C with {toolchain.version}")

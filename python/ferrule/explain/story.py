@@ -29,6 +29,8 @@ _DECISION_VERBS = {
     "lower-to-fixed-point": "Quantised",
     "offload-mma": "Offloaded",
     "call-firmware-kernels": "Offloaded",
+    "expand-planar-pools": "Relaid",
+    "broadcast-repeats": "Relaid",
     "fuse-rows": "Fused",
     "stream-rows": "Fused",
     "tile-winograd": "Tiled",

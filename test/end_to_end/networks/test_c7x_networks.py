@@ -9,6 +9,16 @@ from build_tree import ROOT
 from c7x_models import MMALIB
 
 pytestmark = pytest.mark.slow
+NETWORKS = [
+    "resnet18",
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "shufflenet_v2_x1_0",
+    "googlenet",
+    "squeezenet1_0",
+    "mobilenet_v2_same",
+    "minilm",
+]
 
 
 def run_module(*arguments):
@@ -18,9 +28,9 @@ def run_module(*arguments):
     return result.stdout
 
 
-def test_six_networks_are_offloaded_integer_and_accurate(tmp_path):
+def test_whole_networks_are_offloaded_in_vectors_and_accurate(tmp_path):
     pytest.importorskip("torchvision")
-    assert "squeezenet1_0" in run_module("bench.c7x", "--cache", tmp_path)
+    assert "squeezenet1_0" in run_module("bench.c7x", "--cache", tmp_path, *NETWORKS)
 
 
 def test_pretrained_resnet18_picks_the_cpus_class():

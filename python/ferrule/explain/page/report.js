@@ -120,6 +120,23 @@ function layerHistory(layer) {
   return [html("label", { class: "note" }, toggle, " every change"), lines];
 }
 
+// What the manifest counts for a machine that cannot be timed here.
+const COUNTS = Object.entries({
+  least_cycles: "MMA cycles at least", vector_ops: "vector operations",
+  scalar_elements: "scalar elements", copied_bytes: "copied bytes", ddr_bytes: "DDR bytes",
+});
+const showCount = (count) => count.toLocaleString("en-US");
+
+function layerCounts(layer) {
+  const loopOf = ({ line, ii, reason }) =>
+    `loop${line ? ` at line ${line}` : ""}: ${ii ? `${ii} cycles an iteration` : reason ?? "not pipelined"}`;
+  return [
+    ...COUNTS.filter(([key]) => layer[key]).map(([key, title]) => `${title}: ${showCount(layer[key])}`),
+    ...(layer.slow ?? []).map((form) => `Slow: ${form}`),
+    ...(layer.loops ?? []).map(loopOf),
+  ].map((text) => html("p", {}, text));
+}
+
 function layerDetails(layer) {
   const section = (title, items) => (items.length ? [html("h3", {}, title), ...items] : []);
   const placeOf = (buffer) => html("p", {}, `${bytes(buffer.bytes)} at offset ${buffer.offset}`,
@@ -132,6 +149,7 @@ function layerDetails(layer) {
     html("p", {}, facts.filter(Boolean).join(" · ")),
     html("button", { class: "link", onclick: () => show("Code") },
       `${layer.function}, ${data.c.file}:${data.functions[layer.function]}`),
+    ...section("Work, counted and not timed", layerCounts(layer)),
     ...section("History", layerHistory(layer)),
     ...section("Sources", layer.own.map((index) => {
       const { file, line } = data.sources[index];
@@ -191,12 +209,24 @@ function graphView(view) {
     if (layer && selected.size && !boxes.includes(origin))
       boxes[layer.index].scrollIntoView({ block: "center", inline: "center" });
   };
-  const rows = ranked.map((layer) => linked(html("tr", {}, html("td", {}, layer.name),
-    html("td", { width: 80 }, html("div", { class: "bar", style: `width:${100 * workOf(layer) / most}%` })),
-    html("td", { class: "number" }, showWork(workOf(layer)))), layer.own));
+  const measures = [[data.seconds ? "measured time" : "MACs", workOf, showWork],
+    ...COUNTS.filter(([key]) => layers.some((layer) => layer[key]))
+      .map(([key, title]) => [title, (layer) => layer[key] ?? 0, showCount])];
+  const ranking = html("table", {});
+  const rank = (index) => {
+    const [, amountOf, showAmount] = measures[index];
+    const greatest = largest(layers.map(amountOf)) || 1;
+    ranking.replaceChildren(...[...layers].sort((a, b) => amountOf(b) - amountOf(a)).map((layer) =>
+      linked(html("tr", {}, html("td", {}, layer.name, ...(layer.slow?.length ? [note(" slow")] : [])),
+        html("td", { width: 80 },
+          html("div", { class: "bar", style: `width:${100 * amountOf(layer) / greatest}%` })),
+        html("td", { class: "number" }, showAmount(amountOf(layer)))), layer.own)));
+  };
+  rank(0);
+  const titles = measures.map(([title]) => title);
   view.append(
-    pane("narrow", `Layers by ${data.seconds ? "measured time" : "MACs"}`,
-      scroller("", html("table", {}, rows))),
+    pane("narrow", titles.length > 1 ? ["Layers by", menu(titles, rank)] : `Layers by ${titles[0]}`,
+      scroller("", ranking)),
     pane("", ["Colour", menu(colourings.map(([name]) => name), colour), legend],
       scroller("", svg("svg", {
         width: size[0], height: size[1], viewBox: `${left} ${-height / 2 - 16} ${size.join(" ")}`,

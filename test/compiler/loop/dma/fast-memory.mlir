@@ -16,6 +16,8 @@
 // ALIGNED: nn.conv
 // ALIGNED-NOT: memref.copy
 
+// The whole input is fetched first.
+// TILED: loop.dma_start {{.*}} memref<6400xi8
 // TILED: scf.for {{.*}} to %c4
 // TILED: nn.conv {{.*}} memref<64x64x1x1xi8, {{.*}}loop.stage = 1
 // TILED: loop.stream
@@ -40,12 +42,11 @@
 // PIPELINED: loop.dma_wait
 // PIPELINED: nn.conv
 
-// The guard, two tiles and the input fit. The output does not.
-// PLANNED: keeps its output in DDR
+// The guard, the input and two tiles fit. The output stays where it was.
 // PLANNED: loop.fast_memory : memref<14720xi8>
 // PLANNED: memref.alloc() : memref<25600xi8>
-// PLANNED-DAG: memref.view %{{.*}}[%c128{{.*}} to memref<8192xi8>
-// PLANNED-DAG: memref.view %{{.*}}[%c8320{{.*}} to memref<6400xi8>
+// PLANNED-DAG: memref.view %{{.*}}[%c128{{.*}} to memref<6400xi8>
+// PLANNED-DAG: memref.view %{{.*}}[%c6528{{.*}} to memref<8192xi8>
 module attributes {ferrule.target = "c_static -mcpu=c7x -l2-sram-size=32768"} {
   func.func @main(%x: memref<1x64x10x10xi8>, %w: memref<256x64x1x1xi8>) {
     %y = memref.alloc() : memref<1x256x10x10xi8>

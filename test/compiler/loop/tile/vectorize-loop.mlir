@@ -120,3 +120,41 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     return
   }
 }
+
+// -----
+
+module attributes {ferrule.target = "c_static -mcpu=c7x"} {
+  // A loop that never widens its bytes takes 32 at a time, even at a short stride.
+  // CHECK-LABEL: func @bytes
+  // CHECK: loop.load {{.*}} {stride = 2 : si64} : memref<80xi8> to vector<32xi8>
+  // CHECK: arith.maxui {{.*}} : vector<32xi8>
+  // CHECK: loop.store {{.*}} count %c8
+  func.func @bytes(%x: memref<80xi8>, %y: memref<40xi8>, %least: i8) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c40 = arith.constant 40 : index
+    scf.for %i = %c0 to %c40 step %c1 {
+      %twice = affine.apply affine_map<(i) -> (2 * i)>(%i)
+      %v = memref.load %x[%twice] : memref<80xi8>
+      %r = arith.maxui %v, %least : i8
+      memref.store %r, %y[%i] : memref<40xi8>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @integer_sum
+  // CHECK: loop.load {{.*}} to vector<8xi32>
+  // CHECK: vector.reduction <add>, {{.*}} into i32
+  func.func @integer_sum(%x: memref<49xi8>, %first: i32) -> i32 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c49 = arith.constant 49 : index
+    %sum = scf.for %i = %c0 to %c49 step %c1 iter_args(%sofar = %first) -> i32 {
+      %v = memref.load %x[%i] : memref<49xi8>
+      %wide = arith.extsi %v : i8 to i32
+      %next = arith.addi %sofar, %wide : i32
+      scf.yield %next : i32
+    } {loop.vectorize}
+    return %sum : i32
+  }
+}

@@ -46,3 +46,18 @@ func.func @wide_result(%x: tensor<1x2xi8>) -> tensor<1x4xi32> {
     -> tensor<1x4xi32>
   return %y : tensor<1x4xi32>
 }
+
+// -----
+
+// Floats are scaled row by row to 16 bits, and the weights are padded to multiples of 32.
+// CHECK-LABEL: func @wide_product
+// CHECK: math.sqrt
+// CHECK: nn.round_saturate {{.*}} f32 to i16
+// CHECK: nn.matmul {{.*}} tensor<32x32xi16>, tensor<32x64xi16>{{.*}} function = "mmalib_matmul_i16"
+// CHECK: tensor.extract_slice {{.*}} to tensor<20x40xi16>
+func.func @wide_product(%x: tensor<20x30xf32>, %to: tensor<20x40xf32>) -> tensor<20x40xf32> {
+  %w = arith.constant dense<3> : tensor<30x40xi8>
+  %y = nn.matmul ins(%x, %w : tensor<20x30xf32>, tensor<30x40xi8>) outs(%to : tensor<20x40xf32>)
+    -> tensor<20x40xf32>
+  return %y : tensor<20x40xf32>
+}

@@ -7,10 +7,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule
-from c7x_models import MMALIB, small_network
+from c7x_models import MMALIB, planar_layers, small_network, transformer_block
+from ferrule.cli import main
 from ferrule.runtime.standalone import open_machine
 from graphs import Graph
 from running import require_tools
@@ -59,7 +61,15 @@ def assert_recipe(cgt, artifact):
     assert set(options.split()) <= set(text.split())
     assert {f"--import={name}" for name in artifact.manifest["imports"]} <= set(text.split())
     assert {f"--symbol_map={name}=__dummy_{name}" for name in LIBC.split()} <= set(text.split())
-    order = ["0x80000000", "0x19000000", "type = COPY", ".rodata\n", "0x1000;", ".rodata.weights"]
+    order = [
+        "0x80000000",
+        "0x19000000",
+        "type = COPY",
+        ".rodata:\n",
+        ".se_guard",
+        "0x1000;",
+        ".rodata.weights",
+    ]
     order += [".neardata", ".bss", ".text", ".cinit", ".const", ".data", ".switch", ".sysmem"]
     assert sorted(order, key=text.index) == order
 
@@ -77,6 +87,57 @@ def test_the_module_builds_as_cpp14_and_its_vectors_match_scalar_code(cgt, mmali
     (artifact.path / "manifest.json").write_text(json.dumps(artifact.manifest))
     with open_machine(artifact) as board, pytest.raises(ferrule.LoadError, match="dtype uint32"):
         board["main"](*INPUTS)
+
+
+@pytest.mark.parametrize(
+    ("build", "attributes"),
+    [
+        (planar_layers, ""),
+        (transformer_block, ""),
+        pytest.param(lambda: planar_layers(np.int16), "", marks=pytest.mark.slow),
+        pytest.param(lambda: planar_layers(np.uint8), "", marks=pytest.mark.slow),
+        pytest.param(planar_layers, "-avoid=vector-code", marks=pytest.mark.slow),
+    ],
+)
+def test_the_intrinsics_give_the_emulators_bits(cgt, build, attributes):
+    layers, target = build(), f"{MMALIB} {attributes}"
+    artifact = ferrule.compile(layers.model(), target, dsp_mode="c7x_dload")
+    assert ("FR_READ_STREAM" in (artifact.path / "lib0.c").read_text()) == (not attributes)
+    emulated = ferrule.compile(layers.model(), target)
+    with open_machine(artifact) as board, open_machine(emulated) as host:
+        for ours, theirs in zip(board.run(layers.inputs), host.run(layers.inputs), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+
+
+def test_what_the_compiler_says_of_each_loop_reaches_the_manifest(cgt):
+    artifact = ferrule.compile(MODEL, MMALIB, dsp_mode="c7x_dload")
+    first = artifact.manifest["layers"][0]
+    assert first["loops"] == [{"line": 10, "ii": 3}, {"reason": "Loop contains a call"}]
+    assert first["slow"] == ["cl7x did not pipeline a loop: Loop contains a call"]
+    assert ferrule.Artifact.load(artifact.path).manifest["layers"][0]["loops"] == first["loops"]
+    assert not (artifact.path / "pipelining.txt").exists()
+
+
+def test_weights_that_the_linker_misplaces_are_refused(cgt):
+    linker = cgt / "bin" / "lnk7x"
+    shift = (
+        "[ ! -f lib0.out ] || { printf 12345678 | cat - lib0.out >shifted; mv shifted lib0.out; }"
+    )
+    linker.write_text(linker.read_text().replace("exec ", "") + shift)
+    with pytest.raises(ferrule.ToolchainError, match=r"put the weights at byte \d+ in lib0.out"):
+        ferrule.compile(MODEL, MMALIB, dsp_mode="c7x_dload")
+
+
+def test_an_output_narrower_than_a_byte_is_refused():
+    g = Graph()
+    model = g.model(g.Cast(g.input("x", (8,)), to=onnx.TensorProto.INT4))
+    with pytest.raises(ferrule.CompileError, match="4-bit elements, which the C7x firmware cannot"):
+        ferrule.compile(model, MMALIB)
+
+
+@pytest.mark.slow
+def test_the_probe_passes_on_the_stand_ins(cgt, tmp_path):
+    assert main(["probe", "-o", str(tmp_path / "board.json")]) == 0
 
 
 def test_without_the_compiler_the_folder_still_holds_the_whole_build(monkeypatch):

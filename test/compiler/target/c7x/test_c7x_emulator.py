@@ -50,6 +50,10 @@ def without_wait(number):
     return edit
 
 
+def write_to_l2(text):
+    return text.replace("return FERRULE_OK;", "FR_FAST_MEMORY()[999] = 1; return FERRULE_OK;")
+
+
 def shrink_buffers(text):
     pattern = r"(FR_FAST_BUFFER\([^,]*,[^,]*, )(\d+)"
     return re.sub(pattern, lambda match: match[1] + str(int(match[2]) // 2), text)
@@ -61,7 +65,7 @@ def shrink_buffers(text):
         ("wide", without_wait(0), "a wait is missing: a second transfer"),
         ("wide", without_wait(-1), "a wait is missing: a transfer in flight overlaps the weights"),
         ("wide", shrink_buffers, "L2 overrun: no buffer of the layer holds"),
-        ("add", shrink_buffers, r"L2 overrun: byte \d+ was written"),
+        ("add", write_to_l2, r"L2 overrun: byte \d+ was written"),
     ],
 )
 def test_damaged_code_is_caught_in_its_layer(artifact, tmp_path, layer, edit, cause):
@@ -77,7 +81,7 @@ def test_damaged_code_is_caught_in_its_layer(artifact, tmp_path, layer, edit, ca
     ("settings", "message"),
     [
         ({"failing_call": 4}, "layer 'wide' failed: mmalib_conv2d_i8_sliced returned 1"),
-        ({"pool_bytes": 1024}, "layer 'depthwise' failed: .* -1: the DDR pool is exhausted"),
+        ({"pool_bytes": 256}, "layer 'depthwise' failed: .* -1: the DDR pool is exhausted"),
         ({"l2_bytes": 4096}, r"needs \d+ bytes of L2, and the firmware has 4096"),
     ],
 )
@@ -140,6 +144,9 @@ def test_the_shift_rounds_to_nearest_with_ties_upward(firmware):
         ("conv2d_i8", (1, 8, 8, 1, 3, 3, 2, 1, 0, 0, 0, 0), 0, 1, 4),
         ("conv2d_i8_grouped_loop", (2, 8, 8, 2, 3, 3, 1, 1, 0, 0, 0, 0, 2), 0, 1, -1),
         ("depthwise_conv2d_i8", (2, 8, 8, 7, 7, 2, 2, 0, 0, 0, 0, 2), 0, 1, 4),
+        ("depthwise_conv2d_i8", (2, 8, 8, 3, 3, 2, 2, 1, 1, 1, 1, 2), 0, 1, 0),
+        ("depthwise_conv2d_i8", (2, 8, 8, 3, 3, 2, 2, 0, 1, 0, 1, 2), 0, 1, 4),
+        ("depthwise_conv2d_i8", (2, 7, 8, 3, 3, 2, 2, 1, 1, 1, 1, 2), 0, 1, 4),
         ("depthwise_conv2d_i16", (2, 8, 8, 5, 5, 1, 1, 0, 0, 0, 0, 2), 0, 1, 4),
         ("matmul_bias_i8", (1, 48, 64), 0, 1, 4),
     ],

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import ferrule
-from c7x_models import MMALIB, Layers, small_network
+from c7x_models import MMALIB, Layers, planar_layers, small_network
+from ferrule.cli.summary import summarise
 from graphs import Graph
 from running import assert_within_units, onnx_runtime
 
@@ -110,6 +111,82 @@ def test_other_layers_are_within_a_unit_and_hold_no_float(on_c7x, dtype):
     reasons = [reason for layer in manifest["layers"] for reason in layer["declined"]]
     assert any("not on the MMA: no listed geometry" in reason for reason in reasons)
     assert not any("in float" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    "dtype", [np.int8, *(pytest.param(t, marks=pytest.mark.slow) for t in (np.uint8, np.int16))]
+)
+def test_pools_and_upsampling_stay_in_planes_and_in_vectors(on_c7x, dtype):
+    layers = planar_layers(dtype)
+    manifest, outputs = on_c7x(layers.model(), layers.inputs)
+    assert_layers(layers, outputs, lambda name: 1)
+    kernels = [layer["kernel"] for layer in manifest["layers"]]
+    assert kernels.count("c7x_int8_max_pool") == (dtype != np.int16)
+    assert not {"max_pool", "average_pool", "gather"} & set(kernels)
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
+)
+def test_depthwise_calls_have_the_form_that_ti_has_run(seed):
+    """Whatever the layer's padding: a centring pad, even rows at stride 2, and whole lines."""
+    random = np.random.default_rng(seed)
+    layers = Layers(np.int16 if seed == 5 else np.int8, seed % 2 == 1, seed)
+    for number in range(8):
+        kernel = [int(random.integers(1, 4 if seed == 5 else 6))] * 2
+        pads = random.integers(0, kernel[0], 4).tolist() if number else [0, 0, 1, 1]
+        image = (1, 3, int(random.integers(5, 12)), int(random.choice([5, 8, 63, 64, 66, 128])))
+        layers.conv(
+            f"conv{number}", image, 3, kernel, group=3, pads=pads, strides=[2 - number % 2] * 2
+        )
+    artifact = ferrule.compile(layers.model(), MMALIB)
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        outputs = vm.run(layers.inputs)
+    errors = {
+        x["sources"][0]: x.get("error_units") for x in artifact.manifest["layers"] if x["macs"]
+    }
+    assert_layers(layers, outputs, lambda name: errors[name] + 1 if seed == 5 else 2)
+    code = (artifact.path / "lib0.c").read_text()
+    calls = re.findall(r"FR_CALL\(mmalib_depthwise\w+,[^;]*?((?:,\s+\d+){12})\);", code)
+    assert len(calls) >= 6
+    for call in calls:
+        _, height, width, side, _, stride, _, *pads, _ = map(int, re.findall(r"\d+", call))
+        assert pads == [side // 2] * 4
+        assert height % stride == 0
+        assert ((width - 1) // stride + 1) * np.dtype(layers.dtype).itemsize % 64 == 0
+
+
+def test_a_layer_has_its_floor_and_its_counts():
+    g = Graph()
+    x = g.DequantizeLinear(g.input("x", (1, 40, 10, 10), np.int8), np.float32(0.03))
+    y = g.Conv(x, g.quantised_weights(64, 40, 3, 3), name="conv", **SAME)
+    y = g.QuantizeLinear(y, np.float32(0.05), np.int8(0))
+    model = g.model(y, g.Sin(g.input("angles", (5000,)), name="sine"))
+    artifact = ferrule.compile(model, MMALIB, dsp_mode="c7x_dload")
+    layers = {layer["name"]: layer for layer in artifact.manifest["layers"]}
+    conv, sine = layers["conv"], layers["sine"]
+    assert conv["least_cycles"] == 2 * 12 * 32 * 4
+    # The caller's input and output are copied through aligned buffers.
+    assert conv["copied_bytes"] == 4000 + 6400
+    assert (conv["vector_ops"], conv["scalar_elements"], conv["slow"]) == (2 * (125 + 200), 0, [])
+    assert conv["ddr_bytes"] == 3 * (4000 + 6400) + 64 * (360 + 4 + 1 + 1)
+    assert (sine["vector_ops"], sine["scalar_elements"], sine["ddr_bytes"]) == (0, 10000, 40000)
+    assert len(sine["slow"]) == 2
+    text = summarise(artifact.manifest)
+    assert "most MMA cycles at least: 'conv' 3.07 k" in text
+    assert "'sine': moves many of its elements one at a time" in text
+
+
+def test_an_open_point_is_listed_where_a_call_rests_on_it():
+    layers = Layers(symmetric=True)
+    layers.conv("dilated", (1, 4, 9, 9), 64, (3, 3), dilations=[2, 2])
+    layers.conv("ragged", (1, 6, 7, 7), 128, (3, 3), group=2, **SAME)
+    layers.conv("aligned", (1, 128, 8, 8), 128, (3, 3), group=2, **SAME)
+    manifest = ferrule.compile(layers.model(), MMALIB, dsp_mode="c7x_dload").manifest
+    points = {x["sources"][0]: x["unconfirmed"] for x in manifest["layers"] if x["offloaded"]}
+    assert "a dilated one made dense" in points["dilated"][0]
+    assert "not multiples of 64" in points["ragged"][0]
+    assert points["aligned"] == []
 
 
 @pytest.mark.parametrize("attributes", ["-mmalib=1", ""])

@@ -51,16 +51,37 @@ def test_weight_tiles_travel_during_compute_and_within_the_budget():
         vm.run(inputs)
         counts = vm.emulator.counts()
     assert counts.overlapped_transfers == counts.later_transfers > 0
-    assert counts.dma_bytes == 16 * 27 + 256 * 144 + 64 * 256
+    weights, padded_inputs = 16 * 27 + 256 * 144 + 64 * 256, 3 * 14 * 14 + 16 * (8 * 64 + 36) + 256
+    assert counts.dma_bytes == weights + padded_inputs
     assert counts.l2_peak == artifact.manifest["memory"]["l2_bytes"] <= 64 * KIB
-    assert counts.mma_macs - counts.mma_macs_from_l2 == 16 * 9 * 36, "all but the depthwise layer"
+    assert counts.mma_macs - counts.mma_macs_from_l2 == 16 * 9 * 8 * 64, "the depthwise weights"
 
 
 def test_what_does_not_fit_runs_from_ddr_and_says_why(on_c7x):
-    manifest, _ = on_c7x(*small_network(), "-mmalib=1 -l2-sram-size=2048")
+    manifest, _ = on_c7x(*small_network(), "-mmalib=1 -l2-sram-size=512")
     (wide,) = (x for x in manifest["layers"] if x["offloaded"] and x["sources"][0] == "wide")
     assert any(reason.startswith("reads its weights from DDR") for reason in wide["declined"])
-    assert any(reason.startswith("keeps its output in DDR") for reason in wide["declined"])
+    assert any(reason.startswith("reads its input from DDR") for reason in wide["declined"])
+
+
+def test_no_loop_touches_l2_unless_the_user_asks():
+    def slow_forms(attributes):
+        target = f"c_static -mcpu=c7x {attributes}"
+        manifest = ferrule.compile(small_network()[0], target, dsp_mode="c7x_dload").manifest
+        return "".join(form for layer in manifest["layers"] for form in layer["slow"])
+
+    assert "L2" not in slow_forms("-mmalib=1") + slow_forms("-mmalib=1 -avoid=conv-i8")
+    assert "L2" not in slow_forms("")
+    assert "has a loop that reads L2" in slow_forms("-l2-sram-size=65536")
+
+
+def test_an_input_of_an_odd_size_is_staged_whole(on_c7x):
+    layers = Layers()
+    layers.conv("stem", (1, 3, 151, 149), 8, (3, 3), strides=[2, 2])
+    manifest, (actual,) = on_c7x(layers.model(), layers.inputs)
+    assert manifest["memory"]["l2_bytes"] > 3 * 151 * 149 > 65535
+    _, (expected,) = on_c7x(layers.model(), layers.inputs, "-mmalib=1 -avoid=l2")
+    np.testing.assert_array_equal(actual, expected)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,16 @@ from pathlib import Path
 HERE = Path(__file__).parent
 CLANG = ["clang-22", "-fPIC", "-fdeclspec", "-Wno-ignored-attributes", "-Wno-psabi"]
 AS_CPP = ["-xc++", "-std=c++14", "-pedantic-errors", "-fno-exceptions", "-fno-strict-aliasing"]
+AS_CPP += ["-fwrapv"]
+# The comments that cl7x would keep, for a loop that pipelines and one that cannot.
+LOOPS = """;* FUNCTION NAME: {}(const float *, signed char *)
+;*   SOFTWARE PIPELINE INFORMATION
+;*      Loop source line                 : 10
+;*         ii = 2  Register is live too long
+;*         ii = 3  Schedule found with 4 iterations in parallel
+;*   SOFTWARE PIPELINE INFORMATION
+;*      Disqualified loop: Loop contains a call
+"""
 TENSOR, TUPLE = struct.Struct("<i12xQ8xiBBHQ16x"), 71
 
 
@@ -32,6 +42,9 @@ def cl7x(arguments, output):
     elif "--cpp_default" in arguments:
         ti = ["-D__TI_COMPILER_VERSION__=5000001", "-isystem", HERE]
         run(*CLANG, *AS_CPP, *ti, "-c", source, "-o", output)
+        if {"--keep_asm", "--debug_software_pipeline"} <= set(arguments):
+            layers = re.findall(r"int (layer\w+)\(", source.read_text())
+            Path(f"{source.stem}.asm").write_text("".join(map(LOOPS.format, layers)))
     else:
         run(*CLANG, "-std=c99", "-fno-builtin", "-w", "-c", source, "-o", output)
 
@@ -47,7 +60,11 @@ def lnk7x(arguments, output):
         Path(output).write_text("\n".join(sorted(symbols("--defined-only", *objects))))
         return
     known = symbols("--defined-only", *objects) | set(Path("dsp_syms.out").read_text().split())
-    if missing := symbols("-u", *objects) - known - {"clock", "sqrtf", "_GLOBAL_OFFSET_TABLE_"}:
+    if (
+        missing := symbols("-u", *objects)
+        - known
+        - {"clock", "sqrtf", "lrintf", "_GLOBAL_OFFSET_TABLE_"}
+    ):
         sys.exit(f"undefined symbols: {missing}")
     if any(name.startswith("_GLOBAL__sub_I") for name in symbols(*objects)):
         sys.exit("the module has a static constructor")
