@@ -17,7 +17,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import argparse
 
-_COMMANDS = ("compile", "run", "check", "bench", "self_test", "quantize", "why", "bisect", "report")
+_COMMANDS = (
+    "compile",
+    "run",
+    "check",
+    "bench",
+    "self_test",
+    "quantize",
+    "why",
+    "bisect",
+    "report",
+    "probe",
+)
 
 USER_ERROR = 1
 INTERNAL_ERROR = os.EX_SOFTWARE

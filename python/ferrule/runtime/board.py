@@ -51,6 +51,9 @@ class BoardMachine(Machine):
                 "compile with --dsp-mode=c7x_host to run it here"
             )
         self._command = command
+        self.last_cycles: int | None = None
+        self.last_log = ""
+        """What the module printed in the last run."""
 
     def run(self, inputs: Inputs) -> list[Array]:
         arrays = [
@@ -86,6 +89,7 @@ class BoardMachine(Machine):
             reason = reply.get("error", f"{_COMMAND} exited with status {result.returncode}")
             kind = LoadError if reply.get("stage") == "load" else RunError
             raise kind(f"{self.artifact.path}: {reason}\n{result.stderr}".rstrip())
+        self.last_cycles, self.last_log = reply.get("cycles"), result.stderr
         return reply
 
     def _outputs(self, reply: Any, data: bytes) -> list[Array]:
