@@ -29,8 +29,9 @@ constexpr int64_t kLeastProductRows = 4;
 constexpr int kRoundedBits = 22;
 /// They stand in for a row of zeros, and keep every quotient finite.
 constexpr float kLeastMagnitude = 1e-30F, kLeastSquares = 1e-20F;
-/// Rounding a smaller gain down would waste more precision than it saves.
-constexpr double kLeastWholeGain = 4;
+/// A gain is rounded down if it can be. That costs up to a bit of the result, but the errors of a
+/// fractional gain add up along a flat line.
+constexpr double kLeastWholeGain = 1;
 
 Value real(Inner &b, double value) {
   return arith::ConstantOp::create(b, b.getF32FloatAttr(static_cast<float>(value)));

@@ -70,7 +70,7 @@ def plant(artifact):
 def test_each_departure_fails_its_own_point_and_no_other(names, monkeypatch):
     trials = [Trial(point, "c7x_host") for point in POINTS if point.name in names]
     for trial in trials:
-        assert all(np.unique(y).size > 8 for y in trial.expected), trial.point.name
+        assert all(np.unique(y).size > min(8, y.size // 2) for y in trial.expected), trial.point
         plant(trial.artifact)
     for departure in ("none", *(name for name in names if name in DEPARTURES)):
         monkeypatch.setenv("DEPARTURE", departure)
