@@ -48,8 +48,7 @@ typedef enum ferrule_status {
   FERRULE_ERROR_WEIGHTS_DAMAGED = 10,
   FERRULE_ERROR_CPU = 11,
   FERRULE_ERROR_KERNEL = 12,
-  FERRULE_ERROR_STATE_FULL = 13,
-  FERRULE_ERROR_ROOM = 14
+  FERRULE_ERROR_STATE_FULL = 13
 } ferrule_status;
 
 static inline const char *ferrule_status_text(int status) {
@@ -70,17 +69,9 @@ static inline const char *ferrule_status_text(int status) {
       "a layer failed: an index in the data may be out of range",
       "the state is full; reset it, or compile with a larger bound",
       "the data needs more room than the run was given"};
-  return status >= FERRULE_OK && status <= FERRULE_ERROR_ROOM ? text[status] : "unknown status";
+  const int count = (int)(sizeof text / sizeof text[0]);
+  return status >= FERRULE_OK && status < count ? text[status] : "unknown status";
 }
-
-/* What a status does not say. A room is the most that a run allows a size which the model computes
- * from its data, and which has no bound; the arena and the outputs are sized for it. */
-typedef struct ferrule_report {
-  const char *unmet; /* with FERRULE_ERROR_SHAPE: the broken condition as a sentence, or NULL */
-  int32_t room;      /* with FERRULE_ERROR_ROOM: which of the rooms was too small, */
-  ptrdiff_t needed;  /* the size that did not fit, */
-  ptrdiff_t advised; /* and a room to run with again, which allows for a size that keeps growing */
-} ferrule_report;
 
 /* An element type: DLPack's type code times 256, plus the width in bits. An element of fewer than
  * eight bits takes the low bits of a byte of its own. */
@@ -141,9 +132,9 @@ typedef struct ferrule_tensor_info {
   int32_t zero_point;
 } ferrule_tensor_info;
 
-/* Changes whenever a structure in this file changes its layout. Version 1 lacks the fields of
- * ferrule_model from `arena_bytes_for` on, and version 2 those from `num_rooms` on. */
-#define FERRULE_ABI_VERSION 3
+/* Version 1 lacks the fields of ferrule_model from `arena_bytes_for` on. No structure here may
+ * change again: a program sees whichever output folder's copy of this file it includes first. */
+#define FERRULE_ABI_VERSION 2
 
 /* A model described at run time, for callers that are not written for one model.
  * `ferrule_model <prefix>_model(void)` in lib0.h returns it. Its pointers stay valid as long as the
@@ -191,23 +182,63 @@ typedef struct ferrule_model {
   size_t state_bytes;
   /* Call it before the first run on a block. NULL if the model has no state. */
   int (*reset_state)(void *state, size_t bytes);
-
-  /* `plan` is `infer_shapes` that also gives the arena's size, and `call_reporting` is `call`.
-   * They take `num_rooms` rooms, where NULL or 0 stands for the least, and fill in a report. Both
-   * are NULL if the model has no dimension and no condition. */
-  int32_t num_rooms;
-  int (*plan)(const ferrule_tensor *inputs, int32_t num_inputs, ferrule_tensor *outputs,
-              int32_t num_outputs, const ptrdiff_t *rooms, ferrule_report *report,
-              size_t *arena_bytes);
-  int (*call_reporting)(const ferrule_context *context, const ferrule_tensor *inputs,
-                        int32_t num_inputs, ferrule_tensor *outputs, int32_t num_outputs,
-                        const ptrdiff_t *rooms, ferrule_report *report);
 } ferrule_model;
 
 /* lib0.out exports a function of this type and name, which returns its model with
  * `embedded_weights` set. Unlike cg_main_dsp, that model does not use the static arena. */
 typedef ferrule_model (*ferrule_module_function)(void);
 #define FERRULE_MODULE_SYMBOL "ferrule_module"
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+/* This part has a guard of its own, since a copy of the file that lacks it may have come first. */
+#ifndef FERRULE_ABI_PLANNER
+#define FERRULE_ABI_PLANNER
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* One more ferrule_status. */
+#define FERRULE_ERROR_ROOM 14
+
+/* What a status does not say. A room is the most that a run allows a size which the model computes
+ * from its data, and which has no bound; the arena and the outputs are sized for it. */
+typedef struct ferrule_report {
+  const char *unmet; /* with FERRULE_ERROR_SHAPE: the broken condition as a sentence, or NULL */
+  int32_t room;      /* with FERRULE_ERROR_ROOM: which of the rooms was too small, */
+  ptrdiff_t needed;  /* the size that did not fit, */
+  ptrdiff_t advised; /* and a room to run with again, which allows for a size that keeps growing */
+} ferrule_report;
+
+/* `plan` is a model's `infer_shapes` that also gives the arena's size, and `call` is its `call`.
+ * They take `num_rooms` rooms, where NULL or 0 stands for the least, and fill in a report. */
+typedef struct ferrule_planner {
+  int32_t num_rooms;
+  int (*plan)(const ferrule_tensor *inputs, int32_t num_inputs, ferrule_tensor *outputs,
+              int32_t num_outputs, const ptrdiff_t *rooms, ferrule_report *report,
+              size_t *arena_bytes);
+  int (*call)(const ferrule_context *context, const ferrule_tensor *inputs, int32_t num_inputs,
+              ferrule_tensor *outputs, int32_t num_outputs, const ptrdiff_t *rooms,
+              ferrule_report *report);
+} ferrule_planner;
+
+/* As both counts, it makes `infer_shapes` write a ferrule_planner to the `data` of `outputs`. A
+ * model that has none refuses it, as it does any wrong count. */
+#define FERRULE_ASK_FOR_PLANNER (-1)
+
+/* All zeros if the model has no dimension and no condition, or is from before there were rooms. */
+static inline ferrule_planner ferrule_planner_of(const ferrule_model *model) {
+  ferrule_planner planner = {0, NULL, NULL};
+  ferrule_tensor request = {NULL, sizeof planner, 0, 0, {0}};
+  request.data = &planner;
+  (void)model->infer_shapes(&request, FERRULE_ASK_FOR_PLANNER, &request, FERRULE_ASK_FOR_PLANNER);
+  return planner;
+}
 
 #ifdef __cplusplus
 }

@@ -108,7 +108,7 @@ public:
            {.arenaPool = &arenaPool,
             .outputBuffers = false,
             .sibling = entry == 0 ? nullptr : models.data()});
-      rooms[entry].resize(entries[entry].num_rooms);
+      rooms[entry].resize(models[entry].roomCount());
       models[entry].setRooms(rooms[entry].data());
       if (threadCount > 1)
         models[entry].setParallelFor(ThreadPool::parallelFor, &threads);

@@ -84,15 +84,19 @@ template <typename T> T *allocateZeroed(MemoryPool &pool, size_t count) {
   return block ? static_cast<T *>(memset(block, 0, count * sizeof(T))) : nullptr;
 }
 
+static_assert(static_cast<int>(Status::Room) == FERRULE_ERROR_ROOM, "the two must agree");
+
+Report toReport(const ferrule_report &report) {
+  return {report.unmet, report.room, report.needed, report.advised};
+}
+
 } // namespace
 
 ferrule_model upgraded(const ferrule_model &compiled) {
   ferrule_model model{};
-  if (compiled.abi_version != 1 && compiled.abi_version != 2)
+  if (compiled.abi_version != 1)
     return compiled;
-  memcpy(&model, &compiled,
-         compiled.abi_version == 1 ? offsetof(ferrule_model, arena_bytes_for)
-                                   : offsetof(ferrule_model, num_rooms));
+  memcpy(&model, &compiled, offsetof(ferrule_model, arena_bytes_for));
   model.abi_version = FERRULE_ABI_VERSION;
   return model;
 }
@@ -204,6 +208,8 @@ const DLTensor *Model::output(int index) const {
   return index >= 0 && index < model.num_outputs ? &outputViews[index] : nullptr;
 }
 
+int Model::roomCount() const { return isLoaded() ? ferrule_planner_of(&model).num_rooms : 0; }
+
 Status Model::inferShapes(const DLTensor *inputs, int inputCount) {
   lastReport = {};
   if (!isLoaded())
@@ -217,10 +223,13 @@ Status Model::inferShapes(const DLTensor *inputs, int inputCount) {
     if (status != Status::Ok)
       return status;
   }
-  if (model.plan)
-    return static_cast<Status>(model.plan(tensors, model.num_inputs, outputTensors(),
-                                          model.num_outputs, rooms, &lastReport,
-                                          &neededArenaBytes));
+  if (const auto plan = ferrule_planner_of(&model).plan) {
+    ferrule_report report{};
+    const int status = plan(tensors, model.num_inputs, outputTensors(), model.num_outputs, rooms,
+                            &report, &neededArenaBytes);
+    lastReport = toReport(report);
+    return static_cast<Status>(status);
+  }
   const int status =
       model.infer_shapes(tensors, model.num_inputs, outputTensors(), model.num_outputs);
   if (status == FERRULE_OK && model.arena_bytes_for)
@@ -280,11 +289,14 @@ bool Model::outputsOverlap() const {
 Status Model::call() {
   if (outputsOverlap())
     return Status::Overlap;
-  if (!model.call_reporting)
+  const ferrule_planner planner = ferrule_planner_of(&model);
+  if (!planner.call)
     return static_cast<Status>(
         model.call(&context, tensors, model.num_inputs, outputTensors(), model.num_outputs));
-  const int status = model.call_reporting(&context, tensors, model.num_inputs, outputTensors(),
-                                          model.num_outputs, rooms, &lastReport);
+  ferrule_report report{};
+  const int status = planner.call(&context, tensors, model.num_inputs, outputTensors(),
+                                  model.num_outputs, rooms, &report);
+  lastReport = toReport(report);
   if (status == FERRULE_ERROR_ROOM && rooms)
     rooms[lastReport.room] = lastReport.advised;
   return static_cast<Status>(status);

@@ -19,6 +19,7 @@ import ferrule
 from build_tree import BUILD, ROOT, built
 from ferrule.c7x import C7xVirtualMachine
 from ferrule.cli import main
+from graphs import Graph
 from public_names import flags, parameters
 from releases import COMPILES, RELEASES, write_mutation_log
 from running import assert_close, assert_within_units, onnx_runtime, require_cpu
@@ -166,6 +167,23 @@ def test_the_c_program(release, folders, tmp_path):
     (expected,) = onnx_runtime(onnx.load(folders / "classifier.onnx"), [ramp(2, 3, 8, 8)])
     assert_close(np.loadtxt(lines[:2], np.float32), expected)
     assert "".join(lines[2:]) == TOTALS
+
+
+def test_a_program_includes_a_stored_folder_and_then_a_new_one(stored, tmp_path):
+    g = Graph()
+    model = g.model(g.Relu(g.input("x", ["rows", 3])))
+    ferrule.compile(model, "c_static -mcpu=generic", output_dir=tmp_path / "fresh", name="fresh")
+    (tmp_path / "main.c").write_text("""
+        #include "state/lib0.h"
+        #include "fresh/lib0.h"
+        int main(void) {
+          const ferrule_model before = stream_model(), now = fresh_model();
+          return ferrule_planner_of(&before).plan || !ferrule_planner_of(&now).plan;
+        }
+    """)
+    sources = ["main.c", "fresh/lib0.c", *stored.glob("state/lib[01].c")]
+    output_of("cc", "-Wall", f"-I{stored}", *sources, "-lm", "-o", "program", cwd=tmp_path)
+    assert output_of(tmp_path / "program") == ""
 
 
 @needs_x86

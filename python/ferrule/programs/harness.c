@@ -148,19 +148,20 @@ static void allocate_outputs(const ferrule_model *model, ferrule_tensor *outputs
  * do those in a folder with an earlier ferrule_abi.h. */
 static int run_reporting(const ferrule_model *model, ferrule_context *context,
                          ferrule_tensor *inputs) {
-#if FERRULE_ABI_VERSION >= 3 && !defined(FERRULE_TICKS)
+#if defined(FERRULE_ABI_PLANNER) && !defined(FERRULE_TICKS)
   ferrule_tensor *outputs = inputs + model->num_inputs;
+  const ferrule_planner planner = ferrule_planner_of(model);
   ferrule_report report;
   ptrdiff_t *rooms;
   size_t arena_bytes;
   int status = FERRULE_ERROR_ROOM;
-  if (!model->plan)
+  if (!planner.plan)
     return 0;
-  rooms = calloc((size_t)model->num_rooms + 1, sizeof *rooms);
+  rooms = calloc((size_t)planner.num_rooms + 1, sizeof *rooms);
   require(rooms != NULL, "out of memory");
   while (status == FERRULE_ERROR_ROOM) {
-    status = model->plan(inputs, model->num_inputs, outputs, model->num_outputs, rooms, &report,
-                         &arena_bytes);
+    status = planner.plan(inputs, model->num_inputs, outputs, model->num_outputs, rooms, &report,
+                          &arena_bytes);
     if (status != FERRULE_OK)
       break;
     allocate_outputs(model, outputs);
@@ -169,8 +170,8 @@ static int run_reporting(const ferrule_model *model, ferrule_context *context,
       context->arena = allocate(arena_bytes, FERRULE_ALIGNMENT);
     }
     memset(context->arena, POISON, context->arena_bytes);
-    status = model->call_reporting(context, inputs, model->num_inputs, outputs, model->num_outputs,
-                                   rooms, &report);
+    status = planner.call(context, inputs, model->num_inputs, outputs, model->num_outputs, rooms,
+                          &report);
     if (status == FERRULE_ERROR_ROOM)
       rooms[report.room] = report.advised;
   }

@@ -30,6 +30,14 @@ struct LoadOptions {
   const Model *sibling = nullptr;
 };
 
+/// The fields of ferrule_report, which an earlier folder's ferrule_abi.h lacks.
+struct Report {
+  const char *unmet = nullptr;
+  int32_t room = 0;
+  ptrdiff_t needed = 0;
+  ptrdiff_t advised = 0;
+};
+
 /// `compiled` with the fields that its version of the ABI lacks filled in. An unknown version
 /// stays.
 ferrule_model upgraded(const ferrule_model &compiled);
@@ -101,12 +109,13 @@ public:
     context.arena_bytes = bytes;
   }
 
-  /// The caller's info().num_rooms rooms, which may start as zeros. A run that gives Status::Room
+  /// The caller's roomCount() rooms, which may start as zeros. A run that gives Status::Room
   /// has raised one of them: infer the shapes, supply the memory, and run again.
   void setRooms(ptrdiff_t *given) { rooms = given; }
+  int roomCount() const;
 
   /// Why the last call gave Status::Shape or Status::Room.
-  const ferrule_report &report() const { return lastReport; }
+  const Report &report() const { return lastReport; }
 
   /// Sets the type and shape of each output() to what a run on inputs of these types and shapes
   /// would give, without reading or computing any data. An extent that the data decides gets its
@@ -136,7 +145,7 @@ private:
   DLTensor *outputViews = nullptr;
   size_t neededArenaBytes = 0;
   ptrdiff_t *rooms = nullptr;
-  ferrule_report lastReport{};
+  Report lastReport;
   bool hasOutputBuffers = false;
 };
 

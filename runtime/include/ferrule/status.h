@@ -22,7 +22,7 @@ enum class Status : int {
   UnsupportedCpu = FERRULE_ERROR_CPU,
   Kernel = FERRULE_ERROR_KERNEL,
   StateFull = FERRULE_ERROR_STATE_FULL,
-  Room = FERRULE_ERROR_ROOM,
+  Room = 14, ///< FERRULE_ERROR_ROOM, which an earlier folder's ferrule_abi.h lacks
 
   AbiVersion = 100,
   PoolExhausted,
