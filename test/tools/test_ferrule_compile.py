@@ -158,7 +158,7 @@ def test_it_writes_the_same_dumps(cli, no_c_compiler, option):
         (2, ""),
         (2, "tiny.onnx"),
         (2, "tiny.onnx -o"),
-        (2, "tiny.onnx cnn.onnx -o out"),
+        (1, "a=tiny.onnx a=cnn.onnx -o out"),
         (2, "tiny.onnx -o out --nonsense"),
         (2, "tiny.onnx -o out --max 1"),
         (2, "tiny.onnx -o out -q -v"),

@@ -83,10 +83,14 @@ def _probe(arguments: argparse.Namespace) -> int:
             progress(f"Trying {point.name}")
             points.append(trials.Trial(point, mode).result())
         failed = [point["name"] for point in points if not point["passed"]]
-        chosen = {path.name: (path, None) for path in arguments.model or ()}
-        for name, example in (chosen or {n: build() for n, build in BLOCKS.items()}).items():
+        examples = (
+            [(path.name, path, None) for path in arguments.model]
+            if arguments.model
+            else [(name, *build()) for name, build in BLOCKS.items()]
+        )
+        for name, model, inputs in examples:
             progress(f"Timing {printable(name)}")
-            models.append(trials.time_layers(name, *example, mode, failed))
+            models.append(trials.time_layers(name, model, inputs, mode, failed))
         report = {"format": trials.REPORT_FORMAT, "version": __version__, "dsp_mode": mode}
         stream.write(json.dumps(report | {"points": points, "models": models}, indent=2).encode())
 

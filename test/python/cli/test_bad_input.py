@@ -133,7 +133,9 @@ def test_python_arguments_of_the_wrong_type_raise_our_error(tiny, options):
 
 
 def test_an_object_that_is_no_model():
-    with pytest.raises(ferrule.CompileError, match="cannot compile a dict"):
+    with pytest.raises(ferrule.CompileError, match="cannot compile a set"):
+        ferrule.compile(set())
+    with pytest.raises(ferrule.CompileError, match="entry points needs at least one"):
         ferrule.compile({})
 
 

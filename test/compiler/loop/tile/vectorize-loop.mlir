@@ -101,28 +101,6 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
 
 // -----
 
-// RUN: ferrule-opt %s --split-input-file --vectorize-loop=enable-vectorize=false \
-// RUN:   | FileCheck %s --check-prefix=OFF --implicit-check-not="vector<" --implicit-check-not=loop.vectorize
-// OFF: scf.for
-module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
-  // CHECK-LABEL: func @main
-  // CHECK: arith.muli {{.*}} vector<8xi32>
-  func.func @main(%x: memref<19xi32>, %y: memref<19xi32> {ferrule.output}) {
-    %c0 = arith.constant 0 : index
-    %c1 = arith.constant 1 : index
-    %c19 = arith.constant 19 : index
-    scf.for %i = %c0 to %c19 step %c1 {
-      %v = memref.load %x[%i] : memref<19xi32>
-      %square = arith.muli %v, %v : i32
-      %r = arith.maxsi %square, %v : i32
-      memref.store %r, %y[%i] : memref<19xi32>
-    } {loop.vectorize}
-    return
-  }
-}
-
-// -----
-
 module attributes {ferrule.target = "c_static -mcpu=c7x"} {
   // A loop that never widens its bytes takes 32 at a time, even at a short stride.
   // CHECK-LABEL: func @bytes
@@ -156,5 +134,27 @@ module attributes {ferrule.target = "c_static -mcpu=c7x"} {
       scf.yield %next : i32
     } {loop.vectorize}
     return %sum : i32
+  }
+}
+
+// -----
+
+// RUN: ferrule-opt %s --split-input-file --vectorize-loop=enable-vectorize=false \
+// RUN:   | FileCheck %s --check-prefix=OFF --implicit-check-not="vector<" --implicit-check-not=loop.vectorize
+// OFF: scf.for
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  // CHECK-LABEL: func @main
+  // CHECK: arith.muli {{.*}} vector<8xi32>
+  func.func @main(%x: memref<19xi32>, %y: memref<19xi32> {ferrule.output}) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %c19 = arith.constant 19 : index
+    scf.for %i = %c0 to %c19 step %c1 {
+      %v = memref.load %x[%i] : memref<19xi32>
+      %square = arith.muli %v, %v : i32
+      %r = arith.maxsi %square, %v : i32
+      memref.store %r, %y[%i] : memref<19xi32>
+    } {loop.vectorize}
+    return
   }
 }
