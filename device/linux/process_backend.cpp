@@ -2,6 +2,7 @@
 
 #include "linux/worker.h"
 
+#include <cerrno>
 #include <csignal>
 #include <new>
 #include <sys/prctl.h>
@@ -23,8 +24,9 @@ void makeSocketPair(File &one, File &other) {
 ProcessBackend::ProcessBackend(size_t ddrBytes, uint32_t limitMs, bool isQuiet)
     : host(ddrBytes, isQuiet), limitMs(limitMs),
       ledgerMemory(makeSharedMemory("ferrule-ledger", sizeof(Ledger)), sizeof(Ledger)) {
-  // A standby becomes this process's child when its worker dies.
-  if (!ledgerMemory.get() || prctl(PR_SET_CHILD_SUBREAPER, 1) != 0)
+  // A standby becomes this process's child when its worker dies. QEMU's user mode may not know the
+  // request. Unless its launcher has made it, a worker that dies then takes its modules with it.
+  if (!ledgerMemory.get() || (prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 && errno != EINVAL))
     throwSystemError("cannot watch a worker");
   ledger = new (ledgerMemory.get()) Ledger();
   makeSocketPair(sessions, workerSessions);

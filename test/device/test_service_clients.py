@@ -355,7 +355,11 @@ def test_the_service_and_its_clients_run_as_aarch64_programs(tmp_path, socket_pa
         check("cmake", "--install", tmp_path / folder, "--prefix", prefix)
 
     launcher = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"]
-    with Service(socket_path, program=[*launcher, prefix / "bin/ferrule-service"]) as service:
+    # QEMU 7 refuses PR_SET_CHILD_SUBREAPER, which is 36, but inherits it.
+    reaper = "import ctypes, os, sys; ctypes.CDLL(None).prctl(36, 1, 0, 0, 0); "
+    reaper += "os.execvp(sys.argv[1], sys.argv[1:])"
+    program = [sys.executable, "-c", reaper, *launcher, prefix / "bin/ferrule-service"]
+    with Service(socket_path, program=program) as service:
         service.architecture = "aarch64"
         launcher += ["-E", f"C7X_COMPUTE_SOCKET={socket_path}"]
         modules = [probe_for(service), compile_wide("cortex-a53").path / "lib0.out"]
