@@ -27,6 +27,7 @@ from .wiring import Wiring, nodes_by_source, nodes_in, operators_named
 _FIXED_POINT_TIE_WIDTH = 0.25
 _WIDE_PRODUCT_KERNEL = "mmalib_matmul_i16"
 _AROUND_PRODUCTS = operators_named("Cast DequantizeLinear QuantizeLinear Reshape Transpose")
+_MOVING = operators_named("Flatten Identity Reshape Squeeze Transpose Unsqueeze")
 _PICKING = operators_named("""
     ArgMax ArgMin Cast Constant DequantizeLinear Flatten Identity LogSoftmax Reshape Softmax Squeeze
     TopK Transpose Unsqueeze
@@ -53,7 +54,12 @@ def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
             elif node.op_type != "DequantizeLinear" and node.output[0] not in seen:
                 seen.add(node.output[0])
                 pending += readers[node.output[0]]
-    widths = {name: max(width, _FIXED_POINT_TIE_WIDTH) for name, width in widths.items()}
+    wiring = Wiring(graph)
+    widths = {
+        name: max(width, _FIXED_POINT_TIE_WIDTH)
+        for name, width in widths.items()
+        if _repeated_rounding(wiring, name) not in widths
+    }
     products = {
         nodes[name].output[0]
         for layer in manifest["layers"]
@@ -62,6 +68,17 @@ def latitude_of(standard: Standard, manifest: Manifest) -> Latitude:
         if name in nodes and nodes[name].op_type not in _AROUND_PRODUCTS
     }
     return Latitude(_FIXED_POINT_TIE_WIDTH, widths, is_pytorch, products)
+
+
+def _repeated_rounding(wiring: Wiring, tensor: str) -> str | None:
+    """The integers that `tensor` only moves and rounds again at their own scale, if any."""
+    rounding = wiring.producers[tensor]
+    node = wiring.producers.get(rounding.input[0])
+    while node is not None and node.op_type in _MOVING:
+        node = wiring.producers.get(node.input[0])
+    if node is None or node.op_type != "DequantizeLinear" or node.input[1:] != rounding.input[1:]:
+        return None
+    return str(node.input[0])
 
 
 def decision_operands(standard: Standard) -> list[str]:

@@ -10,8 +10,11 @@ from onnx import TensorProto, helper
 import ferrule
 import model_kinds as kinds
 from damage import scaled, swapped, zeroed
+from ferrule.check.layers import latitude_of
 from ferrule.check.oracle import find_oracle
+from ferrule.check.standard import find_standard
 from ferrule.driver.source import open_source
+from ferrule.probe.networks import Network
 from graphs import Graph
 from running import compile_for, onnx_runtime
 
@@ -245,6 +248,23 @@ def test_the_accelerator_has_its_own_bounds(check, dtype):
     assert result.status == 0, result.out
     damaged = scaled("stem", 1.05, part=1)(model)
     assert check(model, cpu=MMALIB, compiled=damaged).status == 1
+
+
+def test_an_offloaded_layers_error_is_allowed_once_if_it_is_rounded_twice(check):
+    n = Network(np.int16)
+    x = n.real(n.input(n.integers((13, 64), 127)), 1e-4)
+    product = n.node("MatMul", x, n.real(n.integers((64, 64), 30000), 1e-5))
+    steps = n.quantised(product, 4e-4)
+    parameters = n.model().graph.node[-1].input[1:]
+    moved = n.node("Reshape", n.node("DequantizeLinear", steps, *parameters), np.int64([13, 8, 8]))
+    model = n.model(n.node("QuantizeLinear", moved, *parameters))
+    model = onnx.shape_inference.infer_shapes(model)
+    latitude = latitude_of(
+        find_standard(open_source(model), {}), compile_for(model, MMALIB).manifest
+    )
+    assert latitude.width_at(steps) > 1 > latitude.width_at(model.graph.output[0].name)
+    result = check(model, cpu=MMALIB)
+    assert result.status == 0, result.out
 
 
 DAMAGING_PASS = """
