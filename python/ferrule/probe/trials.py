@@ -9,7 +9,7 @@ import numpy as np
 
 from ..c7x.dload import DLOAD, HOST
 from ..driver.compiler import compile
-from ..errors import RunError
+from ..errors import Error, RunError
 from ..folder.artifact import Artifact
 from ..runtime.board import BoardMachine
 from ..runtime.standalone import open_machine
@@ -89,13 +89,13 @@ def time_layers(
     name: str, model: Any, inputs: Sequence[Array] | None, dsp_mode: str, avoided: Collection[str]
 ) -> dict[str, Any]:
     """A model's entry in the report: each layer's cycles, beside its counts."""
-    artifact = compile(model, target_avoiding(avoided, "-profile-layers=1"), dsp_mode=dsp_mode)
-    if inputs is None:
-        with open_machine(artifact) as machine:
-            inputs = machine.interface.random_inputs(0)
     try:
+        artifact = compile(model, target_avoiding(avoided, "-profile-layers=1"), dsp_mode=dsp_mode)
+        if inputs is None:
+            with open_machine(artifact) as machine:
+                inputs = machine.interface.random_inputs(0)
         timed = run(artifact, inputs)
-    except RunError as error:
+    except Error as error:
         return {"name": name, "error": str(error), "layers": []}
     layers = [
         {key: layer.get(key) for key in _LAYER_FACTS} | {"cycles": timed.layer_cycles.get(index)}

@@ -146,3 +146,13 @@ def test_without_the_compiler_the_command_says_what_to_do(tmp_path, monkeypatch,
     assert main(["probe", "-o", str(tmp_path / "board.json")]) == 1
     assert "TI_CGT_C7000_PATH" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_a_model_that_does_not_compile_leaves_the_points_results(tmp_path, capsys):
+    (model := tmp_path / "cut.onnx").write_bytes(b"\x08")
+    path = tmp_path / "board.json"
+    options = ["--point", "unpadded", "--model", str(model), "-o", str(path)]
+    assert main(["probe", "--dsp-mode=c7x_host", *options]) == 0
+    report = json.loads(path.read_text())
+    assert [point["passed"] for point in report["points"]] == [True]
+    assert report["models"][0]["error"] in capsys.readouterr().out
