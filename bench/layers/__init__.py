@@ -1,0 +1,1 @@
+"""Single layers, at sizes taken from real models, for the sweep that finds slow paths."""
