@@ -6,6 +6,7 @@
 #include "ferrule_vector.h"
 
 #define FR_F32_FRACTION_BITS 23
+#define FR_F16_FRACTION_BITS 10
 #define FR_F32_BIAS 127
 #define FR_F32_INFINITY 0x7f800000
 #define FR_F32_NAN 0x7fc00000
@@ -22,9 +23,19 @@ FR_INLINE float fr_power_of_two(int32_t exponent) {
   return fr_from_bits_f32((exponent + FR_F32_BIAS) << FR_F32_FRACTION_BITS);
 }
 
+/* Drops the payload of a NaN, which a conversion instruction would keep. */
+FR_INLINE fr_f32v fr_plain_nan(fr_f32v x) {
+  const fr_f32v nan = fr_with_sign_of(x, FR_AS_F32(fr_splat_i32(FR_F32_NAN)));
+  return fr_select_f32((FR_AS_I32(x) & INT32_MAX) > FR_F32_INFINITY, nan, x);
+}
+
 FR_INLINE fr_f32v fr_decode_float(fr_float_format f, fr_i32v code) {
   const int32_t sign = 1 << (f.bits - 1);
   const fr_i32v magnitude = code & (sign - 1);
+#ifdef fr_f16_to_f32
+  if (f.fraction_bits == FR_F16_FRACTION_BITS)
+    return fr_plain_nan(fr_f16_to_f32(code));
+#endif
   fr_i32v result = (magnitude << (FR_F32_FRACTION_BITS - f.fraction_bits)) +
                    ((FR_F32_BIAS - f.bias) << FR_F32_FRACTION_BITS);
   /* With a float's own exponent, subnormals, infinity and NaN are already in place. */
@@ -42,6 +53,10 @@ FR_INLINE fr_f32v fr_decode_float(fr_float_format f, fr_i32v code) {
 
 FR_INLINE fr_i32v fr_encode_float(fr_float_format f, fr_f32v x) {
   const int32_t sign_bit = 1 << (f.bits - 1);
+#ifdef fr_f32_to_f16
+  if (f.fraction_bits == FR_F16_FRACTION_BITS)
+    return fr_f32_to_f16(fr_plain_nan(x));
+#endif
   const int32_t dropped = FR_F32_FRACTION_BITS - f.fraction_bits;
   const fr_i32v magnitude = FR_AS_I32(x) & INT32_MAX;
   fr_i32v sign = (FR_AS_I32(x) >> 31) & sign_bit;

@@ -103,7 +103,7 @@ FR_INLINE int64_t fr_power(int64_t base, int64_t exponent) {
 #define FR_TWO_TO_63 9223372036854775808.0
 
 FR_INLINE int64_t fr_to_integer(double x) {
-  return x >= -FR_TWO_TO_63 && x < FR_TWO_TO_63 ? (int64_t)x : 0;
+  return fabs(x) < FR_TWO_TO_63 || x == -FR_TWO_TO_63 ? (int64_t)x : 0;
 }
 
 FR_INLINE uint64_t fr_to_unsigned(double x) {

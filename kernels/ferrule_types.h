@@ -59,6 +59,14 @@ FR_INLINE fr_f32v fr_splat_f32(float x) {
 }
 #endif
 
+FR_INLINE fr_i32v fr_lane_numbers(void) {
+  fr_i32v numbers = fr_splat_i32(0);
+  FR_UNROLL
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    FR_LANE(numbers, lane) = lane;
+  return numbers;
+}
+
 /* Defines a strided load of `count` elements of C type `stored`, read as `meant`. */
 #define FR_DEFINE_GATHER(name, suffix, stored, meant)                                              \
   FR_INLINE fr_##suffix##v name(const stored *from, ptrdiff_t stride, ptrdiff_t count) {           \

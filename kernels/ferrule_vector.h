@@ -24,9 +24,11 @@ FR_INLINE void fr_store_i32(int32_t *to, ptrdiff_t count, fr_i32v x) {
 
 #ifndef fr_gather_f32
 #define fr_gather_f32 fr_pick_f32
+#endif
+#ifndef fr_scatter_f32
+#define fr_scatter_f32 fr_place_f32
 #define fr_gather_i8 fr_pick_i8
 #define fr_gather_u8 fr_pick_u8
-#define fr_scatter_f32 fr_place_f32
 #define fr_scatter_i8 fr_place_i8
 #endif
 #ifndef fr_gather_i32
@@ -56,6 +58,7 @@ FR_INLINE fr_i32v fr_lookup(const uint8_t *table, fr_i32v x) {
 }
 #endif
 
+#ifndef fr_select_i32
 FR_INLINE fr_i32v fr_select_i32(fr_i32v mask, fr_i32v yes, fr_i32v no) {
 #if FR_LANES == 1
   return mask ? yes : no;
@@ -63,6 +66,7 @@ FR_INLINE fr_i32v fr_select_i32(fr_i32v mask, fr_i32v yes, fr_i32v no) {
   return (mask & yes) | (~mask & no);
 #endif
 }
+#endif
 
 FR_INLINE fr_f32v fr_select_f32(fr_i32v mask, fr_f32v yes, fr_f32v no) {
   return FR_AS_F32(fr_select_i32(mask, FR_AS_I32(yes), FR_AS_I32(no)));
@@ -87,16 +91,14 @@ FR_INLINE fr_f32v fr_max_f32(fr_f32v a, fr_f32v b) {
 }
 #endif
 
+#ifndef fr_min_f32
 FR_INLINE fr_f32v fr_min_f32(fr_f32v a, fr_f32v b) { return -fr_max_f32(-a, -b); }
+#endif
 
 /* A mask of the first `count` lanes. */
 #ifndef fr_lane_mask
 FR_INLINE fr_i32v fr_lane_mask(ptrdiff_t count) {
-  fr_i32v numbers = fr_splat_i32(0);
-  FR_UNROLL
-  for (int lane = 0; lane < FR_LANES; ++lane)
-    FR_LANE(numbers, lane) = lane;
-  return numbers < fr_splat_i32((int32_t)count);
+  return fr_lane_numbers() < fr_splat_i32((int32_t)count);
 }
 #endif
 
@@ -131,7 +133,46 @@ FR_DEFINE_REDUCTION(fr_reduce_maximumf, float, fr_f32v, fr_swap_lanes, fr_max_f3
 FR_DEFINE_REDUCTION(fr_reduce_minimumf, float, fr_f32v, fr_swap_lanes, fr_min_f32(x, y))
 FR_DEFINE_REDUCTION(fr_reduce_add_i32, int32_t, fr_i32v, fr_swap_integers, fr_add_i32(x, y))
 FR_DEFINE_REDUCTION(fr_reduce_maxsi_i32, int32_t, fr_i32v, fr_swap_integers, fr_max_i32(x, y))
+FR_DEFINE_REDUCTION(fr_reduce_minsi_i32, int32_t, fr_i32v, fr_swap_integers, fr_min_i32(x, y))
 
+/* Whether any lane of a mask is set. */
+#ifndef fr_any_lane
+#define fr_any_lane(mask) (fr_reduce_add_i32(mask) != 0)
+#endif
+
+/* Rounds towards zero, and wraps as fr_to_integer does. */
+FR_INLINE fr_i32v fr_to_i32(fr_f32v x) {
+  fr_i32v whole = fr_splat_i32(0);
+#ifdef fr_truncate_in_range
+  if (!fr_any_lane((fr_abs(x) < 2147483648.0f) == 0))
+    return fr_truncate_in_range(x);
+#endif
+  for (int lane = 0; lane < FR_LANES; ++lane)
+    FR_LANE(whole, lane) = (int32_t)fr_to_integer(FR_LANE(x, lane));
+  return whole;
+}
+
+/* Defines a load of `count` elements that each have an offset of their own. Padding and shifted
+ * windows mostly ask for neighbours, which one plain load brings. */
+#define FR_DEFINE_FETCH(suffix, scalar)                                                            \
+  FR_INLINE fr_##suffix##v fr_fetch_##suffix(const scalar *from, fr_i32v offsets,                  \
+                                             ptrdiff_t count) {                                    \
+    const fr_i32v starts = fr_sub_i32(offsets, fr_lane_numbers());                                 \
+    fr_##suffix##v x = fr_splat_##suffix(0);                                                       \
+    if (count == FR_LANES && !fr_any_lane(starts != fr_splat_i32(FR_LANE(offsets, 0))))            \
+      return fr_load_##suffix(from + FR_LANE(offsets, 0), FR_LANES);                               \
+    FR_UNROLL                                                                                      \
+    for (int lane = 0; lane < FR_LANES; ++lane)                                                    \
+      if (lane < count)                                                                            \
+        FR_LANE(x, lane) = from[FR_LANE(offsets, lane)];                                           \
+    return x;                                                                                      \
+  }
+#if FR_LANES > 1 && !defined(__TI_COMPILER_VERSION__)
+FR_DEFINE_FETCH(f32, float)
+FR_DEFINE_FETCH(i32, int32_t)
+#endif
+
+#ifndef fr_roundeven
 FR_INLINE fr_f32v fr_roundeven(fr_f32v x) {
   const float integral = 8388608.0f; /* no float from here on has a fraction */
   const fr_f32v magnitude = fr_abs(x);
@@ -143,6 +184,7 @@ FR_INLINE fr_f32v fr_floor(fr_f32v x) {
   const fr_f32v nearest = fr_roundeven(x);
   return fr_select_f32(nearest > x, nearest - 1.0f, nearest);
 }
+#endif
 
 FR_INLINE fr_f32v fr_ceil(fr_f32v x) { return -fr_floor(-x); }
 

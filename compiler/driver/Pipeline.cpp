@@ -83,7 +83,10 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
     steps.push_back({createExpandPlanarPoolsPass()});
     steps.push_back({createBroadcastRepeatsPass()});
   }
-  steps.push_back({createConvertLayoutPass()});
+  // Only channels-last pools can run a row at a time, or through a fast memory.
+  bool planarPools = target.vector.hasShuffles && target.blocksForCache && !options.maxArena &&
+                     options.optimize != kOptimizeRam && !options.savesMemory;
+  steps.push_back({createConvertLayoutPass({planarPools})});
   // An activation that reads its input twice must be one operation before it can be an epilogue.
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});
@@ -201,6 +204,8 @@ void addLoopSteps(Steps &steps, const Target &target, const PipelineOptions &opt
   // Leaves matmuls, and the convolution that it falls back on, for the next step.
   if (options.optimize == kOptimizeSpeed)
     steps.push_back({.pass = createTileWinogradPass(), .concerns = ifMemoryAllows});
+  if (target.vector.hasShuffles)
+    steps.push_back({.pass = createLowerPlanarPoolsPass(), .concerns = isOneOf<nn::PoolOp>});
   steps.push_back({createTileLayersSharing(options.panelWidths)});
   // Weights can be staged only once they are packed, so `tile-layers` has done that.
   if (hasFastMemory && target.fastMemory.takesWeights)

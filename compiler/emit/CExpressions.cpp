@@ -1,6 +1,7 @@
 #include "emit/CExpressions.h"
 
 #include "analysis/Bounds.h"
+#include "analysis/Elementary.h"
 #include "ir/Loop.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -33,7 +34,7 @@ constexpr Spelling kSpellings[] = {
     {"arith.mulf", "$0 * $1", "$0 * $1"},
     {"arith.divf", "$0 / $1", "fr_div($0, $1)"},
     {"arith.negf", "-$0", "-$0"},
-    {"arith.remf", "fmod$f($0, $1)"},
+    {"arith.remf", "fmod$f($0, $1)", "fr_fmod($0, $1)"},
     {"arith.maximumf", "$0 > $1 || isnan($0) ? $0 : $1", "fr_max_f32($0, $1)"},
     {"arith.minimumf", "$0 < $1 || isnan($0) ? $0 : $1", "fr_min_f32($0, $1)"},
     {"arith.maxnumf", "fmax$f($0, $1)"},
@@ -66,7 +67,7 @@ constexpr Spelling kSpellings[] = {
     {"arith.index_castui", "($T)#0"},
     {"arith.sitofp", "($T)$0", "fr_to_f32($0)"},
     {"arith.uitofp", "($T)#0"},
-    {"arith.fptosi", "($T)fr_to_integer($0)"},
+    {"arith.fptosi", "($T)fr_to_integer($0)", "fr_to_i32($0)"},
     {"arith.fptoui", "($T)fr_to_unsigned($0)"},
     {"math.absf", "fabs$f($0)", "fr_abs($0)"},
     {"math.absi", "($T)($0 < 0 ? 0 - #0 : #0)"},
@@ -78,7 +79,7 @@ constexpr Spelling kSpellings[] = {
     {"math.exp", "exp$f($0)", "fr_exp($0)"},
     {"math.erf", "erf$f($0)", "fr_erf($0)"},
     {"math.tanh", "tanh$f($0)", "fr_tanh($0)"},
-    {"math.powf", "pow$f($0, $1)"},
+    {"math.powf", "pow$f($0, $1)", "fr_pow($0, $1)"},
     {"math.fpowi", "pow$f($0, ($T)$1)"},
     {"math.ipowi", "($T)fr_power($0, $1)"},
     {"math.fma", "fma$f($0, $1, $2)"},
@@ -87,7 +88,6 @@ constexpr Spelling kSpellings[] = {
     {"math.isnan", "isnan($0) != 0", "$0 != $0"},
     {"math.isinf", "isinf($0) != 0"},
     {"math.isfinite", "isfinite($0) != 0"},
-    {"vector.create_mask", "", "fr_lane_mask($0)"},
 };
 
 /// `math` operations of one operand that libm has under the same name.
@@ -348,6 +348,10 @@ std::string cConstant(Attribute constant) {
     return formatv("fr_splat_{0}({1}{2})", laneSuffix(splat.getType()),
                    splat.getElementType().isInteger(1) ? "-" : "",
                    cConstant(splat.getSplatValue<Attribute>()));
+  if (auto lanes = dyn_cast<DenseIntElementsAttr>(constant);
+      lanes && isa<VectorType>(lanes.getType()) && lanes.getElementType().isInteger(32) &&
+      llvm::equal(lanes.getValues<int32_t>(), llvm::seq(lanes.size())))
+    return "fr_lane_numbers()";
   if (auto real = dyn_cast<FloatAttr>(constant))
     return real.getType().isF32() ? floatLiteral(real.getValue().convertToFloat())
                                   : floatLiteral(real.getValueAsDouble());
@@ -377,6 +381,8 @@ std::string cArithmetic(Operation *op, ValueText text, bool useLibm) {
   if (pattern.empty() && !isVector && isa<math::MathDialect>(op->getDialect()) &&
       llvm::is_contained(kLibmFunctions, name))
     pattern = name.str() + "$f($0)";
+  if (pattern.empty() && isVector && isElementaryFunction(op))
+    pattern = "fr_" + name.str() + "($0)";
   return substitute(pattern, op, text);
 }
 

@@ -12,7 +12,7 @@ using ValueText = llvm::function_ref<std::string(mlir::Value)>;
 /// Empty for a type that C99 cannot hold.
 std::string cType(mlir::Type type);
 
-/// Empty for a constant that is neither a scalar nor a splat.
+/// Empty for a constant that is neither a scalar, a splat nor the numbers of the lanes.
 std::string cConstant(mlir::Attribute constant);
 
 /// An expression with no outer parentheses.

@@ -116,7 +116,7 @@ LogicalResult CStatementPrinter::print(Operation *op) {
             func::CallOp, memref::AllocaOp, memref::GetGlobalOp, memref::ViewOp, memref::LoadOp,
             memref::StoreOp, loop::LoadOp, loop::StoreOp, loop::LaunchOp, loop::TileOp,
             loop::IsBalancedOp, nn::LookupOp, loop::DmaStartOp, loop::DmaWaitOp, loop::FastMemoryOp,
-            loop::LibraryCallOp, loop::StreamOpenOp, loop::StreamCloseOp>(
+            loop::LibraryCallOp, vector::GatherOp, loop::StreamOpenOp, loop::StreamCloseOp>(
           [&](auto typed) { return print(typed); })
       .Case([&](affine::AffineMinOp min) { return printExtreme(op, min.getMap(), "min"); })
       .Case([&](affine::AffineMaxOp max) { return printExtreme(op, max.getMap(), "max"); })
@@ -131,8 +131,13 @@ LogicalResult CStatementPrinter::print(Operation *op) {
                    ? print(region.getRegion().front())
                    : op->emitOpError("cannot be printed as C");
       })
+      .Case([&](vector::CreateMaskOp mask) {
+        return alias(formatv("fr_lane_mask({0})", argument(mask.getOperand(0))));
+      })
       .Case([&](memref::CastOp cast) { return alias(operand(cast.getSource())); })
       .Case([&](memref::CopyOp copy) {
+        if (copy.getTarget().getType().getRank() == 2)
+          return printTransposition(copy);
         return printRun(op, "memcpy", copy.getTarget(), copy.getSource());
       })
       .Case(
@@ -343,6 +348,32 @@ LogicalResult CStatementPrinter::printRun(Operation *op, StringRef function, Val
               cType(run.getType().getElementType()));
   std::string source = isa<FloatType>(from.getType()) ? "0" : argument(from);
   out.list(function.str() + "(", {argument(to), source, bytes}, ");", op->getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::printTransposition(memref::CopyOp op) {
+  auto to = op.getTarget().getDefiningOp<loop::ViewOp>();
+  auto from = op.getSource().getDefiningOp<loop::ViewOp>();
+  if (!to || !from || !isOneInteger(to.getMixedStrides()[1]) ||
+      !isOneInteger(from.getMixedStrides()[0]))
+    return op.emitOpError("needs a contiguous run, or a matrix and its transposition");
+  out.list("fr_transpose(",
+           {argument(op.getTarget()), argument(to.getMixedStrides()[0]), argument(op.getSource()),
+            argument(from.getMixedStrides()[1]), argument(to.getMixedSizes()[0]),
+            argument(to.getMixedSizes()[1]),
+            formatv("sizeof({0})", cType(to.getType().getElementType()))},
+           ");", op.getLoc());
+  return success();
+}
+
+LogicalResult CStatementPrinter::print(vector::GatherOp op) {
+  auto mask = op.getMask().getDefiningOp<vector::CreateMaskOp>();
+  if (!mask || op.getOffsets().size() != 1)
+    return op.emitOpError("needs a one-dimensional buffer, and a mask of the first lanes");
+  define(op, formatv("fr_fetch_{0}(&{1}[{2}], {3}, {4})",
+                     accessSuffix(op.getBase(), op.getVectorType(), /*isUnsigned=*/false),
+                     operand(op.getBase()), argument(op.getOffsets().front()),
+                     argument(Value(op.getIndices())), argument(mask.getOperand(0))));
   return success();
 }
 

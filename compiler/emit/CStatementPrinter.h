@@ -76,6 +76,8 @@ private:
   mlir::LogicalResult print(mlir::memref::StoreOp op);
   mlir::LogicalResult printRun(mlir::Operation *op, llvm::StringRef function, mlir::Value to,
                                mlir::Value from);
+  mlir::LogicalResult printTransposition(mlir::memref::CopyOp op);
+  mlir::LogicalResult print(mlir::vector::GatherOp op);
   mlir::LogicalResult print(loop::LoadOp op);
   mlir::LogicalResult print(loop::StoreOp op);
   mlir::LogicalResult print(loop::LaunchOp op);

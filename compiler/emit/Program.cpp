@@ -2,6 +2,7 @@
 
 #include "analysis/Bounds.h"
 #include "analysis/ControlFlow.h"
+#include "analysis/Elementary.h"
 #include "analysis/Sources.h"
 #include "emit/CPrinter.h"
 #include "ir/LibraryCall.h"
@@ -135,9 +136,13 @@ LogicalResult sizeArena(func::FuncOp entry, Program &program) {
   return success();
 }
 
-template <typename... Ops> bool holdsAny(ModuleOp module) {
-  return module.walk([](Operation *op) { return WalkResult(failure(isa<Ops...>(op))); })
+bool holdsAny(ModuleOp module, llvm::function_ref<bool(Operation *)> matches) {
+  return module.walk([&](Operation *op) { return WalkResult(failure(matches(op))); })
       .wasInterrupted();
+}
+
+template <typename... Ops> bool holdsAny(ModuleOp module) {
+  return holdsAny(module, llvm::IsaPred<Ops...>);
 }
 
 bool computesFloats(ModuleOp module) {
@@ -179,6 +184,15 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
   }
   if (target.toolchain.bareMetal)
     guardFirmwareBuild(module, target.toolchain, program);
+  if (holdsAny(module, [](Operation *op) {
+        return isElementaryFunction(op) && isa<VectorType>(op->getResultTypes().front());
+      }))
+    program.includes.emplace_back("ferrule_elementary.h");
+  if (holdsAny(module, [](Operation *op) {
+        auto copy = dyn_cast<memref::CopyOp>(op);
+        return copy && copy.getTarget().getType().getRank() == 2;
+      }))
+    program.includes.emplace_back("ferrule_transpose.h");
   if (holdsAny<nn::RescaleOp>(module))
     program.includes.emplace_back("ferrule_rescale.h");
   if (holdsAny<loop::DecodeFloatOp, loop::EncodeFloatOp>(module))

@@ -17,12 +17,14 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-Toolchain x86(StringRef level, std::vector<std::string> features, bool vnni = false) {
+/// `extensions` are features beyond the level, which the C compiler must be told of.
+Toolchain x86(StringRef level, std::vector<std::string> features,
+              ArrayRef<StringRef> extensions = {}) {
   Toolchain toolchain{
       "x86_64", "x86_64-linux-gnu-gcc", {("-march=" + level).str()}, std::move(features)};
-  if (vnni) {
-    toolchain.flags.insert(toolchain.flags.end(), {"-mavx512vnni", "-mavx512vbmi"});
-    llvm::append_values(toolchain.requiredFeatures, "avx512vnni", "avx512vbmi");
+  for (StringRef extension : extensions) {
+    toolchain.flags.push_back(("-m" + extension).str());
+    toolchain.requiredFeatures.emplace_back(extension);
   }
   return toolchain;
 }
@@ -39,6 +41,28 @@ Toolchain cortexM(StringRef core, StringRef fpu, std::vector<StringRef> floatAbi
     flags.push_back(("-mfpu=" + fpu).str());
   flags.push_back((kFloatAbiFlag + floatAbis.front()).str());
   return {"arm", "arm-none-eabi-gcc", flags, {}, /*bareMetal=*/true, std::move(floatAbis)};
+}
+
+constexpr VectorUnit avx2(DotProduct dot) {
+  return {.kernels = "avx2", .lanes = 8, .registers = 16, .dot = dot, .hasShuffles = true};
+}
+
+constexpr VectorUnit avx512(DotProduct dot) {
+  return {.kernels = "avx512",
+          .lanes = 16,
+          .registers = 32,
+          .dot = dot,
+          .hasShuffles = true,
+          .looksUpInRegisters = true};
+}
+
+constexpr VectorUnit neon(DotProduct dot) {
+  return {.kernels = "neon",
+          .lanes = 4,
+          .registers = 32,
+          .dot = dot,
+          .hasShuffles = true,
+          .multipliesByLane = true};
 }
 
 constexpr DotProduct kOneProduct{1, 8, 0, false};
@@ -72,27 +96,27 @@ std::vector<Target> knownCpus() {
        .vector = {"portable", 1, 32, {1, 8, 0, false}},
        .memory = {32 * kKiB, 256 * kKiB, 8}},
       {.cpu = "x86-64-v3",
-       .vector = {"avx2", 8, 16, {2, 16, 1, true}},
+       .vector = avx2({2, 16, 1, true}),
        .memory = {32 * kKiB, 512 * kKiB, 12},
        .toolchain = x86("x86-64-v3", v3),
        .winograd = true},
       {.cpu = "x86-64-v4",
-       .vector = {"avx512", 16, 32, {2, 16, 1, true}},
+       .vector = avx512({2, 16, 1, true}),
        .memory = {32 * kKiB, 1024 * kKiB, 12},
        .toolchain = x86("x86-64-v4", v4),
        .winograd = true},
       {.cpu = "x86-64-v4-vnni",
-       .vector = {"avx512", 16, 32, {4, 8, 0, true}},
+       .vector = avx512({4, 8, 0, true}),
        .memory = {48 * kKiB, 1024 * kKiB, 12},
-       .toolchain = x86("x86-64-v4", v4, /*vnni=*/true),
+       .toolchain = x86("x86-64-v4", v4, {"avx512vnni", "avx512vbmi"}),
        .winograd = true},
       {.cpu = "cortex-a53",
-       .vector = {"neon", 4, 32, {2, 8, 1, false}},
+       .vector = neon({2, 8, 1, false}),
        .memory = {32 * kKiB, 512 * kKiB, 2},
        .toolchain = aarch64("cortex-a53", {"asimd"}),
        .winograd = true},
       {.cpu = "cortex-a76",
-       .vector = {"neon", 4, 32, {4, 8, 0, false}},
+       .vector = neon({4, 8, 0, false}),
        .memory = {64 * kKiB, 256 * kKiB, 4},
        .toolchain = aarch64("cortex-a76", {"asimd", "asimddp"}),
        .winograd = true},
@@ -118,6 +142,7 @@ std::vector<Target> knownCpus() {
                   .registers = 16,
                   .dot = kOneProduct,
                   .hasNarrowLanes = true,
+                  .looksUpInRegisters = true,
                   .divides = false,
                   .streamEngines = 2},
        .memory = {32 * kKiB, 1280 * kKiB, 8},

@@ -46,6 +46,14 @@ struct VectorUnit {
   /// is one instruction, and a short stride is a shuffle. Then even a copy or a fill is best as a
   /// loop.
   bool hasNarrowLanes = false;
+  /// Whether moving elements between lanes, and between a lane and a scalar register, is cheap
+  /// enough to transpose, to gather and to keep several partial sums.
+  bool hasShuffles = false;
+  /// Whether a table of 256 bytes is looked up faster in vectors than byte by byte.
+  bool looksUpInRegisters = false;
+  /// Whether a multiplication can take one lane of an operand for all its lanes. A matmul then
+  /// loads several steps of each pixel at once, and keeps them in a register.
+  bool multipliesByLane = false;
   /// Whether it divides floats about as fast as it multiplies them.
   bool divides = true;
   /// Engines that fetch a loop's operands ahead of it.
@@ -70,6 +78,8 @@ struct MemorySystem {
 struct CoreCosts {
   double multipliesPerCycle = 2, loadsPerCycle = 2;
   double multiplyLatency = 4;
+  /// Whether a load takes cycles of its own, and does not overlap the multiplications.
+  bool issuesInOrder = false;
   /// Entering a tile and leaving it, apart from the work on each accumulator.
   double tileOverhead = 24, cyclesPerAccumulator = 2;
   /// Below this a fork and join costs more than a second thread saves.

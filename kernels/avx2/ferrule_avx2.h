@@ -21,6 +21,8 @@
 
 #include "ferrule_types.h"
 
+#include "ferrule_sse_rows.h"
+
 FR_INLINE __m256i fr_first_lanes(ptrdiff_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
                             _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -55,10 +57,13 @@ FR_INLINE void fr_store_f32(float *to, ptrdiff_t count, fr_f32v x) {
     memcpy(to, &x, (size_t)count * sizeof *to);
 }
 
-FR_INLINE void fr_store_i16(int16_t *to, ptrdiff_t count, fr_i32v x) {
+FR_INLINE __m128i fr_low_halves(fr_i32v x) {
   const __m256i low = (__m256i)(x & 0xffff);
-  const __m128i packed =
-      _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+  return _mm_packus_epi32(_mm256_castsi256_si128(low), _mm256_extracti128_si256(low, 1));
+}
+
+FR_INLINE void fr_store_i16(int16_t *to, ptrdiff_t count, fr_i32v x) {
+  const __m128i packed = fr_low_halves(x);
   memcpy(to, &packed, (size_t)count * sizeof *to);
 }
 
@@ -70,6 +75,17 @@ FR_INLINE void fr_store_i8(int8_t *to, ptrdiff_t count, fr_i32v x) {
   memcpy(to, &bytes, (size_t)count);
 }
 
+/* Every second element, or a run backwards, comes from whole vectors. */
+FR_INLINE fr_f32v fr_gather_f32_avx2(const float *from, ptrdiff_t stride, ptrdiff_t count) {
+  if (stride == -1 && count == FR_LANES)
+    return _mm256_permutevar8x32_ps(_mm256_loadu_ps(from - 7), (__m256i)(7 - fr_lane_numbers()));
+  if (stride != 2 || count != FR_LANES)
+    return fr_pick_f32(from, stride, count);
+  const __m256 mixed = _mm256_shuffle_ps(_mm256_loadu_ps(from), _mm256_loadu_ps(from + 7), 0xd8);
+  return (fr_f32v)_mm256_permute4x64_pd((__m256d)mixed, 0xd8);
+}
+#define fr_gather_f32 fr_gather_f32_avx2
+
 #define fr_fma _mm256_fmadd_ps
 #define fr_sqrt _mm256_sqrt_ps
 
@@ -80,6 +96,32 @@ FR_INLINE fr_f32v fr_at_most(fr_f32v x, fr_f32v b) { return _mm256_min_ps(b, x);
 FR_INLINE fr_f32v fr_clamp(fr_f32v x, fr_f32v low, fr_f32v high) {
   return _mm256_min_ps(_mm256_max_ps(x, low), high);
 }
+
+/* A comparison that finds a NaN gives all ones, which is itself a NaN. */
+FR_INLINE fr_f32v fr_max_avx2(fr_f32v a, fr_f32v b) {
+  return _mm256_or_ps(_mm256_max_ps(a, b), _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+
+FR_INLINE fr_f32v fr_min_avx2(fr_f32v a, fr_f32v b) {
+  return _mm256_or_ps(_mm256_min_ps(a, b), _mm256_cmp_ps(a, b, _CMP_UNORD_Q));
+}
+
+#define fr_max_f32 fr_max_avx2
+#define fr_min_f32 fr_min_avx2
+#define fr_max_i32(a, b) ((fr_i32v)_mm256_max_epi32((__m256i)(a), (__m256i)(b)))
+#define fr_min_i32(a, b) ((fr_i32v)_mm256_min_epi32((__m256i)(a), (__m256i)(b)))
+#define fr_select_i32(mask, yes, no)                                                               \
+  ((fr_i32v)_mm256_blendv_ps((__m256)(no), (__m256)(yes), (__m256)(mask)))
+#define fr_any_lane(mask) (_mm256_movemask_ps((__m256)(mask)) != 0)
+#define fr_roundeven(x) ((fr_f32v)_mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC))
+#define fr_floor(x) ((fr_f32v)_mm256_floor_ps(x))
+#define fr_truncate_in_range(x) ((fr_i32v)_mm256_cvttps_epi32(x))
+
+#ifdef __F16C__
+#define fr_f16_to_f32(code) ((fr_f32v)_mm256_cvtph_ps(fr_low_halves(code)))
+#define fr_f32_to_f16(x)                                                                           \
+  ((fr_i32v)_mm256_cvtepu16_epi32(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)))
+#endif
 
 FR_INLINE fr_i32v fr_round_to_i32(fr_f32v x) { return (fr_i32v)_mm256_cvtps_epi32(x); }
 FR_INLINE fr_f32v fr_to_f32(fr_i32v x) { return _mm256_cvtepi32_ps((__m256i)x); }

@@ -33,16 +33,13 @@
 
 #include "ferrule_types.h"
 
+#include "ferrule_sse_rows.h"
+
 #define FR_BYTES 64
 typedef __m512i fr_bytes;
 
 FR_INLINE uint64_t fr_first(ptrdiff_t count) {
   return count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
-}
-
-FR_INLINE fr_i32v fr_lane_numbers(void) {
-  const fr_i32v numbers = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return numbers;
 }
 
 FR_INLINE __m128i fr_load_quarter(const int8_t *from, ptrdiff_t count) {
@@ -105,6 +102,17 @@ FR_INLINE fr_f32v fr_max_avx512(fr_f32v a, fr_f32v b) {
 
 FR_INLINE fr_i32v fr_round_to_i32(fr_f32v x) { return (fr_i32v)_mm512_cvtps_epi32(x); }
 FR_INLINE fr_f32v fr_to_f32(fr_i32v x) { return _mm512_cvtepi32_ps((__m512i)x); }
+
+#define fr_truncate_in_range(x) ((fr_i32v)_mm512_cvttps_epi32(x))
+#define fr_roundeven(x)                                                                            \
+  ((fr_f32v)_mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC))
+#define fr_floor(x) ((fr_f32v)_mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC))
+#define fr_max_i32(a, b) ((fr_i32v)_mm512_max_epi32((__m512i)(a), (__m512i)(b)))
+#define fr_min_i32(a, b) ((fr_i32v)_mm512_min_epi32((__m512i)(a), (__m512i)(b)))
+#define fr_any_lane(mask) (_mm512_movepi32_mask((__m512i)(mask)) != 0)
+#define fr_f16_to_f32(code) ((fr_f32v)_mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)(code))))
+#define fr_f32_to_f16(x)                                                                           \
+  ((fr_i32v)_mm512_cvtepu16_epi32(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT)))
 
 #define fr_splat_bytes _mm512_set1_epi8
 

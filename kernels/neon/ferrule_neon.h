@@ -76,6 +76,32 @@ FR_INLINE fr_f32v fr_fma(fr_f32v a, fr_f32v b, fr_f32v c) { return vfmaq_f32(c, 
 #define fr_round_to_i32 vcvtnq_s32_f32
 #define fr_to_f32 vcvtq_f32_s32
 #define fr_sqrt vsqrtq_f32
+#define fr_min_f32 vminq_f32
+#define fr_max_i32 vmaxq_s32
+#define fr_min_i32 vminq_s32
+#define fr_roundeven vrndnq_f32
+#define fr_floor vrndmq_f32
+#define fr_truncate_in_range vcvtq_s32_f32
+#define fr_any_lane(mask) (vmaxvq_u32((uint32x4_t)(mask)) != 0)
+#define fr_f16_to_f32(code) ((fr_f32v)vcvt_f32_f16((float16x4_t)vmovn_s32(code)))
+#define fr_f32_to_f16(x) ((fr_i32v)vmovl_u16((uint16x4_t)vcvt_f16_f32(x)))
+
+typedef int8x16_t fr_row;
+
+#define fr_load_row(from) vld1q_s8((const int8_t *)(from))
+#define fr_store_row(to, x) vst1q_s8((int8_t *)(to), x)
+
+FR_INLINE fr_row fr_zip_low(fr_row a, fr_row b, int size) {
+  if (size == 4)
+    return (fr_row)vzip1q_s32((int32x4_t)a, (int32x4_t)b);
+  return size == 2 ? (fr_row)vzip1q_s16((int16x8_t)a, (int16x8_t)b) : vzip1q_s8(a, b);
+}
+
+FR_INLINE fr_row fr_zip_high(fr_row a, fr_row b, int size) {
+  if (size == 4)
+    return (fr_row)vzip2q_s32((int32x4_t)a, (int32x4_t)b);
+  return size == 2 ? (fr_row)vzip2q_s16((int16x8_t)a, (int16x8_t)b) : vzip2q_s8(a, b);
+}
 
 FR_INLINE fr_f32v fr_clamp(fr_f32v x, fr_f32v low, fr_f32v high) {
   return vminq_f32(vmaxnmq_f32(x, low), high);

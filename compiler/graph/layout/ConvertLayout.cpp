@@ -1,3 +1,4 @@
+#include "analysis/Pools.h"
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "graph/layout/Passes.h"
@@ -81,7 +82,8 @@ struct Stored {
 /// Converts one block, in a single walk that leaves the replaced operations dead.
 class LayoutConverter {
 public:
-  explicit LayoutConverter(MLIRContext *context) : builder(context) {}
+  LayoutConverter(MLIRContext *context, bool planarPools)
+      : builder(context), planarPools(planarPools) {}
 
   void convert(Operation *op) {
     builder.setInsertionPoint(op);
@@ -209,11 +211,28 @@ private:
                            context)};
   }
 
+  /// The order in which `op` can take its input as planes with no copy. To a pool, images and
+  /// channels are alike.
+  std::optional<Order> planarOrder(Operation *op) {
+    auto pool = dyn_cast<nn::PoolOp>(op);
+    if (!planarPools || !pool || !suitsPlanes(pool))
+      return std::nullopt;
+    Value input = pool.getInput();
+    for (const Order &order : {Order{0, 1, 2, 3}, Order{1, 0, 2, 3}})
+      if (withoutUnitDims(storageOf(input).order, input) == withoutUnitDims(order, input))
+        return order;
+    return std::nullopt;
+  }
+
   template <typename Op> bool convertImageOp(Op op) {
     if (!op.getResult())
       return false;
     nn::Layout layout = LibraryCall::marks(op) ? op.getLayout() : nn::Layout::NHWC;
     Order order = op.getLayout() != layout ? Order{0, 2, 3, 1} : Order{0, 1, 2, 3};
+    if (std::optional<Order> planes = planarOrder(op)) {
+      layout = nn::Layout::NCHW;
+      order = *planes;
+    }
     SmallVector<Value> operands{inOrder(op.getInput(), order)};
     for (Value weights : op->getOperands().drop_front().drop_back(op.getExtras().size() + 1))
       operands.push_back(inOrder(weights, naturalOrder(weights)));
@@ -474,6 +493,7 @@ private:
   }
 
   OpBuilder builder;
+  bool planarPools;
   DenseMap<Value, Stored> stored;
   DenseMap<std::pair<Value, Attribute>, Value> copies;
   /// The pending transpositions of what the current operation reads.
@@ -481,10 +501,12 @@ private:
 };
 
 struct ConvertLayout : impl::ConvertLayoutPassBase<ConvertLayout> {
+  using Base::Base;
+
   void runOnOperation() override {
     eraseDeadOps(getOperation());
     for (Block *block : graphBlocks(getOperation())) {
-      LayoutConverter converter(&getContext());
+      LayoutConverter converter(&getContext(), planarPools);
       for (Operation &op : *block)
         converter.convert(&op);
     }

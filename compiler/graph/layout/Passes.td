@@ -10,6 +10,8 @@ def ConvertLayoutPass : GraphPass<"convert-layout"> {
     permutes the weights instead. A matmul of a few rows by a matrix that lies transposed, such as
     one query by a cache of keys, becomes dot products along memory.
   }];
+  let options = [Option<"planarPools", "planar-pools", "bool", "false",
+                        "A pool whose input lies in planes stays channels-first">];
 }
 
 def RouteChannelsPass : GraphPass<"route-channels"> {

@@ -1,5 +1,6 @@
 #include "import/build/Sequential.h"
 
+#include "ir/Marks.h"
 #include "ir/Sequential.h"
 
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -66,6 +67,23 @@ void Steps::forEach(ArrayRef<Dim> shape, function_ref<void(Scalars)> body) {
       visit(b.scalar(DType::Index, 0));
     else
       forRange(0, shape.back(), visit);
+  });
+}
+
+void Steps::forRangeAtOnce(const Scalar &first, const Scalar &last,
+                           function_ref<void(const Scalar &)> body) {
+  forRange(first, last, [&](const Scalar &i) {
+    mark::kVectorize.set(scf::getForInductionVarOwner(i.stored()));
+    body(i);
+  });
+}
+
+void Steps::forEachAtOnce(ArrayRef<Dim> shape, function_ref<void(Scalars)> body) {
+  forEach(shape, [&](Scalars point) {
+    if (scf::ForOp loop =
+            point.empty() ? nullptr : scf::getForInductionVarOwner(point.back().stored()))
+      mark::kVectorize.set(loop);
+    body(point);
   });
 }
 

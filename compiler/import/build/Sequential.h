@@ -58,6 +58,12 @@ public:
                 llvm::function_ref<void(const Scalar &)> body);
   /// In row-major order.
   void forEach(llvm::ArrayRef<Dim> shape, llvm::function_ref<void(Scalars)> body);
+  /// The same, where no point of the last dimension reads or writes what another writes, so that
+  /// they can run as a vector. `body` declares no variable.
+  void forEachAtOnce(llvm::ArrayRef<Dim> shape, llvm::function_ref<void(Scalars)> body);
+  /// The same for `forRange`.
+  void forRangeAtOnce(const Scalar &first, const Scalar &last,
+                      llvm::function_ref<void(const Scalar &)> body);
   void when(const Scalar &condition, llvm::function_ref<void()> body);
 
 private:

@@ -47,7 +47,17 @@ Value lowerPower(LoopBuilder &b, Operation *op) {
   bool isSquare =
       positiveConstant(op->getOperand(1)) == 2 ||
       (matchPattern(op->getOperand(1), m_ConstantFloat(&exponent)) && exponent.isExactlyValue(2));
-  return isSquare ? arith::MulFOp::create(b, op->getOperand(0), op->getOperand(0)) : Value();
+  Value x = op->getOperand(0);
+  if (isSquare)
+    return arith::MulFOp::create(b, x, x);
+  if (!exponent.isExactlyValue(0.5) || !x.getType().isF32())
+    return {};
+  // The power of minus zero and of minus infinity is positive, unlike their roots.
+  Value size = math::AbsFOp::create(b, x);
+  Value infinity = arith::ConstantOp::create(b, b.getF32FloatAttr(INFINITY));
+  Value isInfinite = arith::CmpFOp::create(b, Predicate::OEQ, size, infinity);
+  return math::AbsFOp::create(
+      b, math::SqrtOp::create(b, arith::SelectOp::create(b, isInfinite, size, x)));
 }
 
 Value lowerForAnyTarget(LoopBuilder &b, Operation *op) {

@@ -1,7 +1,8 @@
 #include "ir/Constants.h"
+#include "ir/Marks.h"
 #include "ir/Projection.h"
 #include "loop/support/CostModel.h"
-#include "loop/support/View.h"
+#include "loop/tile/ElementwiseNest.h"
 #include "loop/tile/Passes.h"
 
 #include "mlir/Dialect/Linalg/Transforms/Transforms.h"
@@ -16,91 +17,6 @@ namespace ferrule {
 
 namespace {
 
-/// An innermost loop shorter than this is unrolled inside a vector loop over the next dimension.
-constexpr int64_t kShortestVectorLoop = 5;
-/// Elements in a task of a loop that is otherwise one long run.
-constexpr int64_t kChunk = 4096;
-
-/// The operands of an elementwise operation over one iteration space, the output first.
-class ElementwiseNest {
-public:
-  ElementwiseNest(LoopBuilder &b, const Target &target, SmallVector<View> operands)
-      : b(b), target(target), views(std::move(operands)) {
-    mergeLeadingAxes(llvm::to_vector(llvm::make_pointer_range(views)), views.front().rank());
-    if (views.front().rank() == 0)
-      for (View &view : views)
-        view.insertAxis(0, b.constant(1), b.constant(1));
-  }
-
-  /// Whether the innermost dimension is a run of adjacent elements in every operand.
-  [[nodiscard]] bool hasRuns() const {
-    return llvm::all_of(views, [](const View &view) { return equals(view.strides.back(), 1); });
-  }
-
-  /// Whether those runs are best left to the C library.
-  [[nodiscard]] bool suitsLibrary() const {
-    Type element = views.front().elementType();
-    bool fitsLanes = element.isF32() || llvm::any_of(std::array{8, 16, 32}, [&](unsigned bits) {
-                       return element.isInteger(bits);
-                     });
-    return hasRuns() && !(target.vector.hasNarrowLanes && fitsLanes);
-  }
-
-  /// Calls `body` with the last `innerRank` dimensions of each operand.
-  void forEachSlice(size_t innerRank, double cyclesPerVector,
-                    function_ref<void(ArrayRef<View>)> body) {
-    ArrayRef<Index> sizes = views.front().sizes;
-    auto elements = static_cast<double>(b.bounds(b.product(sizes)).value_or(Interval{}).max);
-    bool threads = isWorthThreads(target, elements * cyclesPerVector /
-                                              static_cast<double>(target.vector.lanes));
-    auto ranges = llvm::map_to_vector(sizes.drop_back(innerRank),
-                                      [](Index size) { return LoopRange{"i", size}; });
-    bool splits = threads && ranges.empty();
-    if (splits)
-      ranges.push_back({"chunk", sizes.front().ceilDiv(kChunk)});
-    auto visit = [&](ArrayRef<Index> at) {
-      Index count = splits ? b.min(sizes.front() - at[0] * kChunk, b.constant(kChunk)) : Index();
-      body(llvm::map_to_vector(views, [&](const View &view) {
-        return splits ? view.slice(0, at[0] * kChunk, count) : view.at(at);
-      }));
-    };
-    b.nest(ranges, visit, threads ? std::max<size_t>(1, ranges.size() - 1) : 0);
-  }
-
-  /// Stores `compute(inputs)` for every element.
-  void forEachElement(double cyclesPerVector, function_ref<Value(ArrayRef<Value>)> compute) {
-    std::optional<int64_t> last = constantOf(views.front().sizes.back());
-    bool unrollsLast =
-        views.front().rank() > 1 && last && *last < kShortestVectorLoop && !prefersShortRuns();
-    forEachSlice(unrollsLast ? 2 : 1, cyclesPerVector, [&](ArrayRef<View> slices) {
-      auto emit = [&](ArrayRef<Index> at) {
-        auto inputs = llvm::map_to_vector(slices.drop_front(),
-                                          [&](const View &view) { return view.load(b, at); });
-        slices.front().store(b, compute(inputs), at);
-      };
-      mark::kVectorize.set(b.forLoop("n", b.constant(0), slices.front().sizes[0], 1, [&](Index n) {
-        if (!unrollsLast)
-          return emit(n);
-        for (int64_t i = 0; i < *last; ++i)
-          emit({n, b.constant(i)});
-      }));
-    });
-  }
-
-private:
-  /// Whether a partial vector for each run beats gathering across the runs.
-  [[nodiscard]] bool prefersShortRuns() const {
-    return target.vector.hasNarrowLanes && hasRuns() && llvm::any_of(views, [&](const View &view) {
-             return !target.vector.scattersInVectors(
-                 constantOf(view.strides.end()[-2]).value_or(0));
-           });
-  }
-
-  LoopBuilder &b;
-  const Target &target;
-  SmallVector<View> views;
-};
-
 void lowerCopy(const Target &target, memref::CopyOp copy) {
   LoopBuilder b(copy);
   ElementwiseNest nest(b, target, {View::of(b, copy.getTarget()), View::of(b, copy.getSource())});
@@ -110,7 +26,7 @@ void lowerCopy(const Target &target, memref::CopyOp copy) {
       memref::CopyOp::create(b, source, runs[0].materialize(b));
     });
   else
-    nest.forEachElement(1, [](ArrayRef<Value> inputs) { return inputs.front(); });
+    nest.forEachElement(1, nullptr);
 }
 
 /// Whether every byte of `value` is the same, so that `memset` can write it.
@@ -131,52 +47,93 @@ void lowerFill(const Target &target, linalg::FillOp fill) {
     nest.forEachElement(1, [&](ArrayRef<Value>) { return fill.value(); });
 }
 
-bool isPlainElementwise(linalg::LinalgOp op) {
-  return op.getNumDpsInits() == 1 && op.getNumReductionLoops() == 0 && !op.hasIndexSemantics() &&
-         !op.payloadUsesValueFromOperand(op.getDpsInitOperand(0)) &&
-         op.getIndexingMapsArray().back().isPermutation() &&
+bool hasStridedOperands(linalg::LinalgOp op) {
+  return op.getNumDpsInits() == 1 &&
          llvm::all_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>) &&
          llvm::all_of(op.getIndexingMapsArray(), isProjection);
 }
 
-/// Loops in the order of the output's dimensions, so that it is written in order.
-void lowerElementwise(const Target &target, linalg::LinalgOp op) {
-  LoopBuilder b(op);
-  SmallVector<View> views{View::of(b, op.getDpsInits().front())};
-  AffineMap fromOutput = inversePermutation(op.getIndexingMapsArray().back());
-  for (OpOperand *input : op.getDpsInputOperands())
-    views.push_back(
-        View::of(b, input->get())
-            .broadcast(op.getMatchingIndexingMap(input).compose(fromOutput), views.front().sizes));
-  Block &body = *op.getBlock();
-  auto cycles = static_cast<double>(body.getOperations().size());
-  ElementwiseNest(b, target, views).forEachElement(cycles, [&](ArrayRef<Value> inputs) {
-    return b.inlineScalarBody(body, inputs);
-  });
+bool isPlainElementwise(linalg::LinalgOp op) {
+  return op.getNumReductionLoops() == 0 &&
+         !op.payloadUsesValueFromOperand(op.getDpsInitOperand(0)) &&
+         op.getIndexingMapsArray().back().isPermutation();
 }
 
-/// Runs a reduction along the innermost loop in a register. Fails for any other operation.
-LogicalResult lowerRowReduction(const Target &target, linalg::LinalgOp op) {
-  if (op.getNumDpsInits() != 1 || op.getNumReductionLoops() == 0 || op.hasIndexSemantics() ||
-      !llvm::all_of(op->getOperandTypes(), llvm::IsaPred<MemRefType>) ||
-      !llvm::all_of(op.getIndexingMapsArray(), isProjection))
-    return failure();
-  LoopBuilder b(op);
+/// The operands of `op` as seen from its loops. Each loop whose position the body reads becomes one
+/// more input, with an argument of the body.
+SmallVector<View> takeOperands(LoopBuilder &b, linalg::LinalgOp op) {
   auto views = llvm::map_to_vector(op->getOperands(), [&](Value v) { return View::of(b, v); });
   Indices sizes;
   for (const View &view : views)
     sizes.append(view.sizes);
   Indices extents = b.apply(op.getShapesToLoopsMap(), sizes);
-  for (auto [view, map] : llvm::zip(views, op.getIndexingMapsArray()))
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  // The output's sizes are the ones to trust where two formulas give the same size.
+  for (auto [result, size] : llvm::zip(maps.back().getResults(), views.back().sizes))
+    if (auto loop = dyn_cast<AffineDimExpr>(result))
+      extents[loop.getPosition()] = size;
+  for (auto [view, map] : llvm::zip(views, maps))
     view = view.broadcast(map, extents);
-  size_t rank = mergeLeadingAxes(llvm::to_vector(llvm::make_pointer_range(views)), extents.size());
-  const View &output = views.back();
-  if (rank == 0 || !equals(output.strides.back(), 0))
-    return failure();
+  op.getBlock()->walk([&](linalg::IndexOp index) {
+    unsigned place = views.size() - 1;
+    index.replaceAllUsesWith(
+        op.getBlock()->insertArgument(place, b.getIndexType(), index.getLoc()));
+    views.insert(views.begin() + place, positionsAlong(b, extents, index.getDim()));
+    index.erase();
+  });
+  return views;
+}
 
-  auto elements = static_cast<double>(b.bounds(b.product(extents)).value_or(Interval{}).max);
+/// Loops in the order of the output's dimensions, so that it is written in order.
+void lowerElementwise(const Target &target, linalg::LinalgOp op) {
+  LoopBuilder b(op);
+  auto order = llvm::map_to_vector(
+      op.getIndexingMapsArray().back().getResults(),
+      [](AffineExpr loop) -> int64_t { return cast<AffineDimExpr>(loop).getPosition(); });
+  auto views = llvm::map_to_vector(takeOperands(b, op),
+                                   [&](const View &view) { return view.permute(order); });
+  std::rotate(views.begin(), views.end() - 1, views.end());
+  Block &body = *op.getBlock();
+  auto cycles = static_cast<double>(body.getOperations().size());
+  bool isCopy = views.size() == 2 && body.getTerminator()->getOperand(0) == body.getArgument(0);
+  auto compute = [&](ArrayRef<Value> inputs) { return b.inlineScalarBody(body, inputs); };
+  ElementwiseNest(b, target, views)
+      .forEachElement(cycles, isCopy ? nullptr : ElementwiseNest::Compute(compute));
+}
+
+/// Puts the last kept loop innermost if the body finds its terms by itself, as a window's does.
+/// Neighbouring results then usually read neighbouring terms.
+void reduceAcrossResults(LoopBuilder &b, MutableArrayRef<View> views) {
+  View &output = views.back();
+  auto order = llvm::to_vector(llvm::seq<int64_t>(output.rank()));
+  auto kept = llvm::find_if(llvm::reverse(order),
+                            [&](int64_t axis) { return !equals(output.strides[axis], 0); });
+  auto readsAlongLast = [](const View &view) {
+    return isa<MemRefType>(view.root.getType()) && !equals(view.strides.back(), 0);
+  };
+  if (kept == order.rend() || llvm::any_of(views, readsAlongLast) ||
+      b.isAtMost(output.sizes[*kept], b.constant(kShortestVectorLoop - 1)))
+    return;
+  std::rotate(kept.base() - 1, kept.base(), order.end());
+  for (View &view : views)
+    view = view.permute(order);
+}
+
+/// A reduction along the innermost loop runs in a register, and any other in its output.
+void lowerReduction(const Target &target, linalg::LinalgOp op) {
+  LoopBuilder b(op);
+  SmallVector<View> views = takeOperands(b, op);
+  if (mergeLeadingAxes(llvm::to_vector(llvm::make_pointer_range(views)), views.back().rank()) == 0)
+    for (View &view : views)
+      view.insertAxis(0, b.constant(1), b.constant(0));
+  if (target.vector.hasShuffles)
+    reduceAcrossResults(b, views);
+  const View &output = views.back();
+  Block &body = *op.getBlock();
+
+  auto elements = static_cast<double>(b.bounds(b.product(output.sizes)).value_or(Interval{}).max);
   size_t parallel = 0;
-  if (isWorthThreads(target, elements * static_cast<double>(op.getBlock()->getOperations().size()) /
+  if (isWorthThreads(target, elements * static_cast<double>(body.getOperations().size()) /
                                  static_cast<double>(target.vector.lanes)))
     parallel = llvm::find_if(output.strides, [](Index step) { return equals(step, 0); }) -
                output.strides.begin();
@@ -184,22 +141,29 @@ LogicalResult lowerRowReduction(const Target &target, linalg::LinalgOp op) {
                                     [](Index size) { return LoopRange{"i", size}; });
   Index length = output.sizes.back();
   auto reduceRow = [&](ArrayRef<Index> at) {
+    auto step = [&](Index n, Value sofar) {
+      auto inputs = llvm::map_to_vector(
+          llvm::drop_end(views), [&](const View &view) { return elementOf(b, view.at(at), n); });
+      inputs.push_back(sofar);
+      return b.inlineScalarBody(body, inputs);
+    };
+    View row = output.at(at);
+    if (!equals(output.strides.back(), 0)) {
+      mark::kVectorize.set(b.forLoop("n", b.constant(0), length, 1,
+                                     [&](Index n) { row.store(b, step(n, row.load(b, n)), n); }));
+      return;
+    }
     scf::ForOp loop = b.carryingLoop(
-        "n", b.constant(0), length, 1, output.load(b, at), [&](Index n, ValueRange sofar) {
-          auto inputs = llvm::map_to_vector(
-              llvm::drop_end(views), [&](const View &view) { return view.at(at).load(b, n); });
-          inputs.push_back(sofar.front());
-          return SmallVector<Value, 1>{b.inlineScalarBody(*op.getBlock(), inputs)};
-        });
+        "n", b.constant(0), length, 1, output.load(b, at),
+        [&](Index n, ValueRange sofar) { return SmallVector<Value, 1>{step(n, sofar.front())}; });
     if (!b.isAtMost(length + 1, b.constant(kShortestVectorLoop)))
       mark::kVectorize.set(loop);
     output.store(b, loop.getResult(0), at);
   };
   b.nest(ranges, reduceRow, parallel);
-  return success();
 }
 
-/// Other reductions, and gathers, keep their own loop order.
+/// For operands that no strided view stands for.
 void lowerInOrder(linalg::LinalgOp op) {
   IRRewriter rewriter(op);
   std::optional<linalg::LinalgLoops> loops = linalg::linalgOpToLoops(rewriter, op);
@@ -221,10 +185,12 @@ struct LowerElementwise : impl::LowerElementwisePassBase<LowerElementwise> {
           .Case([&](memref::CopyOp copy) { lowerCopy(target, copy); })
           .Case([&](linalg::FillOp fill) { lowerFill(target, fill); })
           .Case([&](linalg::LinalgOp structured) {
-            if (isPlainElementwise(structured))
-              lowerElementwise(target, structured);
-            else if (failed(lowerRowReduction(target, structured)))
+            if (!hasStridedOperands(structured))
               lowerInOrder(structured);
+            else if (isPlainElementwise(structured))
+              lowerElementwise(target, structured);
+            else
+              lowerReduction(target, structured);
           });
       op->erase();
     }

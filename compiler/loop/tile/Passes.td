@@ -57,11 +57,22 @@ def TileWinogradPass : LoopPass<"tile-winograd"> {
   }];
 }
 
+def LowerPlanarPoolsPass : LoopPass<"lower-planar-pools"> {
+  let summary = "Turn a pool of channels-first planes into loops whose vectors run along the rows";
+  let needs = ["form-layers"];
+  let description = [{
+    `convert-layout` leaves a pool as it is where its input already lies in planes, which saves two
+    transpositions. The rows under a window are combined on the stack, and then its columns. A pool
+    of the whole image becomes a reduction.
+  }];
+}
+
 def TileLayersPass : LoopPass<"tile-layers"> {
   let summary = "Turn convolutions, matmuls and pools into loops over register tiles";
   let needs = ["form-layers"];
   let follows = [
-    "materialize-padding", "elide-copies", "fuse-bands", "double-buffer", "tile-winograd"
+    "materialize-padding", "elide-copies", "fuse-bands", "double-buffer", "tile-winograd",
+    "lower-planar-pools"
   ];
   let description = [{
     Chooses the tile and the loop order from the cost model, and packs constant weights in the
@@ -85,6 +96,10 @@ def LowerElementwisePass : LoopPass<"lower-elementwise"> {
   let summary = "Turn linalg operations and copies into as few loops as their strides allow";
   let needs = ["bufferize"];
   let follows = ["split-long-sums"];
+  let description = [{
+    An input that lies transposed is read in blocks, which are transposed in registers: straight to
+    the output for a copy, and to the stack for any other work.
+  }];
 }
 
 def TileDispatchPass : LoopPass<"tile-dispatch"> {
@@ -107,8 +122,9 @@ def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
     Every value gets 32-bit lanes, unless the target has narrow ones and the loop only moves, compares
     and looks up bytes or halfwords. The last iteration loads and stores fewer lanes, so nothing is
     touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
-    that carries a sum or a maximum, or a float product or minimum, keeps one in each lane, and combines them
-    at the end.
+    that carries a sum, a maximum, a minimum or a float product keeps one in each lane, and combines them
+    at the end; a long loop over floats keeps four. An index joins the lanes where 32 bits hold it. A load from
+    such an index is a gather, which is made only if the loop has enough other work.
   }];
   let options = [Option<"enableVectorize", "enable-vectorize", "bool", "true",
                         "If false, marked loops become ordinary scalar loops">];

@@ -1,6 +1,7 @@
 // NonMaxSuppression and RoiAlign.
 #include "import/build/Sequential.h"
 #include "import/onnx/DataSizes.h"
+#include "import/onnx/operators/Heap.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -32,6 +33,14 @@ struct Box {
     return height * (high[1] - low[1]);
   }
 
+  /// A cheap test that most pairs fail, and that `overlaps` needs.
+  [[nodiscard]] Scalar meets(const Box &other) const {
+    Scalar result = low[0] < other.high[0];
+    result = result & (other.low[0] < high[0]);
+    result = result & (low[1] < other.high[1]);
+    return result & (other.low[1] < high[1]);
+  }
+
   /// Whether their intersection over their union is above `threshold`.
   [[nodiscard]] Scalar overlaps(const Box &other, X threshold) const {
     auto shared = [&](int axis) {
@@ -46,85 +55,75 @@ struct Box {
   }
 };
 
-/// The numbers of the boxes of one class that may still be selected.
-struct Candidates {
-  Steps &steps;
-  Array numbers, count;
-
-  [[nodiscard]] Scalar at(X i) const { return numbers.load(i).to(DType::Index); }
-  void append(X box) const {
-    numbers.store(count.load(), box.to(DType::I64));
-    count.store(count.load() + 1);
-  }
-
-  /// Starts again with the first `boxes` boxes, less those whose score is not above `least`.
-  void reset(const Dim &boxes, const Array &scores, const Array *least) const {
-    count.store(0);
-    steps.forRange(0, boxes, [&](X box) {
-      if (least)
-        steps.when(scores.load(box) > least->load(), [&] { append(box); });
-      else
-        append(box);
-    });
-  }
-
-  /// The first with the highest score. `size` is the count, which is not 0.
-  [[nodiscard]] Scalar best(const Array &scores, X size) const {
-    Array leader = steps.variable(at(size.builder().scalar(DType::Index, 0)));
-    steps.forRange(1, size, [&](X i) {
-      Scalar box = at(i);
-      Scalar toBeat = scores.load(leader.load());
-      steps.when(scores.load(box) > toBeat, [&] { leader.store(box); });
-    });
-    return leader.load();
-  }
-
-  /// `size` is the count.
-  void keepIf(X size, function_ref<Scalar(X)> stays) const {
-    count.store(0);
-    steps.forRange(0, size, [&](X i) {
-      Scalar box = at(i);
-      steps.when(stays(box), [&] { append(box); });
-    });
-  }
-};
-
-/// Picks the best candidate and drops those that it overlaps, over and over. That needs no sort,
-/// and costs the number kept times the number of candidates that are left.
+/// Takes the candidates of a class from a heap, best first, and keeps each that no kept box covers.
+/// That stops once enough are kept, so most candidates cost one comparison.
 struct Suppression {
   Steps &steps;
   Array boxes, scores, limit, overlap, leastScore;
-  /// Rows of a batch, a class and a box; room for the candidates; and the number of rows written.
-  Array selected, scratch, numSelected;
+  /// Rows of a batch, a class and a box, and the number of rows written.
+  Array selected, numSelected;
+  /// Room for the heap.
+  Array heapScores, heapNumbers;
   bool isCentred, hasLeastScore;
 
   void run(Builder &b, const Shape &scoresShape) const {
-    Array total = steps.variable(b.scalar(DType::Index, 0));
-    Candidates left{steps, scratch, steps.variable(b.scalar(DType::Index, 0))};
+    Scalar zero = b.scalar(DType::Index, 0);
+    Array total = steps.variable(zero);
+    // The root has the highest score. Numbers are negated, so that the lowest wins a tie.
+    Heap heap(steps, heapScores, heapNumbers, scoresShape[2], /*prefersLargest=*/false);
     steps.forEach({scoresShape[0], scoresShape[1]}, [&](Scalars at) {
       X batch = at[0], label = at[1];
-      left.reset(scoresShape[2], scoresOf(batch, label), hasLeastScore ? &leastScore : nullptr);
-      Scalar rounds = clamp(limit.load(), 0, left.count.load().to(DType::I64)).to(DType::Index);
-      steps.forRange(0, rounds, [&](X) { selectNext(batch, label, left, total); });
+      Scalar count = gather(b, heap, scores.line({batch, label, 0}, 2), scoresShape[2]);
+      Scalar first = total.load();
+      Scalar end = first + clamp(limit.load(), 0, count.to(DType::I64)).to(DType::Index);
+      steps.forRange(0, count, [&](X taken) {
+        steps.when(total.load() < end, [&] {
+          Scalar best = (-heap.at(zero).index).to(DType::Index);
+          Scalar left = count - 1 - taken;
+          heap.sink(heap.at(left), zero, left);
+          steps.when(~isCovered(b, batch, best, first, total.load()), [&] {
+            for (auto [column, value] : llvm::enumerate(std::array{batch, label, best}))
+              selected.store({total.load(), column}, value.to(DType::I64));
+            total.store(total.load() + 1);
+          });
+        });
+      });
     });
     numSelected.store(total.load().to(DType::I64));
   }
 
-  [[nodiscard]] Array scoresOf(X batch, X label) const { return scores.line({batch, label, 0}, 2); }
+  /// Fills `heap` with the boxes whose score is high enough, and gives their number.
+  [[nodiscard]] Scalar gather(Builder &b, const Heap &heap, const Array &line,
+                              const Dim &size) const {
+    Array found = steps.variable(b.scalar(DType::Index, 0));
+    Scalar least = leastScore.load();
+    steps.forRange(0, size, [&](X box) {
+      // Without a branch, which the data would make unpredictable.
+      Scalar score = line.load(box);
+      Scalar place = found.load();
+      heap.put(place, {score, -box.to(DType::I64)});
+      found.store(hasLeastScore ? place + (score > least).to(DType::Index) : place + 1);
+    });
+    Scalar count = found.load();
+    steps.forRange(0, count / 2, [&](X step) {
+      Scalar parent = count / 2 - 1 - step;
+      heap.sink(heap.at(parent), parent, count);
+    });
+    return count;
+  }
 
-  void selectNext(X batch, X label, const Candidates &left, const Array &total) const {
-    Scalar remaining = left.count.load();
-    steps.when(remaining > 0, [&] {
-      Scalar winner = left.best(scoresOf(batch, label), remaining);
-      for (auto [column, value] : llvm::enumerate(std::array{batch, label, winner}))
-        selected.store({total.load(), column}, value.to(DType::I64));
-      total.store(total.load() + 1);
-      Box chosen(boxes, batch, winner, isCentred);
-      left.keepIf(remaining, [&](X box) {
-        Scalar isCovered = chosen.overlaps(Box(boxes, batch, box, isCentred), overlap.load());
-        return differ(box, winner) & ~isCovered;
+  /// Whether a box of the selected rows from `first` up to `end` overlaps box `number` too much.
+  [[nodiscard]] Scalar isCovered(Builder &b, X batch, X number, X first, X end) const {
+    Box candidate(boxes, batch, number, isCentred);
+    Array covered = steps.variable(b.scalar(DType::Bool, 0));
+    steps.forRange(first, end, [&](X row) {
+      steps.when(~covered.load(), [&] {
+        Box kept(boxes, batch, selected.load({row, 2}).to(DType::Index), isCentred);
+        steps.when(kept.meets(candidate),
+                   [&] { covered.store(kept.overlaps(candidate, overlap.load())); });
       });
     });
+    return covered.load();
   }
 };
 
@@ -159,8 +158,9 @@ Tensor importNonMaxSuppression(Node &node) {
                           .overlap = steps.input(overlap),
                           .leastScore = steps.input(leastScore),
                           .selected = steps.output(DType::I64, {most, 3}),
-                          .scratch = steps.output(DType::I64, {count}),
                           .numSelected = steps.output(DType::I64, {}),
+                          .heapScores = steps.output(scores.type, {count}),
+                          .heapNumbers = steps.output(DType::I64, {count}),
                           .isCentred = isCentred,
                           .hasLeastScore = node.hasInput(4)};
   steps.run("non_max_suppression", [&] { suppression.run(node, scores.shape); });

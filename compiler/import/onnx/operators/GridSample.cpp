@@ -11,10 +11,9 @@ using X = const Scalar &;
 
 constexpr double kCubicCoefficient = -0.75;
 
+/// A whole position along one axis, which is negative where the padding is zeros, and its weight.
 struct Tap {
-  SmallVector<Scalar> subscripts;
-  Scalar weight;
-  Scalar isInside;
+  Scalar position, weight;
 };
 
 struct Sampling {
@@ -44,27 +43,23 @@ struct Sampling {
     return minimum(phase, period - phase) + edge;
   }
 
-  /// Each of `taps` combined with each tap along one more axis.
-  [[nodiscard]] SmallVector<Tap, 1> extend(ArrayRef<Tap> taps, X coordinate,
-                                           const Dim &size) const {
+  [[nodiscard]] int64_t tapsPerAxis() const {
+    if (mode == "nearest")
+      return 1;
+    return mode.ends_with("linear") ? 2 : 4;
+  }
+
+  [[nodiscard]] Tap tapAt(X coordinate, int64_t number, const Dim &size) const {
     Scalar position =
         alignsCorners ? (coordinate + 1) * 0.5 * (size - 1) : ((coordinate + 1) * size - 1) * 0.5;
-    SmallVector<Tap, 1> result;
-    for (auto [whole, weight] : neighbours(position)) {
-      if (padding == "reflection")
-        whole = reflected(whole, size);
-      // NaN fails the comparison. The second clamp is for sizes that a float cannot hold exactly.
-      Scalar inside = select(whole > 0, minimum(whole, size - 1), 0);
-      Scalar subscript = minimum(inside.to(DType::I64), size - 1).to(DType::Index);
-      for (Tap tap : taps) {
-        tap.subscripts.push_back(subscript);
-        tap.weight = tap.weight * weight;
-        if (padding == "zeros")
-          tap.isInside = tap.isInside & equal(inside, whole);
-        result.push_back(tap);
-      }
-    }
-    return result;
+    auto [whole, weight] = neighbours(position)[number];
+    if (padding == "reflection")
+      whole = reflected(whole, size);
+    // NaN fails the comparison. The second clamp is for sizes that a float cannot hold exactly.
+    Scalar inside = select(whole > 0, minimum(whole, size - 1), 0);
+    DType type = size.bounds().max <= INT32_MAX / 2 ? DType::I32 : DType::I64;
+    Scalar subscript = minimum(inside.to(type), size - 1);
+    return {padding == "zeros" ? select(equal(inside, whole), subscript, -1) : subscript, weight};
   }
 };
 
@@ -84,25 +79,43 @@ Tensor importGridSample(Node &node) {
   Shape shape{x.shape[0], x.shape[1]};
   llvm::append_range(shape, ArrayRef(grid.shape).slice(1, axes));
 
-  return node.generate(shape, [&](Scalars i) {
-    SmallVector<Tap, 1> taps{
-        {{i[0], i[1]}, node.scalar(grid.type, 1), node.scalar(DType::Bool, 1)}};
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      SmallVector<Scalar> entry{i[0]};
-      llvm::append_range(entry, i.drop_front(2));
-      // A grid lists the innermost axis first.
-      entry.push_back(axes - 1 - axis);
-      taps = sampling.extend(taps, node.load(grid, entry), x.shape[axis + 2]);
+  // Taps are the same for every channel, so they are worked out first, into tables.
+  int64_t taps = sampling.tapsPerAxis();
+  Integers loops = axisRange(1, x.rank());
+  loops.front() = 0;
+  SmallVector<Operand, 0> positions, weights;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    // A grid lists the innermost axis first.
+    Tensor coordinates = node.reshape(node.sliceAxis(grid, axes + 1, axes - 1 - axis, 1),
+                                      Shape(ArrayRef(grid.shape).drop_back()));
+    for (int64_t number = 0; number < taps; ++number) {
+      auto tap = [&](X coordinate) {
+        return sampling.tapAt(coordinate, number, x.shape[axis + 2]);
+      };
+      positions.emplace_back(node.map(coordinates, [&](X e) { return tap(e).position; }), loops);
+      if (!picks)
+        weights.emplace_back(node.map(coordinates, [&](X e) { return tap(e).weight.to(x.type); }),
+                             loops);
     }
-    auto read = [&](const Tap &tap) {
-      return select(tap.isInside, node.load(x, tap.subscripts), 0);
+  }
+  size_t firstWeight = positions.size();
+  positions.append(weights);
+  return node.compute(shape, positions, [&](Scalars e) {
+    std::function<Scalar(Scalars, X)> sample = [&](Scalars source, X isInside) {
+      int64_t axis = std::ssize(source) - 2;
+      if (axis == axes)
+        return select(isInside, node.load(x, source), 0);
+      std::optional<Scalar> sum;
+      for (int64_t i : llvm::seq(axis * taps, (axis + 1) * taps)) {
+        SmallVector<Scalar> next(source);
+        next.push_back(maximum(e[i], 0).to(DType::Index));
+        Scalar term = sample(next, isInside & (e[i] >= 0));
+        term = picks ? term : term * e[firstWeight + i];
+        sum = sum ? *sum + term : term;
+      }
+      return *sum;
     };
-    if (picks)
-      return read(taps.front());
-    Scalar sum = 0;
-    for (const Tap &tap : taps)
-      sum = sum + read(tap) * tap.weight.to(x.type);
-    return sum;
+    return sample(node.indices(0, 2), node.scalar(DType::Bool, 1));
   });
 }
 

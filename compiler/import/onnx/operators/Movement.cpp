@@ -150,10 +150,18 @@ Tensor importSplit(Node &node) {
   return first;
 }
 
-/// The position in an axis of `size` that position `i` of its padded form copies.
-template <typename Size> Scalar paddedSource(StringRef mode, const Scalar &i, const Size &size) {
+/// The position in an axis of `size` that position `i` of its padded form copies. Padding that
+/// `isShort`, which is less than `size`, needs no division.
+template <typename Size>
+Scalar paddedSource(StringRef mode, const Scalar &i, const Size &size, bool isShort = false) {
   if (mode == "edge")
     return clamp(i, 0, size - 1);
+  if (isShort && mode == "wrap")
+    return select(i < 0, i + size, select(i < size, i, i - size));
+  if (isShort) {
+    Scalar distance = abs(i);
+    return minimum(distance, (size * 2 - 2) - distance);
+  }
   if (mode == "wrap")
     return (i % size + size) % size;
   Scalar period = maximum(i.builder().scalar(i.type(), size * 2 - 2), 1);
@@ -179,9 +187,10 @@ Tensor padByCopying(Builder &b, const Tensor &x, Shape before, Shape after, Stri
   return b.generate(shape, [&](Scalars i) {
     SmallVector<Scalar> source(i);
     for (int64_t axis = 0; axis < x.rank(); ++axis)
-      if (shape[axis] != kept.shape[axis])
-        source[axis] = paddedSource(kept.shape[axis] == 1 ? "edge" : mode, i[axis] - before[axis],
-                                    kept.shape[axis]);
+      if (const Dim &size = kept.shape[axis]; shape[axis] != size)
+        source[axis] = paddedSource(size == 1 ? "edge" : mode, i[axis] - before[axis], size,
+                                    alwaysAtMost(before[axis] + 1, size) &&
+                                        alwaysAtMost(after[axis] + 1, size));
     return b.load(kept, source);
   });
 }
@@ -277,11 +286,24 @@ Tensor importTile(Node &node) {
   Shape shape;
   for (auto [size, count] : llvm::zip(x.shape, repeats))
     shape.push_back(size * count);
+  if (product(shape).constant() == 0)
+    return node.nothing(x.type, shape);
+  // A broadcast along a new axis before each that repeats.
+  Shape copies;
+  Integers loops;
+  for (auto [size, count] : llvm::zip(x.shape, repeats)) {
+    if (count != 1)
+      copies.push_back(count);
+    loops.push_back(std::ssize(copies));
+    copies.push_back(size);
+  }
+  if (allFixed(copies) && std::ssize(copies) <= kMaxRank)
+    return node.reshape(node.compute(copies, {{x, loops}}, [](Scalars e) { return e[0]; }), shape);
   return node.generate(shape, [&](Scalars i) {
     SmallVector<Scalar> source(i);
     for (int64_t axis = 0; axis < x.rank(); ++axis)
       if (repeats[axis] != 1)
-        source[axis] = i[axis] % x.shape[axis];
+        source[axis] = x.shape[axis] == 1 ? Scalar(0) : i[axis] % x.shape[axis];
     return node.load(x, source);
   });
 }

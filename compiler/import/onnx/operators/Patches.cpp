@@ -2,6 +2,7 @@
 // Col2Im and MaxRoiPool.
 #include "import/build/Limits.h"
 #include "import/build/Sequential.h"
+#include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 #include "import/onnx/operators/Window.h"
 
@@ -113,7 +114,31 @@ Tensor importCausalConvWithState(Node &node) {
   return node.map(result, [](const Scalar &e) { return e * sigmoid(e); });
 }
 
-/// Each pixel sums the one block, if any, that covers it with each tap.
+/// Adds what one tap of every block holds to the pixels under it, along the axes from
+/// `pixel.size() - 2` on. `column` numbers the blocks along the axes before those.
+void addTap(Steps &steps, const Window &window, Scalars tap, const Array &from, const Array &image,
+            Scalars pixel, const Scalar &column) {
+  size_t axis = pixel.size() - 2;
+  if (axis == tap.size())
+    return image.store(pixel, image.load(pixel) + from.load(column));
+  int64_t stride = window.strides[axis];
+  Scalar offset = tap[axis] * window.dilations[axis] - window.before[axis];
+  auto blocksBelow = [&](const Dim &limit) {
+    return minimum((maximum(limit - offset, 0) + (stride - 1)) / stride, window.output[axis]);
+  };
+  auto visit = [&](const Scalar &block) {
+    SmallVector<Scalar> next(pixel);
+    next.push_back(block * stride + offset);
+    addTap(steps, window, tap, from, image, next, column * window.output[axis] + block);
+  };
+  Scalar first = blocksBelow(0);
+  Scalar end = blocksBelow(window.input[axis]);
+  if (axis + 1 == tap.size())
+    steps.forRangeAtOnce(first, end, visit);
+  else
+    steps.forRange(first, end, visit);
+}
+
 Tensor importCol2Im(Node &node) {
   const Tensor &columns = node.inputOfRank(0, 3, 3);
   Integers block = node.integersInput(2);
@@ -127,25 +152,24 @@ Tensor importCol2Im(Node &node) {
           "shape {0} does not hold {1} blocks of {2} elements", columns.shape,
           product(window.output), taps);
   shape[1] = *channels;
-  Shape loops = shape;
+  if (product(shape).constant() == 0)
+    return node.nothing(columns.type, shape);
+  DType wide = accumulatorFor(columns.type, taps);
+  Steps steps(node);
+  Array blocks = steps.input(node.cast(columns, wide));
+  Array image = steps.output(node.fill(shape, node.scalar(wide, 0)));
+  Shape loops{shape[0], shape[1]};
   llvm::append_range(loops, block);
-  int64_t first = std::ssize(shape);
-  return node.accumulate(
-      loops, axisRange(first, std::ssize(loops)), {}, node.scalar(columns.type, 0),
-      [&](const Scalar &sum, Scalars) {
-        Scalar row = node.index(1);
-        Scalar column = node.scalar(DType::Index, 0);
-        Scalar isCovered = node.scalar(DType::Bool, 1);
-        for (auto [axis, stride, count] : llvm::enumerate(window.strides, window.output)) {
-          Scalar tap = node.index(first + axis);
-          Scalar start = node.index(2 + axis) + window.before[axis] - tap * window.dilations[axis];
-          Scalar number = clamp(start / stride, 0, count - 1);
-          isCovered = isCovered & equal(number * stride, start);
-          row = row * block[axis] + tap;
-          column = column * count + number;
-        }
-        return select(isCovered, sum + node.load(columns, {node.index(0), row, column}), sum);
-      });
+  steps.run("col2im", [&] {
+    steps.forEach(loops, [&](Scalars at) {
+      Scalar row = at[1];
+      for (auto [tap, size] : llvm::zip(at.drop_front(2), block))
+        row = row * size + tap;
+      addTap(steps, window, at.drop_front(2), blocks.line({at[0], row, 0}, 2), image,
+             at.take_front(2), node.scalar(DType::Index, 0));
+    });
+  });
+  return node.cast(steps.result(image), columns.type);
 }
 
 /// A float as a subscript in `[0, most]`. NaN gives 0.

@@ -51,25 +51,58 @@ Tensor buildPool(Builder &b, nn::PoolKind kind, const Tensor &x, const Shape &sh
   return {x.type, planarShape(shape), op.getResult()};
 }
 
+/// The part of `window` along `count` axes from `first`.
+Window alongAxes(const Window &window, int64_t first, int64_t count) {
+  auto part = [&](const auto &list) {
+    return std::decay_t<decltype(list)>(ArrayRef(list).slice(first, count));
+  };
+  return {part(window.kernel),         part(window.strides), part(window.dilations),
+          part(window.inputDilations), part(window.before),  part(window.after),
+          part(window.input),          part(window.output)};
+}
+
+Tensor pool(Builder &b, nn::PoolKind kind, const Tensor &x, const Window &window);
+
+/// A window is separable. Each slice along the first spatial axis is pooled as an image of its
+/// own, and then the slices are combined. These reshapes suit channels that lie first or last.
+Tensor poolVolume(Builder &b, nn::PoolKind kind, const Tensor &x, const Window &window) {
+  const Dim &batch = x.shape[0], &channels = x.shape[1], &depth = x.shape[2];
+  Window inner = alongAxes(window, 1, window.rank() - 1);
+  Integers swapped = axisRange(0, x.rank());
+  std::swap(swapped[1], swapped[2]);
+  Shape slices{batch * depth, channels};
+  slices.append(inner.input);
+  Shape pooled{batch, depth, channels};
+  pooled.append(inner.output);
+  Tensor stack = pool(b, kind, b.reshape(b.transpose(x, swapped), slices), inner);
+  Dim pixels = product(inner.output);
+  stack =
+      b.reshape(b.transpose(b.reshape(stack, pooled), swapped), {batch, channels, depth, pixels});
+  Window outer = alongAxes(window, 0, 1);
+  for (Integers *list : {&outer.kernel, &outer.strides, &outer.dilations, &outer.inputDilations})
+    list->push_back(1);
+  for (auto [list, size] : {std::pair{&outer.before, Dim(0)},
+                            {&outer.after, Dim(0)},
+                            {&outer.input, pixels},
+                            {&outer.output, pixels}})
+    list->push_back(size);
+  return b.reshape(pool(b, kind, stack, outer), window.outputShape(batch, channels));
+}
+
 /// The result has a height of 1 added where `nn.pool` needs it.
 Tensor pool(Builder &b, nn::PoolKind kind, const Tensor &x, const Window &window) {
-  if (window.rank() <= 2 && window.hasFixedPads())
+  if (window.rank() > 2)
+    return poolVolume(b, kind, x, window);
+  if (window.hasFixedPads())
     return buildPool(b, kind, x, window.outputShape(x.shape[0], x.shape[1]), &window);
-  bool isMax = kind == nn::PoolKind::Max;
-  Scalar neutral = isMax ? lowest(b, x.type) : b.scalar(x.type, 0);
-  // Padding that follows from an open size is copied in, which costs less than plain loops.
-  if (window.rank() <= 2) {
-    Shape before(2), after(2);
-    before.append(window.before);
-    after.append(window.after);
-    Window unpadded = window;
-    unpadded.before = unpadded.after = Shape(window.rank());
-    return pool(b, kind, b.pad(x, before, after, neutral), unpadded);
-  }
-  return foldWindows(b, x, window, {}, neutral,
-                     [&](const Scalar &so, const Scalar &element, Scalars, Scalars) {
-                       return isMax ? maximum(so, element) : so + element;
-                     });
+  // Padding that follows from an open size is copied in.
+  Shape before(2), after(2);
+  before.append(window.before);
+  after.append(window.after);
+  Window unpadded = window;
+  unpadded.before = unpadded.after = Shape(window.rank());
+  Scalar neutral = kind == nn::PoolKind::Max ? lowest(b, x.type) : b.scalar(x.type, 0);
+  return pool(b, kind, b.pad(x, before, after, neutral), unpadded);
 }
 
 /// For each window, the offset in the whole input of its first maximum.

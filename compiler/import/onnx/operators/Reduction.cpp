@@ -96,12 +96,17 @@ Tensor importReduction(Node &node, const Reduction &reduction) {
 Tensor indexOfExtreme(Builder &b, const Tensor &x, int64_t axis, bool isMax, bool takesLast) {
   require(mustBeAtMost(1, x.shape[axis]), "axis {0} of shape {1} is empty", axis, x.shape);
   Tensor extreme = isMax ? reduceMax(b, x, axis) : reduce(b, x, axis, highest(b, x.type), minimum);
-  return b.accumulate(x.shape, axis, {x, alongKeptAxes(extreme, axis)},
-                      b.scalar(DType::I64, takesLast ? 0 : INT64_MAX), [&](X found, Scalars e) {
-                        Scalar i = b.index(axis).to(DType::I64);
-                        return select(equal(e[0], e[1]) | differ(e[0], e[0]),
-                                      takesLast ? maximum(found, i) : minimum(found, i), found);
-                      });
+  // 32 bits suit a vector's lanes.
+  DType type = x.shape[axis].bounds().max <= INT32_MAX ? DType::I32 : DType::I64;
+  auto none = [&] { return takesLast ? b.scalar(type, 0) : highest(b, type); };
+  Tensor found = b.accumulate(
+      x.shape, axis, {x, alongKeptAxes(extreme, axis)}, none(), [&](X sofar, Scalars e) {
+        Scalar isExtreme = equal(e[0], e[1]) | differ(e[0], e[0]);
+        Scalar i = b.index(axis).to(type);
+        Scalar candidate = select(isExtreme, i, none());
+        return takesLast ? maximum(sofar, candidate) : minimum(sofar, candidate);
+      });
+  return b.cast(found, DType::I64);
 }
 
 Tensor importArgExtreme(Node &node, bool isMax) {

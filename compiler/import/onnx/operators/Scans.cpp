@@ -1,6 +1,7 @@
 // Operators that walk along an axis and carry something from each step to the next.
 #include "import/build/Sequential.h"
 #include "import/onnx/DataSizes.h"
+#include "import/onnx/operators/Heap.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 
@@ -27,17 +28,29 @@ Tensor scan(Builder &b, const Tensor &x, Scan how, X identity, Scalar (*combine)
   Steps steps(b);
   Array terms = steps.input(x);
   Array totals = steps.output(x.type, x.shape);
-  auto scanLine = [&](Scalars point) {
-    Array total = steps.variable(b.scalar(wide, identity));
+  // The lines that lie side by side advance together, each with a running total.
+  ArrayRef<Dim> across = ArrayRef(x.shape).drop_front(how.axis + 1);
+  std::optional<Array> running;
+  if (!across.empty())
+    running = steps.output(wide, Shape(across));
+  auto scanLines = [&](Scalars outer) {
+    Array total = running ? *running : steps.variable(b.scalar(wide, identity));
+    if (running)
+      steps.forEachAtOnce(across, [&](Scalars line) { total.store(line, identity); });
     steps.forRange(0, length, [&](X step) {
       Scalar i = how.isReversed ? length - 1 - step : step;
-      Scalar before = total.load();
-      Scalar after = combine(before, terms.line(point, how.axis).load(i).to(wide));
-      totals.line(point, how.axis).store(i, (how.isExclusive ? before : after).to(x.type));
-      total.store(after);
+      steps.forEachAtOnce(across, [&](Scalars line) {
+        SmallVector<Scalar> point(outer);
+        point.push_back(i);
+        llvm::append_range(point, line);
+        Scalar before = total.load(line);
+        Scalar after = combine(before, terms.load(point).to(wide));
+        totals.store(point, (how.isExclusive ? before : after).to(x.type));
+        total.store(line, after);
+      });
     });
   };
-  steps.run("scan", [&] { steps.forEach(withUnitAxes(x.shape, how.axis), scanLine); });
+  steps.run("scan", [&] { steps.forEach(ArrayRef(x.shape).take_front(how.axis), scanLines); });
   return steps.result(totals);
 }
 
@@ -59,63 +72,6 @@ Tensor importLogCumSumExp(Node &node) {
   });
   return node.cast(sums, x.type);
 }
-
-/// The best elements so far of one line, with the worst of them at the root.
-class Heap {
-public:
-  struct Entry {
-    Scalar value, index;
-  };
-
-  Heap(Steps &steps, Array values, Array indices, const Dim &capacity, bool prefersLargest)
-      : steps(steps), values(std::move(values)), indices(std::move(indices)),
-        depth(llvm::Log2_64(capacity.bounds().max)), prefersLargest(prefersLargest) {}
-
-  [[nodiscard]] Entry at(X place) const { return {values.load(place), indices.load(place)}; }
-  void put(X place, const Entry &entry) const {
-    values.store(place, entry.value);
-    indices.store(place, entry.index);
-  }
-
-  /// NaN is larger than any number.
-  [[nodiscard]] Scalar beats(X a, X b) const {
-    X high = prefersLargest ? a : b;
-    X low = prefersLargest ? b : a;
-    return isFloat(a.type()) ? ~(high <= low) & equal(low, low) : high > low;
-  }
-
-  /// Puts `entry` in the subtree at `root`, among the first `size` places.
-  void sink(const Entry &entry, X root, X size) const {
-    Array hole = steps.variable(root);
-    steps.forRange(0, depth, [&](X) {
-      Scalar parent = hole.load();
-      Scalar left = parent * 2 + 1;
-      steps.when(left < size, [&] {
-        Scalar right = minimum(left + 1, size - 1);
-        Entry first = at(left);
-        Scalar child = select(outranks(first, at(right)), right, left);
-        Entry worst = at(child);
-        steps.when(outranks(entry, worst), [&] {
-          put(parent, worst);
-          hole.store(child);
-        });
-      });
-    });
-    put(hole.load(), entry);
-  }
-
-private:
-  /// Ties go to the lower index.
-  [[nodiscard]] Scalar outranks(const Entry &a, const Entry &b) const {
-    Scalar wins = beats(a.value, b.value);
-    return wins | (~beats(b.value, a.value) & (a.index < b.index));
-  }
-
-  Steps &steps;
-  Array values, indices;
-  int64_t depth;
-  bool prefersLargest;
-};
 
 /// Leaves the best `k` of the `length` elements of `line` in `heap`, best first. That takes one
 /// comparison for most elements, and `length * log(k)` steps at worst.
