@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graphs import Graph
-from running import ALL_CPUS, assert_matches, require_tools, run
+from running import ALL_CPUS, X86_CPUS, assert_matches, require_tools, run
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1e-40, 1e-20, 88.7, 89.0, -87.0, -200.0, 3e38, 2.5]
 EXACT = {
@@ -54,6 +54,99 @@ def test_functions(cpu, samples):
     np.testing.assert_array_equal(results[-3], np.maximum(samples, other))
     np.testing.assert_array_equal(results[-2], np.minimum(samples, other))
     np.testing.assert_array_equal(results[-1], np.where(samples < other, samples, other))
+
+
+ELEMENTARY = {
+    "Log": np.log,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Tan": np.tan,
+    "Asin": np.arcsin,
+    "Acos": np.arccos,
+    "Atan": np.arctan,
+    "Sinh": np.sinh,
+    "Cosh": np.cosh,
+    "Asinh": np.arcsinh,
+    "Acosh": np.arccosh,
+    "Atanh": np.arctanh,
+    "Tanh": np.tanh,
+    "Erf": np.vectorize(math.erf),
+    "Elu": lambda x: np.where(x < 0, np.expm1(x), x),
+    "Softplus": lambda x: np.logaddexp(x, 0),
+}
+VECTOR_CPUS = (*X86_CPUS, "cortex-a53", "c7x")
+
+
+def every_magnitude():
+    """Every binade, the neighbours of 1 and of multiples of pi / 2, and the special values."""
+    random = np.random.default_rng(0)
+    sizes = [
+        2 ** random.uniform(-149, 128, 3000),
+        random.uniform(0, 12, 3000),
+        1 + np.arange(-40, 40) * 2.0**-24,
+        np.pi / 2 * random.integers(1, 2 ** random.integers(2, 22, 1500)),
+        np.abs(SPECIAL),
+    ]
+    return np.concatenate([*sizes, -np.concatenate(sizes)]).astype(np.float32)
+
+
+@pytest.mark.parametrize("cpu", VECTOR_CPUS)
+def test_elementary_functions(cpu):
+    values = every_magnitude()
+    g = Graph()
+    x = g.input("x", values.shape)
+    results = run(g.model(*(g.node(op, x) for op in ELEMENTARY)), [values], cpu)
+    for actual, (op, function) in zip(results, ELEMENTARY.items(), strict=True):
+        with np.errstate(all="ignore"):
+            expected = function(values.astype(np.float64)).astype(np.float32)
+        # Beside a multiple of pi / 2, the error is that of the reduced angle.
+        checked = ~((op == "Tan") & (np.abs(expected) > 1e5))
+        floor = 1e-12 if op in ("Sin", "Cos", "Tan") else 1e-44
+        np.testing.assert_allclose(actual[checked], expected[checked], 2e-6, floor, err_msg=op)
+        zeros = expected == 0
+        np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]), op)
+
+
+@pytest.mark.parametrize("cpu", VECTOR_CPUS)
+def test_powers_and_remainders(cpu):
+    edges = [*SPECIAL, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 10, 7, 1.0000001, 16777215, -3e9, 0.1]
+    grid = np.array(np.meshgrid(edges, edges)).reshape(2, -1)
+    random = np.random.default_rng(0)
+    noise = [2 ** random.uniform(-20, 20, 4000), random.uniform(-6, 6, 4000)]
+    a, b = np.concatenate([grid, noise], 1).astype(np.float32)
+    g = Graph()
+    x, y = g.input("x", a.shape), g.input("y", b.shape)
+    model = g.model(g.Pow(x, y), g.Pow(x, np.float32(0.5)), g.Mod(x, y, fmod=1))
+    power, root, rest = run(model, [a, b], cpu)
+    with np.errstate(all="ignore"):
+        exact = np.power(a.astype(np.float64), b)
+        np.testing.assert_allclose(power, exact.astype(np.float32), rtol=1.2e-7, atol=2e-45)
+        is_held = exact.astype(np.float32) == exact
+        np.testing.assert_array_equal(power[is_held], exact[is_held])
+        np.testing.assert_array_equal(np.signbit(power[is_held]), np.signbit(exact[is_held]))
+        np.testing.assert_array_equal(
+            root, np.float32([math.nan if -np.inf < v < 0 else math.pow(v, 0.5) for v in a])
+        )
+        np.testing.assert_array_equal(rest, np.fmod(a, b))
+
+
+@pytest.mark.parametrize("cpu", VECTOR_CPUS[:-1])
+def test_transpositions(cpu):
+    """Below, at and above a square and a block, alone and before other work."""
+    g = Graph()
+    inputs, outputs, expected = [], [], []
+    for dtype, shapes in {
+        np.float32: [(4, 4), (5, 7), (131, 37), (401, 3), (3, 401)],
+        np.int16: [(9, 8), (100, 50), (30, 5)],
+        np.uint8: [(17, 33), (130, 99), (300, 3), (3, 300), (9, 11)],
+    }.items():
+        for shape in shapes:
+            inputs.append(g.random.integers(0, 200, (2, *shape)).astype(dtype))
+            x = g.input(f"x{len(inputs)}", (2, *shape), dtype)
+            outputs += [g.Transpose(y, perm=[0, 2, 1]) for y in (x, g.Add(x, x))]
+            expected += [y.swapaxes(1, 2) for y in (inputs[-1], inputs[-1] + inputs[-1])]
+    for actual, wanted in zip(run(g.model(*outputs), inputs, cpu), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
 
 
 @pytest.mark.parametrize("cpu", ALL_CPUS[1:])

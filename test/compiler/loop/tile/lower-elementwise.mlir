@@ -1,4 +1,4 @@
-// RUN: ferrule-opt %s --lower-elementwise | FileCheck %s
+// RUN: ferrule-opt %s --split-input-file --lower-elementwise | FileCheck %s
 
 #same = affine_map<(i, j) -> (i, j)>
 #swapped = affine_map<(i, j) -> (j, i)>
@@ -44,4 +44,24 @@ func.func @reduction(%x: memref<6x8xf32>, %y: memref<6xf32>) {
     linalg.yield %0 : f32
   }
   return
+}
+
+// -----
+
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3 -parallel=0"} {
+  // An input that lies transposed goes through the stack, a block at a time.
+  // CHECK-LABEL: func @transposed
+  // CHECK: %[[STACK:.+]] = memref.alloca() {{.*}} memref<16x64xf32>
+  // CHECK: memref.copy {{.*}} memref<16x64xf32, strided<[1, 32], {{.*}} to memref<16x64xf32, strided<[64, 1]
+  // CHECK: arith.negf
+  func.func @transposed(%x: memref<128x32xf32>, %y: memref<32x128xf32>) {
+    linalg.generic {indexing_maps = [affine_map<(i, j) -> (j, i)>, affine_map<(i, j) -> (i, j)>],
+                    iterator_types = ["parallel", "parallel"]}
+        ins(%x : memref<128x32xf32>) outs(%y : memref<32x128xf32>) {
+    ^bb0(%a: f32, %unused: f32):
+      %b = arith.negf %a : f32
+      linalg.yield %b : f32
+    }
+    return
+  }
 }

@@ -58,6 +58,87 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     return %most : f32
   }
 
+  // CHECK-LABEL: func @long_sum
+  // CHECK: %[[CHAINS:.+]]:4 = scf.for {{.*}} step %c32
+  // CHECK: arith.addf %[[CHAINS]]#0, %[[CHAINS]]#2
+  // CHECK: vector.reduction <add>
+  func.func @long_sum(%x: memref<96xf32>, %first: f32) -> f32 {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 96 : index
+    %sum = scf.for %i = %c0 to %n step %c1 iter_args(%sofar = %first) -> f32 {
+      %a = memref.load %x[%i] : memref<96xf32>
+      %next = arith.addf %sofar, %a : f32
+      scf.yield %next : f32
+    } {loop.vectorize}
+    return %sum : f32
+  }
+
+  // The row's number is the same in every lane, though the loop may not run at all.
+  // CHECK-LABEL: func @row_of_table
+  // CHECK: memref.load %arg1
+  // CHECK: loop.load %arg0
+  func.func @row_of_table(%table: memref<?xf32>, %rows: memref<1xi64>, %y: memref<?xf32>, %n: index) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %wide = memref.load %rows[%c0] : memref<1xi64>
+      %row = arith.index_cast %wide : i64 to index
+      %start = arith.muli %row, %n : index
+      %at = arith.addi %start, %i : index
+      %a = memref.load %table[%at] : memref<?xf32>
+      memref.store %a, %y[%i] : memref<?xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @gather_with_work
+  // CHECK: vector.gather %arg0
+  // CHECK: math.log {{.*}} vector<8xf32>
+  func.func @gather_with_work(%x: memref<99xf32>, %places: memref<16xi32>, %y: memref<16xf32>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 16 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %place = memref.load %places[%i] : memref<16xi32>
+      %at = arith.index_cast %place : i32 to index
+      %a = memref.load %x[%at] : memref<99xf32>
+      %b = math.log %a : f32
+      memref.store %b, %y[%i] : memref<16xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @gather_alone
+  // CHECK-NOT: vector<
+  func.func @gather_alone(%x: memref<99xf32>, %places: memref<16xi32>, %y: memref<16xf32>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 16 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %place = memref.load %places[%i] : memref<16xi32>
+      %at = arith.index_cast %place : i32 to index
+      %a = memref.load %x[%at] : memref<99xf32>
+      memref.store %a, %y[%i] : memref<16xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @index_beyond_a_lane
+  // CHECK-NOT: vector<
+  func.func @index_beyond_a_lane(%y: memref<16xf32>, %first: i64) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 16 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %wide = arith.index_cast %i : index to i64
+      %sum = arith.addi %wide, %first : i64
+      %a = arith.sitofp %sum : i64 to f32
+      memref.store %a, %y[%i] : memref<16xf32>
+    } {loop.vectorize}
+    return
+  }
+
   // CHECK-LABEL: func @recurrence
   // CHECK-NOT: vector<
   func.func @recurrence(%x: memref<19xf32>, %first: f32) -> f32 {
@@ -75,13 +156,13 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
 
   // CHECK-LABEL: func @no_vector_form
   // CHECK-NOT: vector<
-  // CHECK: math.sin %{{.+}} : f32
+  // CHECK: math.cbrt %{{.+}} : f32
   func.func @no_vector_form(%x: memref<?xf32>, %y: memref<?xf32>, %n: index) {
     %c0 = arith.constant 0 : index
     %c1 = arith.constant 1 : index
     scf.for %i = %c0 to %n step %c1 {
       %a = memref.load %x[%i] : memref<?xf32>
-      %b = math.sin %a : f32
+      %b = math.cbrt %a : f32
       memref.store %b, %y[%i] : memref<?xf32>
     } {loop.vectorize}
     return
