@@ -10,6 +10,7 @@ import argparse
 import itertools
 import sys
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,7 +31,21 @@ _MEAN = np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = np.array([0.229, 0.224, 0.225], np.float32)
 
 
-def crops(photos: Sequence[np.ndarray], seed: int) -> Iterator[torch.Tensor]:
+def photographs() -> tuple[list[np.ndarray], list[np.ndarray]]:
+    for_calibration = [
+        data.astronaut(),
+        data.coins(),
+        load_sample_image("flower.jpg"),
+        data.brick(),
+    ]
+    for_judging = [data.chelsea(), data.coffee(), data.camera(), data.rocket()]
+    for_judging += [data.stereo_motorcycle()[0], load_sample_image("china.jpg")]
+    return for_calibration, for_judging
+
+
+def crops(
+    photos: Sequence[np.ndarray], seed: int, mean: Any = _MEAN, deviation: Any = _DEVIATION
+) -> Iterator[torch.Tensor]:
     """Endless square crops, from each photograph in turn, of a third to all of its shorter side."""
     generator = np.random.default_rng(seed)
     for photo in itertools.cycle([Image.fromarray(pixels).convert("RGB") for pixels in photos]):
@@ -38,7 +53,7 @@ def crops(photos: Sequence[np.ndarray], seed: int) -> Iterator[torch.Tensor]:
         left, top = (generator.uniform(0, extent - side) for extent in photo.size)
         box = (left, top, left + side, top + side)
         crop = photo.resize((IMAGE_SIZE, IMAGE_SIZE), Image.Resampling.BICUBIC, box)
-        pixels = (np.asarray(crop, np.float32) / 255 - _MEAN) / _DEVIATION
+        pixels = (np.asarray(crop, np.float32) / 255 - mean) / deviation
         yield torch.from_numpy(pixels.transpose(2, 0, 1)[None].copy())
 
 
@@ -49,14 +64,7 @@ def agreement(
 
     The class and the confidence are PyTorch's, or those of the model compiled for `against`.
     """
-    for_calibration = [
-        data.astronaut(),
-        data.coins(),
-        load_sample_image("flower.jpg"),
-        data.brick(),
-    ]
-    for_judging = [data.chelsea(), data.coffee(), data.camera(), data.rocket()]
-    for_judging += [data.stereo_motorcycle()[0], load_sample_image("china.jpg")]
+    for_calibration, for_judging = photographs()
     program = ferrule.quantize(
         architectures.build(model, IMAGE_SIZE),
         itertools.islice(crops(for_calibration, seed=0), _CALIBRATION_CROPS),

@@ -15,7 +15,7 @@ import ferrule
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-DISTRIBUTIONS = {"elftools": "pyelftools", "google": "protobuf"}
+DISTRIBUTIONS = {"PIL": "pillow", "elftools": "pyelftools", "google": "protobuf"}
 
 
 def test_every_import_is_declared_with_a_lower_bound():

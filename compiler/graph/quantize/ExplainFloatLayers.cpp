@@ -3,6 +3,7 @@
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
 #include "graph/support/Elementwise.h"
+#include "graph/support/Movement.h"
 
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -47,6 +48,27 @@ SmallVector<Value> activationsOf(Operation *op) {
   });
 }
 
+/// The operations that only rearrange dequantised values on their way to the caller. They let the
+/// parts of one output, such as boxes and scores, each keep a scale of its own.
+DenseSet<Operation *> findOutputAssembly(Block &block) {
+  SetVector<Operation *> moves;
+  for (Operation &op : block) {
+    std::optional<Movement> movement = isa<nn::PoolOp>(op) ? std::nullopt : Movement::of(&op);
+    if (movement && llvm::all_of(movement->sources(), [&](OpOperand *source) {
+          return isDequantized(source->get()) || isConstant(source->get()) ||
+                 moves.contains(source->get().getDefiningOp());
+        }))
+      moves.insert(&op);
+  }
+  DenseSet<Operation *> assembly;
+  for (Operation *op : llvm::reverse(moves))
+    if (llvm::all_of(op->getUsers(), [&](Operation *user) {
+          return isa<func::ReturnOp>(user) || assembly.contains(user);
+        }))
+      assembly.insert(op);
+  return assembly;
+}
+
 bool isFloatLayer(Operation *op) {
   if (!isa<nn::AccumulatingOpInterface, linalg::GenericOp, tensor::ConcatOp, tensor::PadOp>(op))
     return false;
@@ -86,10 +108,12 @@ struct ExplainFloatLayers : impl::ExplainFloatLayersPassBase<ExplainFloatLayers>
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SmallVector<Operation *> layers;
-    for (Block *block : graphBlocks(module))
+    for (Block *block : graphBlocks(module)) {
+      DenseSet<Operation *> assembly = findOutputAssembly(*block);
       for (Operation &op : *block)
-        if (isFloatLayer(&op))
+        if (isFloatLayer(&op) && !assembly.contains(&op))
           layers.push_back(&op);
+    }
     if (!isQuantizedModel(module)) {
       if (requireInteger && !layers.empty()) {
         emitError(module.getLoc(), "integer layers are required, but the model is not quantised; "

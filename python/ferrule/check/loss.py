@@ -9,6 +9,7 @@ from ..errors import InputError, RunError
 from ..folder.artifact import Manifest
 from ..folder.interface import Interface
 from ..host.environment import log
+from ..quantization.loss import LARGE_LOSS, LEAST_ELEMENTS_OF_A_PART, finite, share_of_lost_parts
 from ..tensors.element_types import is_float
 from ..tensors.files import Array
 from . import qdq
@@ -18,7 +19,6 @@ from .standard import Standard
 from .tolerances import QUANTISED_DISTANCE_RATIO, compare_quantised
 from .verdicts import Finding, Loss, Outcome
 
-LARGE_LOSS = 0.1
 LARGE_LOSS_ON_DRAWN_INPUTS = 0.2
 """These are not what the model was calibrated on, so a sound one loses more on them."""
 
@@ -26,16 +26,10 @@ LARGE_LOSS_ON_DRAWN_INPUTS = 0.2
 _LEAST_ELEMENTS_FOR_RATIO = 256
 _RATIO_FOR_FEW_ELEMENTS = 4
 _NEARLY_ALL = 0.85
-_LEAST_ELEMENTS_OF_A_PART = 32
-_LARGE_LOSS_OF_A_PART = 0.5
-
-
-def _finite(array: Array) -> Array:
-    return np.asarray(np.nan_to_num(array.astype(np.float64), nan=0, posinf=0, neginf=0))
 
 
 def distance(first: Array, second: Array) -> float:
-    return float(np.linalg.norm(_finite(first) - _finite(second)))
+    return float(np.linalg.norm(finite(first) - finite(second)))
 
 
 def _relative_distance(ours: Array, floats: Array) -> float:
@@ -44,24 +38,7 @@ def _relative_distance(ours: Array, floats: Array) -> float:
     if not is_float(floats.dtype):
         return float(np.mean(ours != floats))
     apart = distance(ours, floats)
-    return apart / (float(np.linalg.norm(_finite(floats))) or apart or 1)
-
-
-def _share_of_lost_parts(ours: Sequence[Array], floats: Sequence[Array]) -> float:
-    """The largest share, along any axis, of slices that are lost: scores beside boxes, say."""
-    pairs = [
-        (a, b) for a, b in zip(ours, floats, strict=True) if a.shape == b.shape == ours[0].shape
-    ]
-    if not pairs:
-        return 0.0
-    a, b = (_finite(np.stack(arrays)) for arrays in zip(*pairs, strict=True))
-    shares = [0.0]
-    for axis in range(1, a.ndim):
-        if a.size >= _LEAST_ELEMENTS_OF_A_PART * a.shape[axis]:
-            others = tuple(set(range(a.ndim)) - {axis})
-            errors, sizes = np.square(a - b).sum(others), np.square(b).sum(others)
-            shares.append(float(np.mean((errors > _LARGE_LOSS_OF_A_PART**2 * sizes) & (sizes > 0))))
-    return max(shares)
+    return apart / (float(np.linalg.norm(finite(floats))) or apart or 1)
 
 
 def _measure_loss(
@@ -76,7 +53,7 @@ def _measure_loss(
         return Loss(name, f"{share:.1%} of the elements differ from {against}", share > limit)
     loss = statistics.median(losses)
     detail = f"{loss:.2g} of its norm (L2) from {against}"
-    if loss <= limit and (lost := _share_of_lost_parts(ours, floats)) > LARGE_LOSS:
+    if loss <= limit and (lost := share_of_lost_parts(ours, floats)) > LARGE_LOSS:
         return Loss(name, f"{detail}, but over half in {lost:.0%} of its rows or channels", True)
     return Loss(name, detail, loss > limit)
 
@@ -94,10 +71,10 @@ def _judge_ratio(
     if size < _LEAST_ELEMENTS_FOR_RATIO:
         # The layers of a PyTorch program are judged against its translation, so that has no other
         # test than this one.
-        if not is_pytorch or size < _LEAST_ELEMENTS_OF_A_PART:
+        if not is_pytorch or size < LEAST_ELEMENTS_OF_A_PART:
             return None
         limit = _RATIO_FOR_FEW_ELEMENTS
-    ours, expected, floats = ([_finite(x) for x in column] for column in zip(*triples, strict=True))
+    ours, expected, floats = ([finite(x) for x in column] for column in zip(*triples, strict=True))
     verdict = compare_quantised(ours, expected, floats, unit)
     if verdict.passed:
         return Finding(Outcome.PASS, verdict.detail) if "times" in verdict.detail else None

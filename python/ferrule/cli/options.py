@@ -142,6 +142,20 @@ def add_model_options(parser: argparse.ArgumentParser, note: str | None = None) 
             _add_group(parser, group, note)
 
 
+def add_preprocessing_options(parser: argparse.ArgumentParser, note: str) -> None:
+    """The group of `compile` that has --mean. `preprocessing_options` collects them."""
+    for group in _preprocessing_groups():
+        _add_options(parser.add_argument_group(group.title, note), group)
+
+
+def preprocessing_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return _given(arguments, _preprocessing_groups())
+
+
+def _preprocessing_groups() -> list[_native.OptionGroup]:
+    return [x for x in _native.compile_options() if any(o.name == "mean" for o in x.options)]
+
+
 def _keyword(option: _native.CommandOption) -> str:
     return option.keyword or option.name.replace("-", "_")
 
@@ -150,6 +164,10 @@ def _add_group(
     parser: argparse.ArgumentParser, group: _native.OptionGroup, note: str | None = None
 ) -> None:
     section = parser.add_argument_group(group.title, group.note or note) if group.title else parser
+    _add_options(section, group)
+
+
+def _add_options(section: Any, group: _native.OptionGroup) -> None:
     detail = None
     for option in group.options:
         place = section

@@ -2,14 +2,17 @@
 
 import argparse
 import io
+import sys
 from pathlib import Path
 from typing import Any
 
 from ..errors import Error
 from ..host.output_file import writing
+from ..precision.graph import Precision
 from ..quantization.api import DTYPES, OBSERVERS, quantize
+from ..quantization.report import Report
 from ..units import format_bytes
-from .options import add_command
+from .options import add_command, add_preprocessing_options, positive, preprocessing_options
 from .progress import Progress
 from .table import printable
 
@@ -17,6 +20,8 @@ _SUFFIXES = (".onnx", ".pt2")
 
 _EXAMPLES = """\
   ferrule quantize model.onnx --calibration images.npy
+  ferrule quantize model.onnx --calibration photos/ --mean 127.5 --std 127.5 --max-loss 0.05
+  ferrule quantize stream.onnx --calibration recordings/ --state h=h_next
   ferrule quantize model.pt2 --calibration samples/ --override fc=float -o small.pt2
   ferrule compile model_int8.onnx -o out --require-integer
 """
@@ -28,7 +33,8 @@ def add_parser(subparsers: Any) -> None:
         "quantize",
         "quantise a float model to int8 or int16",
         "Run a float model on typical inputs to find each tensor's range, and write it with "
-        "integer weights and Q/DQ operators, ready for `ferrule compile`.",
+        "integer weights and Q/DQ operators, ready for `ferrule compile`. Some of the inputs are "
+        "held out, to measure what each output loses and which layers cause that.",
         _EXAMPLES,
         handler=_quantize,
     )
@@ -37,8 +43,8 @@ def add_parser(subparsers: Any) -> None:
         "--calibration",
         metavar="DATA",
         required=True,
-        help="preprocessed inputs, stacked along the first axis: a .npy file, a .npz file with an "
-        "array for each input, or a folder of such files",
+        help="inputs, stacked along the first axis: a .npy file, a .npz file with an array for "
+        "each input, or a folder of such files or of images",
     )
     parser.add_argument(
         "-o",
@@ -49,7 +55,21 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("--dtype", choices=DTYPES, default="int8", help="default: int8")
     parser.add_argument(
-        "--symmetric", action="store_true", help="give activations a zero point of 0"
+        "--max-loss",
+        metavar="X",
+        type=positive(float),
+        help="search for the cheapest precisions that keep each output within this relative L2 "
+        "distance of the float model's, such as 0.05",
+    )
+    parser.add_argument(
+        "--require-integer",
+        action="store_true",
+        help="choose only between int8 and int16, with fixed scales",
+    )
+    parser.add_argument(
+        "--symmetric",
+        action="store_true",
+        help="give activations a zero point of 0 and a fixed scale, as the C7x prefers",
     )
     parser.add_argument(
         "--observer",
@@ -63,15 +83,33 @@ def add_parser(subparsers: Any) -> None:
         type=_override,
         action="append",
         default=[],
-        help="float, int8 or int16 for one module of a .pt2 model; float for the nodes of an .onnx "
-        "model whose names start so; may be repeated",
+        help=f"one of {', '.join(Precision)}, for a module of a .pt2 model or for the nodes of an "
+        ".onnx model whose names start so; may be repeated",
+    )
+    parser.add_argument(
+        "--state",
+        metavar="IN=OUT",
+        action="append",
+        default=[],
+        help="the input IN is the tensor OUT of the run before, so the samples of each file are "
+        "consecutive and have no array for IN; repeat it for each state",
+    )
+    parser.add_argument(
+        "--const",
+        metavar="NAME=VALUE",
+        action="append",
+        default=[],
+        help="fix an input's value, as sr=16000; the quantised model no longer has that input",
+    )
+    add_preprocessing_options(
+        parser, "turn the samples into the model's input; give `compile` the same options"
     )
 
 
 def _override(text: str) -> tuple[str, str]:
     module, equals, precision = text.rpartition("=")
-    if not equals or precision not in ("float", *DTYPES):
-        raise argparse.ArgumentTypeError(f"'{text}' is not MODULE=float, =int8 or =int16")
+    if not equals or precision not in list(Precision):
+        raise argparse.ArgumentTypeError(f"'{text}' is not MODULE={', ='.join(Precision)}")
     return module, precision
 
 
@@ -84,8 +122,8 @@ def _quantize(arguments: argparse.Namespace) -> int:
         raise Error(f"{output}: a {model.suffix} model cannot be written as '{output.suffix}'")
     if output.resolve() == model.resolve():
         raise Error(f"{output}: refusing to overwrite the float model")
+    reports: list[Report] = []
     with Progress() as progress:
-        progress("Calibrating")
         result = quantize(
             model,
             arguments.calibration,
@@ -93,13 +131,20 @@ def _quantize(arguments: argparse.Namespace) -> int:
             symmetric_activations=arguments.symmetric,
             overrides=dict(arguments.override),
             observer=arguments.observer,
+            max_loss=arguments.max_loss,
+            require_integer=arguments.require_integer,
+            state=arguments.state,
+            constants=arguments.const,
+            report=reports.append,
+            progress=progress,
+            **preprocessing_options(arguments),
         )
-        progress("Writing the model")
         size = _save(result, model.suffix.lower(), output)
     print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(size)})"))
-    print(
-        printable(f"to see what it lost: ferrule check {output} --float-model {model} --per-layer")
-    )
+    for report in reports:
+        print(report, flush=True)
+        if report.warning:
+            print(f"ferrule: warning: {report.warning}", file=sys.stderr)
     return 0
 
 

@@ -1,5 +1,6 @@
 """Post-training quantisation in one call."""
 
 from .api import quantize
+from .report import Report
 
-__all__ = ["quantize"]
+__all__ = ["Report", "quantize"]

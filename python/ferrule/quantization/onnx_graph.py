@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,30 @@ def consumers(graph: onnx.GraphProto) -> dict[str, list[onnx.NodeProto]]:
     """The nodes that read each tensor; a node reads what its subgraphs read."""
     result: dict[str, list[onnx.NodeProto]] = defaultdict(list)
     for node in graph.node:
-        captured = [name for attribute in node.attribute for name in consumers(attribute.g)]
-        for name in dict.fromkeys([*node.input, *captured]):
+        for name in reads_of(node):
             result[name].append(node)
     return result
+
+
+def reads_of(node: onnx.NodeProto) -> list[str]:
+    """The node's inputs and all that its subgraphs read, each once."""
+    captured = [name for attribute in node.attribute for name in consumers(attribute.g)]
+    return list(dict.fromkeys([*node.input, *captured]))
+
+
+def names_in(graph: onnx.GraphProto) -> set[str]:
+    """Those of all nodes and tensors, in subgraphs too."""
+    names = {value.name for value in (*graph.input, *graph.initializer, *graph.node)}
+    for node in graph.node:
+        names.update(node.output, *(names_in(x.g) for x in node.attribute if x.HasField("g")))
+    return names
+
+
+def remove_if(items: Any, is_unwanted: Callable[[Any], bool]) -> None:
+    """From a repeated field."""
+    for index in reversed(range(len(items))):
+        if is_unwanted(items[index]):
+            del items[index]
 
 
 def name_every_node(graph: onnx.GraphProto) -> None:
@@ -92,9 +113,5 @@ def remove_unused(graph: onnx.GraphProto) -> None:
                 pending += [read for attribute in node.attribute for read in consumers(attribute.g)]
     needed.update(value.name for value in graph.input)
     needed.discard("")
-    for index in reversed(range(len(graph.node))):
-        if needed.isdisjoint(graph.node[index].output):
-            del graph.node[index]
-    for index in reversed(range(len(graph.initializer))):
-        if graph.initializer[index].name not in needed:
-            del graph.initializer[index]
+    remove_if(graph.node, lambda node: needed.isdisjoint(node.output))
+    remove_if(graph.initializer, lambda tensor: tensor.name not in needed)

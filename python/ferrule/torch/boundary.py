@@ -63,7 +63,7 @@ class _Boundary:
         results = convert(g, self.program.graph_module, inputs)
         outputs = list(zip(self.signature.output_specs, results, strict=True))
         own = [(spec, result) for spec, result in outputs if spec.kind == OutputKind.USER_OUTPUT]
-        for (spec, result), key in zip(own, _keys(self.program, len(own)), strict=True):
+        for (spec, result), key in zip(own, output_keys(self.program, len(own)), strict=True):
             if result is not None:
                 self._output(result, key or spec.arg.name or "output")
         for spec, result in outputs:
@@ -148,7 +148,7 @@ class _Boundary:
         self.metadata[STATE_KEY + name] = self._output(result.to(state.dtype), f"{name}.next")
 
 
-def _keys(program: ExportedProgram, count: int) -> list[str]:
+def output_keys(program: ExportedProgram, count: int) -> list[str]:
     """For each output that lies in a dict or has a field's name, its path; otherwise ''."""
     stand_ins = [torch.empty(0) for _ in range(count)]
     try:

@@ -1,18 +1,16 @@
-"""The whole PT2E flow in one call: prepare, calibrate, convert and export again."""
+"""The steps of the PT2E flow around a quantizer's work: fold before it, and export after it."""
 
 import copy
-import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 from torch.utils import _pytree as pytree
-from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
 from ..tensors.files import Array
 from . import export
-from .quantizer import C7xMMAQuantizer
 
 
 def user_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
@@ -25,36 +23,44 @@ def user_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
     }
 
 
-def export_module(module: torch.nn.Module, example: Sequence[Array]) -> ExportedProgram:
+def export_module(module: torch.nn.Module, example: Any) -> ExportedProgram:
     """Exports a copy of the module in evaluation mode."""
-    return export.export_module(copy.deepcopy(module).eval(), tuple(example))
+    return export.export_module(copy.deepcopy(module).eval(), example)
 
 
-def quantize_program(
-    program: ExportedProgram, samples: Iterable[Sequence[Array]], quantizer: C7xMMAQuantizer
-) -> ExportedProgram:
-    """The quantised program. `program` is left as it was; there must be at least one sample."""
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # torchao warns of its own use of torch.fx.
-        observed = prepare_pt2e(program.module(), quantizer)
-        for sample in samples:
-            args, kwargs = _arguments(program, sample)
-            observed(*args, **kwargs)
-        converted = convert_pt2e(observed)
-        args, kwargs = program.example_inputs or (args, kwargs)
-        shapes = _dynamic_shapes(program, (args, kwargs))
-        return torch.export.export(converted, args, kwargs, dynamic_shapes=shapes)
+def folded(program: ExportedProgram) -> GraphModule:
+    """The program's module, with its batch norms folded. `program` is left as it was."""
+    with export.quiet(), torch.no_grad():
+        from torchao.quantization.pt2e.quantize_pt2e import prepare_pt2e
+
+        from .quantizer import C7xMMAQuantizer
+
+        module: GraphModule = prepare_pt2e(
+            program.module(check_guards=False), C7xMMAQuantizer(overrides={"": "float"})
+        )
+    return module
 
 
-def _arguments(program: ExportedProgram, sample: Sequence[Array]) -> Any:
-    """Puts the tensors into the structure that the program takes, among its constant arguments."""
+def flat_arguments(program: ExportedProgram, sample: Sequence[Array]) -> list[Any]:
+    """Copies of the sample's arrays, among the program's constant arguments."""
     tensors = dict(zip(user_inputs(program), map(torch.tensor, sample), strict=True))
-    leaves = [
+    return [
         tensors[spec.arg.name] if spec.arg.name in tensors else getattr(spec.arg, "value", None)
         for spec in program.graph_signature.input_specs
         if spec.kind == torch.export.graph_signature.InputKind.USER_INPUT
     ]
-    return pytree.tree_unflatten(leaves, program.call_spec.in_spec)
+
+
+def export_like(
+    program: ExportedProgram, module: GraphModule, sample: Sequence[Array]
+) -> ExportedProgram:
+    """Exports a rewritten module of `program`, with the same arguments and open dimensions."""
+    args, kwargs = program.example_inputs or pytree.tree_unflatten(
+        flat_arguments(program, sample), program.call_spec.in_spec
+    )
+    with export.quiet(), torch.no_grad():
+        shapes = _dynamic_shapes(program, (args, kwargs))
+        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
 
 
 def _dynamic_shapes(program: ExportedProgram, example: Any) -> Any:

@@ -1,6 +1,5 @@
 """A PT2E quantizer that marks exactly what Ferrule turns into integer layers."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -15,10 +14,14 @@ from torchao.quantization.pt2e.quantizer import (
 )
 
 from ..errors import Error
-from . import norm_folding, operators
+from ..precision import overrides
+from ..precision.defaults import Defaults, Policy
+from ..precision.graph import STATIC, Precision
+from ..precision.placement import Placement, Site
+from . import norm_folding
 from .batch_norms import expand_batch_norms
-from .float_regions import kept_in_float
-from .operators import Role
+from .operators import output_channel_axis
+from .program_view import ProgramView
 
 _ANNOTATION = "quantization_annotation"
 _INTEGER_TYPES = {"int8": torch.int8, "int16": torch.int16}
@@ -58,18 +61,14 @@ class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
         self.dtype = dtype
         self.symmetric_activations = symmetric_activations
         self._observer = _OBSERVERS[observer]
-        self._by_path: dict[str, str] = {}
-        self._by_class: dict[str, str] = {}
+        self._overrides: dict[object, str] = {}
         for module, precision in (overrides or {}).items():
             self.set_module(module, precision)
 
     def set_module(self, module: ModuleKey, precision: str) -> Self:
         """Overrides the precision of a module, named by its path or class, and of all within."""
         _require_choice(f"the precision of {module!r}", precision, ["float", *_INTEGER_TYPES])
-        if isinstance(module, str):
-            self._by_path[module] = precision
-        else:
-            self._by_class[_class_name(module)] = precision
+        self._overrides[module] = precision
         return self
 
     def transform_for_annotation(self, model: GraphModule) -> GraphModule:
@@ -78,48 +77,46 @@ class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
         return model
 
     def annotate(self, model: GraphModule) -> GraphModule:
-        nodes = list(model.graph.nodes)
-        self._check_override_paths(nodes)
-        layers = _Layers(nodes, {node: self._precision(node) for node in nodes})
+        view = ProgramView(model)
+        graph = view.graph
+        overrides.check_names(self._overrides, view.scopes)
+        dtype = Precision(self.dtype)
+        policy = Policy(dtype, self.symmetric_activations, has_run_time_scales=False)
+        defaults = Defaults(graph, policy)
+        # A node that has an annotation is another quantizer's, in a composition.
+        taken = {op: Precision.FLOAT for op, node in view.nodes.items() if _ANNOTATION in node.meta}
+        chosen = overrides.parse(self._overrides)
+        plan = defaults.settled(overrides.applied(defaults.plan, defaults, chosen) | taken)
+        placement = Placement(graph, plan, rounds_layers=self.symmetric_activations)
         # Tensors that share a scale share the observer of whichever is annotated first.
-        first: dict[tuple[Node, str], Any] = {}
+        first: dict[Site, Any] = {}
 
-        def activation(tensor: Node, precision: str, place: Any) -> Any:
-            group = layers.scale_group(tensor, precision)
+        def activation(site: Site, place: Any) -> Any:
+            group = placement.scale_group(site)
             if group in first:
                 return SharedQuantizationSpec(first[group])
             first[group] = place
-            return self._activation_spec(precision)
+            return self._activation_spec(site[1])
 
-        for node, precision in layers.precisions.items():
-            inputs = {n: activation(n, precision, (n, node)) for n in layers.quantised_inputs(node)}
-            for weight in layers.weights(node):
-                axis = operators.output_channel_axis(node, weight)
-                inputs[weight] = _weight_spec(precision, axis)
-            output = activation(node, precision, node) if layers.ends_layer(node) else None
-            node.meta[_ANNOTATION] = QuantizationAnnotation(
-                inputs, output, allow_implicit_sharing=False, _annotated=True
-            )
+        for op, node in view.nodes.items():
+            if (precision := plan.get(op)) not in STATIC:
+                continue
+            inputs = {
+                view.tensors[name]: activation((name, precision), (view.tensors[name], node))
+                for name in op.inputs
+                if graph.producer.get(name) not in placement.continues
+            }
+            for weight in view.weights(op):
+                inputs[weight] = _weight_spec(precision, output_channel_axis(node, weight))
+            _annotation(node).input_qspec_map = inputs
+            for name in op.outputs:
+                if rounded := placement.results.get(name):
+                    result = view.tensors[name]
+                    _annotation(result).output_qspec = activation((name, rounded), result)
         return model
 
     def validate(self, model: GraphModule) -> None:
         """Nothing to reject: what has no integer form stays in float, and the compiler lists it."""
-
-    def _precision(self, node: Node) -> str:
-        for path, kind in reversed(_module_stack(node)):
-            if path in self._by_path:
-                return self._by_path[path]
-            if kind in self._by_class:
-                return self._by_class[kind]
-        return self.dtype
-
-    def _check_override_paths(self, nodes: Sequence[Node]) -> None:
-        paths = {path for node in nodes for path, _ in _module_stack(node)}
-        if unknown := sorted(self._by_path.keys() - paths):
-            path = unknown[0]
-            nearest = difflib.get_close_matches(path, paths, n=1)
-            hint = f"; did you mean '{nearest[0]}'?" if nearest else ""
-            raise Error(f"override '{path}': the model runs no module of that name{hint}")
 
     def _activation_spec(self, precision: str) -> Any:
         limits = torch.iinfo(_INTEGER_TYPES[precision])
@@ -133,95 +130,9 @@ class C7xMMAQuantizer(Quantizer):  # type: ignore[misc]
         )
 
 
-class _Layers:
-    """Groups a graph's operations into integer layers."""
-
-    def __init__(self, nodes: Sequence[Node], wanted: Mapping[Node, str]) -> None:
-        self._constants = operators.constants_in(nodes)
-        self._roles = {node: operators.role_of(node, self._constants) for node in nodes}
-        excluded = kept_in_float(nodes, self._roles)
-        able = [
-            node
-            for node in nodes
-            if self._roles[node] and wanted[node] != "float" and node not in excluded
-            if _ANNOTATION not in node.meta  # Another quantizer's, in a composition.
-        ]
-        chosen = self._connected_to_integers(able)
-        self.precisions = {node: wanted[node] for node in able if node in chosen}
-        """The operations to quantise, in graph order."""
-        self._shares: dict[tuple[Node, str], tuple[Node, str]] = {}
-        for node, precision in self.precisions.items():
-            if self._roles[node] is Role.MOVEMENT:
-                for operand in self._activations(node):
-                    self._share(operand, node, precision)
-
-    def scale_group(self, tensor: Node, precision: str) -> tuple[Node, str]:
-        """The same value for all tensors that must have one scale and zero point."""
-        group = (tensor, precision)
-        while group in self._shares:
-            group = self._shares[group]
-        return group
-
-    def quantised_inputs(self, node: Node) -> list[Node]:
-        return [
-            operand
-            for operand in self._activations(node)
-            if _is_tensor(operand) and not self._continues_into_user(operand)
-        ]
-
-    def weights(self, node: Node) -> list[Node]:
-        if self._roles[node] is not Role.WEIGHTED:
-            return []
-        return [n for n in operators.product_operands(node) if n in self._constants]
-
-    def ends_layer(self, node: Node) -> bool:
-        return _is_tensor(node) and not self._continues_into_user(node)
-
-    def _connected_to_integers(self, able: Sequence[Node]) -> set[Node]:
-        """Light work between two float operations gains nothing from a round trip."""
-        chosen: set[Node] = set()
-        for node in able:
-            fed = any(n in chosen or n.op == "placeholder" for n in self._activations(node))
-            if fed or self._roles[node] is Role.WEIGHTED:
-                chosen.add(node)
-        for node in reversed(able):
-            if node.users and chosen.issuperset(node.users):
-                chosen.add(node)
-        return chosen
-
-    def _activations(self, node: Node) -> list[Node]:
-        """The operands that take an activation's scale. A bias or a constant term stays float."""
-        role = self._roles[node]
-        operands = node.all_input_nodes
-        if role is Role.WEIGHTED:
-            operands = list(dict.fromkeys(operators.product_operands(node)))
-        return [
-            operand
-            for operand in operands
-            if operators.is_float(operand)
-            and (role is Role.MOVEMENT or operand not in self._constants)
-        ]
-
-    def _continues_into_user(self, node: Node) -> bool:
-        """Whether the node and its only user are one layer, with no rounding between them."""
-        if node not in self.precisions or len(node.users) != 1:
-            return False
-        (user,) = node.users
-        if self.precisions.get(user) != self.precisions[node] or self._activations(user) != [node]:
-            return False
-        if self._roles[node] is Role.WEIGHTED:
-            return operators.name_of(user) in operators.CLAMPS and user.all_input_nodes == [node]
-        closes_weighted_layer = any(
-            self._roles[operand] is Role.WEIGHTED and self._continues_into_user(operand)
-            for operand in node.all_input_nodes
-        )
-        both_elementwise = self._roles[node] is self._roles[user] is Role.ELEMENTWISE
-        return both_elementwise and not closes_weighted_layer
-
-    def _share(self, first: Node, second: Node, precision: str) -> None:
-        kept, merged = self.scale_group(first, precision), self.scale_group(second, precision)
-        if kept != merged:
-            self._shares[merged] = kept
+def _annotation(node: Node) -> Any:
+    empty = QuantizationAnnotation(allow_implicit_sharing=False, _annotated=True)
+    return node.meta.setdefault(_ANNOTATION, empty)
 
 
 def _weight_spec(precision: str, axis: int | None) -> Any:
@@ -235,27 +146,6 @@ def _weight_spec(precision: str, axis: int | None) -> Any:
         qscheme=torch.per_tensor_symmetric if axis is None else torch.per_channel_symmetric,
         ch_axis=axis,
     )
-
-
-def _is_tensor(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.Tensor)
-
-
-def _class_name(kind: type | str) -> str:
-    return kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__qualname__}"
-
-
-def _module_stack(node: Node) -> list[tuple[str, str]]:
-    """The path and class of each module around the node, outermost first."""
-    stack: list[tuple[str, str]] = []
-    for path, kind in node.meta.get("nn_module_stack", {}).values():
-        # A ModuleList is never called, so it has no entry of its own.
-        parts = path.split(".")
-        known = {entry[0] for entry in stack}
-        parents = (".".join(parts[:length]) for length in range(1, len(parts)))
-        stack += [(parent, "") for parent in parents if parent not in known]
-        stack.append((path, _class_name(kind)))
-    return stack
 
 
 def _require_choice(what: str, value: object, choices: Sequence[str]) -> None:

@@ -82,3 +82,8 @@ def _choose_parameters(g: Graph, x: Value, quant_min: int, quant_max: int, eps: 
     scale = g.Max((high - low) / (quant_max - quant_min), eps)
     zero_point = g.Clip(quant_min - g.Round(low / scale), quant_min, quant_max)
     return g.Unsqueeze(scale, [0]), g.Unsqueeze(zero_point, [0])
+
+
+@translates("_int_mm")
+def _integer_product(g: Graph, x: Value, mat2: Value) -> Any:
+    return g.MatMulInteger(x, mat2, dtype=torch.int32)

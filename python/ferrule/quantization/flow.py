@@ -1,0 +1,134 @@
+"""The steps of a quantisation, for a model of any format."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import Error
+from ..host.environment import log
+from ..precision import overrides
+from ..precision.defaults import Defaults, Policy
+from ..precision.graph import STATIC, WEIGHTED, Op, Plan, Precision, Role
+from .calibration import Sample
+from .clips import calibrate
+from .layers import layers_of
+from .network import Network
+from .observations import Observations
+from .recipes import Recipes
+from .repair import repaired
+from .report import LayerLoss, Report
+from .search import search
+from .trials import Progress, Trials
+from .unlike_ranges import separated
+
+_LAYERS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Request:
+    policy: Policy
+    overrides: Mapping[Any, str]
+    clips_outliers: bool
+    max_loss: float | None
+    progress: Progress
+    report: Callable[[Report], None] | None
+
+
+def quantize_network(network: Network, items: Iterable[list[Sample]], request: Request) -> Any:
+    graph, policy, progress = network.graph, request.policy, request.progress
+    given = overrides.parse(request.overrides)
+    overrides.check_names(request.overrides, network.scopes)
+    if policy.is_integer_only and (keys := [x for x in given if given[x] not in STATIC]):
+        raise Error(
+            f"override '{keys[0]}': {given[keys[0]]} needs floats, but integers are required"
+        )
+    defaults = Defaults(graph, policy)
+
+    progress("Calibrating")
+    candidates = _candidates(defaults.plan, overrides.applied(defaults.plan, defaults, given))
+    seen = Observations(network, candidates, request.clips_outliers)
+    clips = calibrate(network, items, seen, _tensors_to_watch(candidates))
+    base = separated(network, _without_unusable_ranges(defaults, seen), seen)
+    recipes, layers = (
+        Recipes(network, seen, defaults, policy),
+        layers_of(network, defaults.settled(base), seen),
+    )
+    trials = Trials(network, recipes, clips, layers, base)
+    by_structure, base = base, repaired(base, layers, defaults, trials, progress)
+    asked = overrides.applied(base, defaults, given)
+
+    def overrides_for(changes: dict[Op, Precision]) -> overrides.Overrides:
+        # A clamp follows the layer that it ends.
+        wanted = {op: x for op, x in (asked | changes).items() if not graph.clamped_layer(op)}
+        return overrides.leading_to(wanted, base, defaults, given)
+
+    def plan_with(changes: dict[Op, Precision]) -> Plan:
+        return defaults.settled(overrides.applied(base, defaults, overrides_for(changes)))
+
+    plan, judging = plan_with({}), clips.held_out or clips.fitted
+    layers = layers_of(network, plan, seen)
+    chosen = None
+    if request.max_loss is None:
+        progress("Measuring the loss")
+        losses = trials.losses(plan, judging)
+    else:
+        free = [layer for layer in layers if not overrides.overridden(layer.main, given)]
+        changes, losses = search(trials, free, policy, request.max_loss, plan_with, progress)
+        plan = plan_with(changes)
+        chosen = {key: str(x) for key, x in overrides_for(changes).items() if given.get(key) != x}
+        layers = layers_of(network, plan, seen)
+
+    is_large = request.max_loss is None and any(output.is_large for output in losses)
+    needs_blame = layers and (request.report or is_large)
+    blamed = trials.blame(layers, judging, progress)[0] if needs_blame else {}
+    worst = [LayerLoss(x.main.name, x.main.kind, str(x.precision), blamed[x]) for x in blamed]
+    reason = "none fits within the bound" if chosen else "the overrides allow none" * bool(given)
+    report = Report(
+        dict(Counter(str(plan[op]) for op in plan if op.role in WEIGHTED).most_common()),
+        [op.name for op in base if by_structure[op] is not base[op] is plan[op]],
+        losses,
+        worst[:_LAYERS_SHOWN],
+        clips.sample_count,
+        sum(len(clip.samples) for clip in clips.held_out),
+        chosen,
+        None if layers else reason or network.advice,
+    )
+    progress("Writing the model")
+    model = network.write(recipes.make(plan, covers_held_out=True), clips.fitted[0].samples[0])
+    if request.report:
+        request.report(report)
+    else:
+        log.info("%s", report)
+        if report.warning:
+            log.warning("%s", report.warning)
+    return model
+
+
+def _candidates(*plans: Plan) -> dict[Op, set[Precision]]:
+    """The operations that any of the plans quantises, and how."""
+    found: dict[Op, set[Precision]] = {}
+    for op, precision in (item for plan in plans for item in plan.items()):
+        if precision is not Precision.FLOAT:
+            found.setdefault(op, set()).add(precision)
+    return found
+
+
+def _tensors_to_watch(candidates: dict[Op, set[Precision]]) -> list[str]:
+    tensors: list[str] = []
+    for op, precisions in candidates.items():
+        tensors += op.inputs if precisions.isdisjoint(STATIC) else op.inputs + op.outputs
+    return list(dict.fromkeys(tensors))
+
+
+def _without_unusable_ranges(defaults: Defaults, seen: Observations) -> Plan:
+    """The default plan, with float for whatever touches infinity or NaN."""
+    for op in defaults.graph.ops:
+        if op.role is not Role.OUTPUT and not all(
+            seen.all[tensor].is_usable for tensor in op.inputs + op.outputs
+        ):
+            defaults.kept_in_float.add(op)
+    return {
+        op: Precision.FLOAT if op in defaults.kept_in_float else x
+        for op, x in defaults.plan.items()
+    }
