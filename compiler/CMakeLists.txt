@@ -35,6 +35,7 @@ ferrule_stage(driver USES import/onnx import/tflite graph/fold graph/layout grap
 ferrule_stage(editing USES driver)
 
 target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser PRIVATE nlohmann_json::nlohmann_json)
+target_include_directories(FerruleIr PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_include_directories(FerruleTarget PRIVATE ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(FerruleDriver PUBLIC MLIRParser MLIRProvenance)
 target_link_libraries(FerruleEditing PUBLIC MLIRAsmParser MLIRBytecodeWriter)

@@ -25,8 +25,14 @@ FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
   return ahead + (uintptr_t)bytes;
 }
 
-/* A vector of weights that take `size` bytes each: floats, or signed bytes. */
-FR_INLINE fr_f32v fr_load_weights(const void *weights, size_t size, ptrdiff_t at, ptrdiff_t count) {
+/* A vector of weights that take `size` bytes each: floats of four or two, or signed bytes. */
+FR_INLINE fr_f32v fr_load_weights(fr_tile t, const void *weights, size_t size, ptrdiff_t at,
+                                  ptrdiff_t count) {
+  (void)t;
+#ifdef FERRULE_HALF_H
+  if (size == 2)
+    return fr_load_halves((const int16_t *)weights + at, count, t.is_bfloat);
+#endif
   if (size == 1)
     return fr_to_f32(fr_load_i8((const int8_t *)weights + at, count));
   return fr_load_f32((const float *)weights + at, count);
@@ -50,7 +56,7 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
         fr_f32v row[FR_TILE_VECTORS];
         ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)size);
         FR_EACH(v, t.vectors) {
-          row[v] = fr_load_weights(w, size, k * t.weight_strides[2] + v * FR_LANES,
+          row[v] = fr_load_weights(t, w, size, k * t.weight_strides[2] + v * FR_LANES,
                                    fr_lanes_in(t, v, t.padded_weights));
           if (has_zero_points)
             row[v] -= fr_load_f32(zero_points + v * FR_LANES, fr_lanes_in(t, v, 0));
@@ -73,6 +79,12 @@ FR_INLINE void fr_tile_matmul_f32(fr_tile t, const float *input, const float *we
 
 FR_INLINE void fr_tile_matmul_f32_i8(fr_tile t, const float *input, const int8_t *weights,
                                      const float *bias, float *output) {
+  fr_contract_f32(t, input, weights, sizeof *weights, NULL, 0, bias, output);
+}
+
+/* The weights are f16 or bf16. ferrule_half.h must come before this header. */
+FR_INLINE void fr_tile_matmul_f32_half(fr_tile t, const float *input, const int16_t *weights,
+                                       const float *bias, float *output) {
   fr_contract_f32(t, input, weights, sizeof *weights, NULL, 0, bias, output);
 }
 

@@ -23,6 +23,10 @@ typedef struct fr_tile {
   int32_t zero_point;
   /* Where in the weights to fetch ahead, and how far to advance with each step; 0 for nowhere. */
   ptrdiff_t prefetch[2];
+  int is_bfloat; /* two-byte floats among the weights are bf16, and not f16 */
+  /* For weights in blocks; see ferrule_blocks.h. */
+  int code_bits, scale_bytes, zero_bytes;
+  ptrdiff_t input_scale_stride;
 } fr_tile;
 
 #define FR_EACH(index, count)                                                                      \

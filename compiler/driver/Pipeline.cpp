@@ -69,6 +69,11 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createLowerQdqPass()});
   steps.push_back(
       {createExplainFloatLayersPass({options.requireInteger}), PipelineResult::UserError});
+  // A library of layers takes neither blocks nor 16-bit floats.
+  bool widensInKernels = !target.platform.hasLayerLibrary;
+  steps.push_back(
+      {.pass = createKeepWeightsInBlocksPass({widensInKernels, target.quantizesActivations}),
+       .concerns = isOneOf<nn::DequantizeOp, nn::DequantizeBlocksOp>});
   steps.push_back({createKeepWeightsQuantizedPass()});
   // What is left of quantisation is plain arithmetic, and integer convolutions can take their pads.
   steps.push_back({createExpandQdqPass()});
@@ -101,6 +106,10 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
         {target.rounding == Rounding::Tflite,
          target.rounding != Rounding::Tflite && !target.vector.divides})});
   steps.push_back({createSimplifyGraphPass()});
+  // After all that folds into weights or reorders them.
+  if (widensInKernels)
+    steps.push_back({.pass = createKeepHalfFloatsPass(),
+                     .concerns = [](Operation *op) { return mark::kHalfFloats.isOn(op); }});
   if (options.exposeLayers)
     steps.push_back({createExposeLayersPass()});
 }

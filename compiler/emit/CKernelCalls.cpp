@@ -1,6 +1,7 @@
 // The statements that call a microkernel.
 #include "emit/CExpressions.h"
 #include "emit/CStatementPrinter.h"
+#include "ir/Constants.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -16,6 +17,8 @@ Value operandFor(KernelArgument argument, loop::TileOp tile) {
   switch (argument) {
   case KernelArgument::Input:
     return tile.getInput();
+  case KernelArgument::InputScales:
+    return tile.getInputScales();
   case KernelArgument::Weights:
     return tile.getWeights();
   case KernelArgument::WeightZeroPoints:
@@ -88,6 +91,15 @@ TileFields describe(loop::TileOp tile, int64_t lanes,
     add("weight_strides", ArrayRef(weights.getMixedStrides()).take_front(3));
     fields.addUnlessZero("padded_weights", hasPaddedWeights(tile, lanes));
   }
+  fields.addUnlessZero("is_bfloat", tile.getWeightFloat() && tile.getWeightFloat()->isBF16());
+  if (nn::BlockFormatAttr format = tile.getBlockFormatAttr()) {
+    fields.addUnlessZero("code_bits", format.getBits());
+    fields.addUnlessZero("scale_bytes", elementBytes(format.getScale()));
+    fields.addUnlessZero("zero_bytes", format.getZero() ? elementBytes(format.getZero()) : 0);
+    fields.addUnlessZero("is_bfloat", format.getScale().isBF16());
+  }
+  if (Value scales = tile.getInputScales())
+    add("input_scale_stride", scales.getDefiningOp<loop::ViewOp>().getMixedStrides().front());
   fields.addUnlessZero("has_bias", static_cast<bool>(tile.getBias()));
   return fields;
 }

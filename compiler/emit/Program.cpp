@@ -5,6 +5,7 @@
 #include "analysis/Elementary.h"
 #include "analysis/Sources.h"
 #include "emit/CPrinter.h"
+#include "emit/EmbeddedFiles.h"
 #include "ir/LibraryCall.h"
 #include "ir/Loop.h"
 #include "ir/StorageMarks.h"
@@ -145,6 +146,13 @@ template <typename... Ops> bool holdsAny(ModuleOp module) {
   return holdsAny(module, llvm::IsaPred<Ops...>);
 }
 
+/// Whether some tile has the attribute that `get` reads.
+template <typename Getter> bool holdsTile(ModuleOp module, Getter get) {
+  return module
+      .walk([&](loop::TileOp tile) { return WalkResult(failure((tile.*get)().has_value())); })
+      .wasInterrupted();
+}
+
 bool computesFloats(ModuleOp module) {
   auto isFloat = [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); };
   return module
@@ -177,10 +185,19 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
       program.defines.emplace_back("FR_PLAIN_LANES 1");
     program.defines.push_back(llvm::formatv("FR_DOT_GROUP {0}", unit.dot.group));
     // Only a quantised model promises the same bits on every target.
-    if (!holdsAny<nn::RoundSaturateOp, nn::RescaleOp>(module))
+    bool hasBlocks = holdsTile(module, &loop::TileOp::getBlockFormat);
+    if (hasBlocks || !holdsAny<nn::RoundSaturateOp, nn::RescaleOp>(module))
       program.defines.emplace_back("FR_FUSED_MATH 1");
     program.includes = {llvm::formatv("{0}/ferrule_{0}.h", unit.kernels), "ferrule_math.h",
                         "ferrule_matmul.h", "ferrule_pool.h", "ferrule_winograd.h"};
+    if (hasBlocks || holdsTile(module, &loop::TileOp::getWeightFloat))
+      program.includes.insert(program.includes.begin() + 1, "ferrule_half.h");
+    if (hasBlocks) {
+      std::string own = llvm::formatv("ferrule_{0}_blocks.h", unit.kernels);
+      program.includes.push_back(embeddedFile(own) ? (unit.kernels + "/" + own).str()
+                                                   : "portable/ferrule_portable_blocks.h");
+      program.includes.emplace_back("ferrule_blocks.h");
+    }
   }
   if (target.toolchain.bareMetal)
     guardFirmwareBuild(module, target.toolchain, program);

@@ -1,5 +1,7 @@
 #include "ir/Loop.h"
 
+#include "ir/BlockLayout.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -67,11 +69,23 @@ void TileOp::build(OpBuilder &builder, OperationState &state, TileKind kind, Val
   state.addRegion();
   auto &properties = state.getOrAddProperties<Properties>();
   properties.kind = TileKindAttr::get(builder.getContext(), kind);
-  properties.operandSegmentSizes = {1, weights ? 1 : 0, 0, bias ? 1 : 0, 0, 1, 0, 0};
+  properties.operandSegmentSizes = {1, weights ? 1 : 0, 0, 0, bias ? 1 : 0, 0, 1, 0, 0};
 }
 
 void TileOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   nn::addDestinationStyleEffects(*this, effects);
+}
+
+static LogicalResult verifyBlocks(TileOp tile) {
+  BlockLayout layout(tile.getBlockFormatAttr());
+  MemRefType input = tile.getInput().getType();
+  if (tile.getKind() != TileKind::Matmul || !tile.getAccumulatorType().isF32() ||
+      input.getDimSize(0) != 1 || input.getDimSize(2) != 1 || input.getDimSize(4) != layout.depth ||
+      tile.getWeights().getType().getDimSize(4) != layout.bytes)
+    return tile.emitOpError("takes blocks only as a float matmul of one row, and only whole ones");
+  if (input.getElementType().isF32() == static_cast<bool>(tile.getInputScales()))
+    return tile.emitOpError("has input scales exactly if it multiplies blocks by bytes");
+  return success();
 }
 
 LogicalResult TileOp::verify() {
@@ -83,6 +97,10 @@ LogicalResult TileOp::verify() {
   if (getWeightZeroPoints() && (getKind() != TileKind::Matmul || !getAccumulatorType().isF32() ||
                                 !getElementTypeOrSelf(getWeights()).isInteger(8)))
     return emitOpError("takes zero points only for the 8-bit weights of a float matmul");
+  if (getBlockFormat() && failed(verifyBlocks(*this)))
+    return failure();
+  if (getWeightFloat() && (!multiplies || !getElementTypeOrSelf(getWeights()).isInteger(16)))
+    return emitOpError("holds 16-bit floats in i16 weights");
   MemRefType output = getOutput().getType();
   if (output.isDynamicDim(0) || output.isDynamicDim(1))
     return emitOpError("needs static rows and columns");

@@ -72,6 +72,14 @@ def Loop_TileKind : I32EnumAttr<"TileKind", "what a tile accumulates", [
   let cppNamespace = "::ferrule::loop";
 }
 
+def Loop_BlockFormat : Attr<CPred<"::llvm::isa<::ferrule::nn::BlockFormatAttr>($_self)">,
+                            "a format of blocks"> {
+  let storageType = "::ferrule::nn::BlockFormatAttr";
+  let returnType = storageType;
+  let convertFromStorage = "$_self";
+  let constBuilderCall = "$0";
+}
+
 def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInterface,
     DestinationStyleOpInterface, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "One register tile: a whole reduction for a few pixels and channels";
@@ -89,6 +97,11 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     `G`, the last dimension of the weights, is how many products a dot-product instruction sums.
     `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size.
     A float matmul takes `weight_zero_points[n]`, if given, from each weight before it multiplies.
+    With `weight_float`, its weights are the bits of f16 or bf16 numbers.
+
+    A matmul with a `block_format` has one row, and weights of `[panels, blocks, 1, 1, bytes]`. Its
+    term is `input[0, c, 0, j, k]` times weight `k` of block `j`. An input of bytes has
+    `input_scales`, where `[c, j, 0]` is the scale of those under a block and `[c, j, 1]` their sum.
 
     A last tile that would overhang is moved back to overlap the one before it, and `skip` gives
     the leading rows and columns that it must then leave unwritten.
@@ -100,17 +113,20 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
   let arguments = (ins Loop_TileKind:$kind,
     MemRefRankOf<[AnyType], [5]>:$input, Optional<MemRefRankOf<[AnyType], [5]>>:$weights,
     Optional<MemRefRankOf<[F32], [1]>>:$weight_zero_points,
+    Optional<MemRefRankOf<[F32], [3]>>:$input_scales,
     Optional<MemRefRankOf<[AnyType], [1]>>:$bias, Variadic<MemRefRankOf<[AnyType], [3]>>:$extras,
     MemRefRankOf<[AnyType], [3]>:$output, Variadic<Index>:$skip, Variadic<Index>:$prefetch,
     OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$input_unsigned,
     DefaultValuedOptionalAttr<SI64Attr, "0">:$input_zero_point, OptionalAttr<StrAttr>:$microkernel,
-    UnitAttr:$padded_output);
+    UnitAttr:$padded_output, OptionalAttr<TypeAttr>:$weight_float,
+    OptionalAttr<Loop_BlockFormat>:$block_format);
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let builders = [OpBuilder<(ins "TileKind":$kind, "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output)>];
   let assemblyFormat = [{
     $kind `ins` `(` $input `:` type($input) `)` (`weights` `(` $weights^ `:` type($weights) `)`)?
     (`less` `(` $weight_zero_points^ `:` type($weight_zero_points) `)`)?
+    (`scales` `(` $input_scales^ `:` type($input_scales) `)`)?
     (`bias` `(` $bias^ `:` type($bias) `)`)? (`extras` `(` $extras^ `:` type($extras) `)`)?
     `outs` `(` $output `:` type($output) `)` (`skip` `(` $skip^ `)`)?
     (`prefetch` `(` $prefetch^ `)`)? attr-dict (`epilogue` $epilogue^)?

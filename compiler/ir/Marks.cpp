@@ -139,6 +139,7 @@ struct Rule {
 constexpr Rule kRules[] = {
     {kTarget.name, kOnModule, kIsString},
     {kDeclined.name, kOnModule, {"a list of [location, reason] pairs", isListOf<isDecline>}},
+    {kHalfFloats.name, kOnModule, kIsFlag},
     {kReference.name, kOnModule, kIsFlag},
     {kEntry.name, kOnFunction, kIsFlag},
     {kSignature.name, kOnFunction, {"lists of dimensions, inputs and outputs", isSignature}},

@@ -59,6 +59,8 @@ struct Flag {
 constexpr Valued<mlir::StringAttr> kTarget{"ferrule.target"};
 /// Pairs of a location and a reason; see `recordDecline`.
 constexpr Valued<mlir::ArrayAttr> kDeclined{"ferrule.declined"};
+/// The model converts from f16 or bf16, so its f32 weights may be such numbers.
+constexpr Flag kHalfFloats{"ferrule.half_floats"};
 /// The reference lowering has finished the module: use no instruction set's kernels.
 constexpr Flag kReference{"loop.reference"};
 

@@ -3,12 +3,15 @@
 
 #include "ir/Sequential.h"
 
+#include "ir/BlockLayout.h"
 #include "ir/Constants.h"
 #include "ir/Projection.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 #include <cmath>
 
@@ -59,8 +62,26 @@ template <typename Op> LogicalResult verifyWindow(Op op) {
                  succeeded(verifyList(op, "pads", op.getPads(), 4, 0)));
 }
 
+template <typename Op> LogicalResult verifyBias(Op op, int64_t channels) {
+  if (!op.getBias())
+    return success();
+  ShapedType bias = shapeOf(op.getBias());
+  Type accumulator = op.getAccumulatorType();
+  if (bias.getRank() != 1 || disagree(bias.getDimSize(0), channels) ||
+      bias.getElementType() != accumulator)
+    return op.emitOpError() << "needs one " << accumulator << " of bias per output channel";
+  return success();
+}
+
 template <typename Op> LogicalResult verifyProductTypes(Op op, int64_t channels) {
   Type accumulator = op.getAccumulatorType();
+  if (std::optional<Type> half = op.getWeightFloat()) {
+    if (!isa<Float16Type, BFloat16Type>(*half) || !accumulator.isF32() ||
+        !getElementTypeOrSelf(op.getInput()).isF32() ||
+        !getElementTypeOrSelf(op.getWeights()).isSignlessInteger(16))
+      return op.emitOpError("multiplies f32 by i16 weights that hold f16 or bf16");
+    return verifyBias(op, channels);
+  }
   for (Value factor : {Value(op.getInput()), Value(op.getWeights())}) {
     Type type = getElementTypeOrSelf(factor);
     // Floats may be multiplied by signed bytes.
@@ -69,13 +90,7 @@ template <typename Op> LogicalResult verifyProductTypes(Op op, int64_t channels)
     if (isa<FloatType>(accumulator) ? type != accumulator : !type.isSignlessInteger())
       return op.emitOpError() << "cannot accumulate " << type << " in " << accumulator;
   }
-  if (!op.getBias())
-    return success();
-  ShapedType bias = shapeOf(op.getBias());
-  if (bias.getRank() != 1 || disagree(bias.getDimSize(0), channels) ||
-      bias.getElementType() != accumulator)
-    return op.emitOpError() << "needs one " << accumulator << " of bias per output channel";
-  return success();
+  return verifyBias(op, channels);
 }
 
 template <typename Op> LogicalResult verifyQuantization(Op op, Value real, Value integer) {
@@ -244,6 +259,29 @@ LogicalResult MatmulOp::verify() {
   return verifyProductTypes(*this, output.back());
 }
 
+void BlockMatmulOp::build(OpBuilder &, OperationState &state, Value input, Value weights,
+                          Value bias, Value output, BlockFormatAttr format) {
+  addWeightedOperands<BlockMatmulOp>(state, input, weights, bias, output);
+  state.getOrAddProperties<Properties>().format = format;
+}
+
+LogicalResult BlockMatmulOp::verify() {
+  ShapedType input = shapeOf(getInput());
+  ShapedType output = shapeOf(getOutput());
+  if (!input.getElementType().isF32() || !getAccumulatorType().isF32())
+    return emitOpError("multiplies and sums f32");
+  if (input.getRank() < 2 || input.getShape().back() <= 0 ||
+      failed(verifyCompatibleShape(input.getShape().drop_back(), output.getShape().drop_back())) ||
+      output.getShape().back() <= 0)
+    return emitOpError("needs equal rows in its input and its output, each of a static length");
+  int64_t columns = output.getShape().back();
+  SmallVector<int64_t> bytes = BlockLayout(getFormat()).shapeFor(input.getShape().back(), columns);
+  if (shapeOf(getWeights()).getShape() != ArrayRef(bytes) ||
+      !getElementTypeOrSelf(getWeights()).isSignlessInteger(8))
+    return emitOpError() << "needs weights of " << bytes << " bytes";
+  return verifyBias(*this, columns);
+}
+
 void PoolOp::build(OpBuilder &builder, OperationState &state, Value input, Value output,
                    PoolKind kind, Layout layout) {
   state.addOperands(input);
@@ -273,6 +311,9 @@ void ConvOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects)
   addDestinationStyleEffects(*this, effects);
 }
 void MatmulOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  addDestinationStyleEffects(*this, effects);
+}
+void BlockMatmulOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
   addDestinationStyleEffects(*this, effects);
 }
 void PoolOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
@@ -307,6 +348,39 @@ Value DequantizeOp::expand(OpBuilder &builder) {
       x = arith::SubFOp::create(b, loc, x, zero);
     return arith::MulFOp::create(b, loc, x, scale).getResult();
   });
+}
+
+LogicalResult DequantizeBlocksOp::verify() {
+  SmallVector<int64_t> shape(getType().getShape());
+  if (getInput().getType().getShape() != ArrayRef(shape))
+    return emitOpError("keeps the shape of its input");
+  if (getAxis() < 0 || getAxis() >= std::ssize(shape) || getBlockSize() < 1)
+    return emitOpError("needs an axis of its input, and a positive block size");
+  shape[getAxis()] = llvm::divideCeilSigned(shape[getAxis()], getBlockSize());
+  if (getScales().getType().getShape() != ArrayRef(shape) ||
+      getZeroPoints().getType() != getScales().getType())
+    return emitOpError() << "needs scales and zero points of shape " << shape;
+  return success();
+}
+
+Value DequantizeBlocksOp::expand(OpBuilder &builder) {
+  int64_t rank = getType().getRank();
+  SmallVector<AffineMap> maps(2, builder.getMultiDimIdentityMap(rank));
+  SmallVector<utils::IteratorType> iterators(rank, utils::IteratorType::parallel);
+  auto buildBody = [&](OpBuilder &inner, Location loc, ValueRange elements) {
+    ImplicitLocOpBuilder b(loc, inner);
+    auto block = llvm::map_to_vector(
+        llvm::seq(rank), [&](int64_t axis) -> Value { return linalg::IndexOp::create(b, axis); });
+    block[getAxis()] = arith::DivSIOp::create(b, block[getAxis()],
+                                              arith::ConstantIndexOp::create(b, getBlockSize()));
+    Value x = convertScalarToDtype(b, loc, elements[0], b.getF32Type(), getIsUnsigned());
+    x = arith::SubFOp::create(b, x, tensor::ExtractOp::create(b, getZeroPoints(), block));
+    x = arith::MulFOp::create(b, x, tensor::ExtractOp::create(b, getScales(), block));
+    linalg::YieldOp::create(b, x);
+  };
+  return linalg::GenericOp::create(builder, getLoc(), getType(), getInput(), getOutput(), maps,
+                                   iterators, buildBody)
+      .getResult(0);
 }
 
 LogicalResult CompositeOp::verifyRegions() {

@@ -34,6 +34,8 @@ void addDestinationStyleEffects(
 #include "ir/NNDialect.h.inc"
 #include "ir/NNEnums.h.inc"
 #include "ir/NNInterfaces.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/NNAttrs.h.inc"
 #define GET_OP_CLASSES
 #include "ir/NNOps.h.inc"
 

@@ -2,6 +2,7 @@
 #define FERRULE_NN
 
 include "ir/NNInterfaces.td"
+include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/Interfaces/ControlFlowInterfaces.td"
 include "mlir/Interfaces/DestinationStyleOpInterface.td"
@@ -23,6 +24,7 @@ def NN_Dialect : Dialect {
   ];
   let hasOperationAttrVerify = 1;
   let hasConstantMaterializer = 1;
+  let useDefaultAttributePrinterParser = 1;
 }
 
 def NN_Layout : I32EnumAttr<"Layout", "order of an image's dimensions", [
@@ -33,6 +35,21 @@ def NN_Layout : I32EnumAttr<"Layout", "order of an image's dimensions", [
 def NN_PoolKind : I32EnumAttr<"PoolKind", "how a window is reduced", [
     I32EnumAttrCase<"Max", 0, "max">, I32EnumAttrCase<"Sum", 1, "sum">]> {
   let cppNamespace = "::ferrule::nn";
+}
+
+def NN_BlockFormat : AttrDef<NN_Dialect, "BlockFormat"> {
+  let mnemonic = "blocks";
+  let summary = "how a matrix of weights is stored in blocks";
+  let description = [{
+    Each run of `size` weights of a column is a *block*, whose weights are `(code - zero) * scale`.
+    A code is unsigned, and has 4 or 8 `bits`. `scale` is the type of the scales: f16, bf16 or f32.
+    `zero` is that of the zero points, i8 (unsigned) or f32; without it, all are `2^(bits - 1)`.
+    `kernels/ferrule_block_layout.h` gives the order of the bytes, which is the same on every target.
+  }];
+  let parameters = (ins "int64_t":$bits, "int64_t":$size, "::mlir::Type":$scale,
+    OptionalParameter<"::mlir::Type">:$zero);
+  let assemblyFormat = "`<` struct(params) `>`";
+  let genVerifyDecl = 1;
 }
 
 def NN_Array : AnyTypeOf<[AnyRankedTensor, AnyMemRef], "ranked tensor or buffer", "::mlir::ShapedType">;
@@ -68,6 +85,7 @@ def NN_ConvOp : NN_AccumulatingOp<"conv", [AttrSizedOperandSegments]> {
     is `[O]`, of the accumulator's type. `pads` is top, left, bottom, right, none negative.
     `input_dilations` spreads the input's pixels apart before it is padded, which is how a
     transposed convolution is written. Padding and gaps contribute nothing to the sum.
+    `weight_float` is as for `nn.matmul`.
   }];
   let arguments = !con(
     (ins NN_Array:$input, NN_Array:$weights, Optional<NN_Array>:$bias), accumulation,
@@ -76,7 +94,8 @@ def NN_ConvOp : NN_AccumulatingOp<"conv", [AttrSizedOperandSegments]> {
          DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{1, 1}">:$dilations,
          DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{0, 0, 0, 0}">:$pads,
          DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{1, 1}">:$input_dilations,
-         DefaultValuedOptionalAttr<SI64Attr, "1">:$groups));
+         DefaultValuedOptionalAttr<SI64Attr, "1">:$groups,
+         OptionalAttr<TypeAttr>:$weight_float));
   let builders = [OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output, "Layout":$layout)>];
   let assemblyFormat = "$layout" # weightedFormat # tailFormat;
@@ -90,12 +109,30 @@ def NN_MatmulOp : NN_AccumulatingOp<"matmul", [AttrSizedOperandSegments]> {
 
     Where floats are multiplied by 8-bit weights, `weight_zero_points` may give a number for each of
     the `N` columns. It is taken from each weight of the column before the multiplication.
+    With `weight_float`, which is f16 or bf16, the weights are i16 and hold the bits of such floats.
   }];
   let arguments = !con(
     (ins NN_Array:$input, NN_Array:$weights, Optional<NN_Array>:$bias), accumulation,
-    (ins OptionalAttr<DenseF32ArrayAttr>:$weight_zero_points));
+    (ins OptionalAttr<DenseF32ArrayAttr>:$weight_zero_points, OptionalAttr<TypeAttr>:$weight_float));
   let builders = [OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output)>];
+  let assemblyFormat = weightedFormat # tailFormat;
+}
+
+def NN_BlockMatmulOp : NN_AccumulatingOp<"block_matmul", [AttrSizedOperandSegments]> {
+  let summary = "Product of floats and a matrix that is stored in blocks";
+  let description = [{
+    `[..., K]` times `[K, N]`, plus a bias `[N]`. The weights are the bytes that `format` describes,
+    as `[panels, blocks, bytes]`.
+
+    With `quantizes_input`, the inputs under each block first become multiples of 1/127 of the
+    largest of them, to the nearest even. The products of a block can then be summed as integers.
+  }];
+  let arguments = !con(
+    (ins NN_Array:$input, NN_Array:$weights, Optional<NN_Array>:$bias), accumulation,
+    (ins NN_BlockFormat:$format, UnitAttr:$quantizes_input));
+  let builders = [OpBuilder<(ins "::mlir::Value":$input, "::mlir::Value":$weights,
+    "::mlir::Value":$bias, "::mlir::Value":$output, "BlockFormatAttr":$format)>];
   let assemblyFormat = weightedFormat # tailFormat;
 }
 
@@ -144,6 +181,30 @@ def NN_QuantizeOp : NN_QuantizationOp<"quantize"> {
 def NN_DequantizeOp : NN_QuantizationOp<"dequantize"> {
   let summary = "`f32(x - zero_point) * scale`";
   let arguments = parameters;
+}
+
+def NN_DequantizeBlocksOp : NN_Op<"dequantize_blocks", [
+    Pure, DestinationStyleOpInterface, AllTypesMatch<["output", "result"]>]> {
+  let summary = "`(f32(x) - zero_point) * scale`, with parameters for each block";
+  let description = [{
+    `block_size` indices of `axis` in a row share a scale and a zero point. The last block may be
+    shorter. `allows_quantized_input` says that the model lets a product with these weights quantise
+    its other factor.
+  }];
+  let arguments = (ins StaticShapeTensorOf<[I8]>:$input, StaticShapeTensorOf<[F32]>:$scales,
+    StaticShapeTensorOf<[F32]>:$zero_points, StaticShapeTensorOf<[F32]>:$output, SI64Attr:$axis,
+    SI64Attr:$block_size, UnitAttr:$is_unsigned, UnitAttr:$allows_quantized_input);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    `ins` `(` $input `,` $scales `,` $zero_points `:` type($input) `,` type($scales) `,`
+    type($zero_points) `)` `outs` `(` $output `:` type($output) `)` attr-dict
+  }];
+  let extraClassDeclaration = [{
+    ::mlir::MutableOperandRange getDpsInitsMutable() { return getOutputMutable(); }
+    /// Builds the `linalg.generic` that defines this operation's meaning.
+    ::mlir::Value expand(::mlir::OpBuilder &builder);
+  }];
+  let hasVerifier = 1;
 }
 
 def NN_CompositeOp : NN_Op<"composite", [RecursiveMemoryEffects, RecursivelySpeculatable, SingleBlock]> {

@@ -7,10 +7,14 @@
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "llvm/ADT/TypeSwitch.h"
 
 #include "ir/NNDialect.cpp.inc"
 #include "ir/NNEnums.cpp.inc"
 #include "ir/NNInterfaces.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "ir/NNAttrs.cpp.inc"
 #define GET_OP_CLASSES
 #include "ir/NNOps.cpp.inc"
 #define GET_OP_CLASSES
@@ -22,6 +26,7 @@ void ferrule::nn::NNDialect::initialize() {
 #include "ir/NNOps.cpp.inc"
       >();
   addOperations<SequentialOp>();
+  addAttributes<BlockFormatAttr>();
 }
 
 mlir::Operation *ferrule::nn::NNDialect::materializeConstant(mlir::OpBuilder &builder,

@@ -101,6 +101,7 @@ void registerDialects(DialectRegistry &registry) {
   registry.addExtension(+[](MLIRContext *context, nn::NNDialect *) {
     nn::ConvOp::attachInterface<OnBuffers<nn::ConvOp>>(*context);
     nn::MatmulOp::attachInterface<OnBuffers<nn::MatmulOp>>(*context);
+    nn::BlockMatmulOp::attachInterface<OnBuffers<nn::BlockMatmulOp>>(*context);
     nn::PoolOp::attachInterface<OnBuffers<nn::PoolOp>>(*context);
     nn::SequentialOp::attachInterface<SequentialOnBuffers>(*context);
   });

@@ -40,6 +40,15 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
        .accumulator = kF32, .weights = {.value = kI8, .hasZeroPoints = true},
        .takesStridedInput = true, .arguments = {Input, Weights, WeightZeroPoints, Bias, Output},
        .limits = kRegisterTile},
+      {.name = "fr_tile_matmul_f32_half", .kind = TileKind::Matmul, .input = kF32,
+       .accumulator = kF32, .weights = {kI16}, .takesStridedInput = true,
+       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
+      {.name = "fr_tile_matmul_f32_blocks", .kind = TileKind::Matmul, .input = kF32,
+       .accumulator = kF32, .weights = {.value = kI8, .isInBlocks = true},
+       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
+      {.name = "fr_tile_matmul_i8_blocks", .kind = TileKind::Matmul, .input = kI8,
+       .accumulator = kF32, .weights = {.value = kI8, .isInBlocks = true},
+       .arguments = {Input, InputScales, Weights, Bias, Output}, .limits = kRegisterTile},
       {.name = "fr_tile_matmul_i8", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
        .weights = dotWeights, .inputForm = KernelInput::CentredInPreferredSign,
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
@@ -80,7 +89,8 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
 bool computes(const Kernel &kernel, const KernelTypes &types) {
   return kernel.kind == types.kind && kernel.input.is(types.input) &&
          kernel.accumulator.is(types.accumulator) &&
-         kernel.weights.hasZeroPoints == types.hasWeightZeroPoints;
+         kernel.weights.hasZeroPoints == types.hasWeightZeroPoints &&
+         kernel.weights.isInBlocks == types.hasBlocks;
 }
 
 bool canPackFor(const WeightLayout &layout, Type weights) {
@@ -130,11 +140,14 @@ llvm::Expected<const Kernel &> KernelTable::forTile(loop::TileOp tile) const {
 
 bool KernelTable::takesOperands(const Kernel &kernel, loop::TileOp tile) const {
   MemRefType weights = tile.getWeights() ? tile.getWeights().getType() : MemRefType();
-  KernelTypes types{tile.getKind(), getElementTypeOrSelf(tile.getInput()),
-                    weights ? weights.getElementType() : Type(), tile.getAccumulatorType(),
-                    static_cast<bool>(tile.getWeightZeroPoints())};
+  KernelTypes types{tile.getKind(),
+                    getElementTypeOrSelf(tile.getInput()),
+                    weights ? weights.getElementType() : Type(),
+                    tile.getAccumulatorType(),
+                    static_cast<bool>(tile.getWeightZeroPoints()),
+                    tile.getBlockFormat().has_value()};
   if (!computes(kernel, types) || !kernel.weights.stored.is(types.weights) ||
-      (weights && weights.getDimSize(4) != kernel.weights.group))
+      (weights && !types.hasBlocks && weights.getDimSize(4) != kernel.weights.group))
     return false;
   if (kernel.inputForm != KernelInput::AsItIs && tile.getInputZeroPoint() != 0)
     return false;

@@ -20,12 +20,12 @@ struct KernelElement {
 struct WeightLayout {
   /// The widest weight that the kernel multiplies by. Packing widens narrower integers.
   KernelElement value;
-  /// What a weight is held in. Below 8 bits, several share a byte.
+  /// What a weight is held in.
   KernelElement stored = value;
   /// Products that one lane sums in a step of the reduction.
   int64_t group = 1;
-  /// Steps that share a scale, which the kernel applies inside the reduction; 0 for no such scale.
-  int64_t stepsPerScale = 0;
+  /// Whether they are the bytes of an `nn::BlockFormatAttr` instead, which no packing changes.
+  bool isInBlocks = false;
   /// Whether the kernel subtracts each channel's zero point from its weights.
   bool hasZeroPoints = false;
   /// Whether it loads whole vectors, past the last channel. Only packing provides that padding.
@@ -49,14 +49,14 @@ enum class KernelInput : uint8_t {
 };
 
 /// The pointers that a kernel's function takes after its `fr_tile`.
-enum class KernelArgument : uint8_t { Input, Weights, WeightZeroPoints, Bias, Output };
+enum class KernelArgument : uint8_t { Input, InputScales, Weights, WeightZeroPoints, Bias, Output };
 
 /// The element types that a layer or a tile computes with.
 struct KernelTypes {
   loop::TileKind kind;
   /// `weights` is null for a kind that has none.
   mlir::Type input, weights, accumulator;
-  bool hasWeightZeroPoints = false;
+  bool hasWeightZeroPoints = false, hasBlocks = false;
 };
 
 struct Kernel {

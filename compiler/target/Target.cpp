@@ -187,6 +187,7 @@ struct Switch {
 };
 constexpr Switch kSwitches[] = {{"parallel", &Target::parallel},
                                 {"winograd", &Target::winograd},
+                                {"quantize-activations", &Target::quantizesActivations},
                                 {"mmalib", &Target::offloadsLayers},
                                 {"profile-layers", &Target::profileLayers},
                                 {"skip-runtime-checks", &Target::skipRuntimeChecks},

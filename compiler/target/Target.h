@@ -198,6 +198,8 @@ struct Target {
   bool parallel = true;
   /// Whether float 3x3 convolutions may trade larger weights for fewer multiplications.
   bool winograd = false;
+  /// Whether every product with weights in blocks may quantise its input, whatever the model says.
+  bool quantizesActivations = false;
   /// Whether layers are fused into blocks that stay in a cache. A fast memory takes transfers
   /// instead.
   bool blocksForCache = true;

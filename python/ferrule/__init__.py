@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ._native import __version__
     from .driver.compiler import compile, pipeline_steps
     from .folder.artifact import Artifact
+    from .language_model import causal_lm
     from .quantization import quantize
     from .runtime.vm import VirtualMachine
 
@@ -48,6 +49,7 @@ __all__ = [
     "ToolchainError",
     "VirtualMachine",
     "__version__",
+    "causal_lm",
     "compile",
     "ir",
     "pipeline_steps",
@@ -61,6 +63,7 @@ _HOMES = {
     "Artifact": "folder.artifact",
     "VirtualMachine": "runtime.vm",
     "__version__": "_native",
+    "causal_lm": "language_model",
     "compile": "driver.compiler",
     "pipeline_steps": "driver.compiler",
     "quantize": "quantization",

@@ -3,6 +3,7 @@
 #include "graph/support/Coefficient.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
+#include "graph/support/HalfFloats.h"
 #include "graph/support/LayerTag.h"
 #include "graph/support/Movement.h"
 #include "graph/support/SharedWeights.h"
@@ -108,6 +109,8 @@ void foldLine(Op op, linalg::GenericOp user, int64_t channelAxis, int64_t weight
     return;
   if (!line->scale.is(1) && isShared)
     return noteDecision(op.getLoc(), "keeps a scale out of its weights, which other layers share");
+  if (!line->scale.is(1) && halfFloatOf(op.getWeights()))
+    return noteDecision(op.getLoc(), "keeps a scale out of its weights, which are 16-bit floats");
 
   OpBuilder builder(op);
   if (!line->scale.is(1))

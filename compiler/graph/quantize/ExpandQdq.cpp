@@ -25,6 +25,7 @@ struct ExpandQdq : impl::ExpandQdqPassBase<ExpandQdq> {
     getOperation().walk([&](nn::CompositeOp op) { op.inlineBody(rewriter); });
     getOperation().walk([&](nn::QuantizeOp op) { expand(op); });
     getOperation().walk([&](nn::DequantizeOp op) { expand(op); });
+    getOperation().walk([&](nn::DequantizeBlocksOp op) { expand(op); });
   }
 };
 

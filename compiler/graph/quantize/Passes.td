@@ -63,6 +63,32 @@ def ExplainFloatLayersPass : GraphPass<"explain-float-layers"> {
   ];
 }
 
+def KeepWeightsInBlocksPass : GraphPass<"keep-weights-in-blocks"> {
+  let summary = "Let matmuls and gathers read weights of 4 or 8 bits that have a scale for each block";
+  let follows = ["lower-qdq"];
+  let description = [{
+    Follows the weights back through transpositions, reshapes and slices to the dequantize of a
+    constant, and finds the runs that share a scale. They are packed in a layout that depends on
+    their values alone, so a table that is also a layer's weights is stored once. Codes, scales and
+    zero points each take the narrowest type that holds them exactly.
+  }];
+  let options = [
+    Option<"products", "products", "bool", "true", "Take matmuls, and not only gathers">,
+    Option<"quantizeInputs", "quantize-inputs", "bool", "false",
+           "Quantise the input of every such matmul, and not only where the model allows it">
+  ];
+}
+
+def KeepHalfFloatsPass : GraphPass<"keep-half-floats"> {
+  let summary = "Let convolutions, matmuls and gathers read f16 and bf16 weights as two bytes";
+  let follows = ["fuse-epilogues"];
+  let description = [{
+    Import widens every constant, so that it can be folded like any other. In a model that has 16-bit
+    floats, this narrows the weights again wherever that changes no value. A matmul whose second
+    factor is widened at run time, as a 16-bit cache is, reads that factor as it is stored.
+  }];
+}
+
 def KeepWeightsQuantizedPass : GraphPass<"keep-weights-quantized"> {
   let summary = "Let a matmul of floats read 8-bit weights as they are";
   let follows = ["lower-qdq"];

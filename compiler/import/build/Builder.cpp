@@ -6,6 +6,7 @@
 #include "import/build/KnownValues.h"
 #include "import/build/Limits.h"
 #include "ir/Constants.h"
+#include "ir/Marks.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -291,6 +292,9 @@ Tensor Builder::accumulate(const Shape &loops, ArrayRef<int64_t> reduced,
 }
 
 Tensor Builder::cast(const Tensor &x, DType type) {
+  if ((x.type == DType::F16 || x.type == DType::BF16) && type == DType::F32)
+    if (auto module = function.builder.getBlock()->getParent()->getParentOfType<ModuleOp>())
+      mark::kHalfFloats.set(module);
   if (x.elements && isEncoded(x.type) && x.type != type) {
     DType wide = arithmeticType(x.type);
     TypedAttr &values = function.decoded[x.type][x.elements];

@@ -94,6 +94,11 @@ loop::LayerInfo describe(Operation *main) {
                 largestElementCount(op, op.getOutput()) *
                     largestElementCount(op, op.getInput(), last)};
       })
+      .Case([](nn::BlockMatmulOp op) -> loop::LayerInfo {
+        return {"block_matmul", op.getQuantizesInput() ? "i8" : "f32",
+                largestElementCount(op, op.getOutput()) *
+                    op.getInput().getType().getShape().back()};
+      })
       .Case([](nn::PoolOp op) -> loop::LayerInfo {
         return {op.getKind() == nn::PoolKind::Max ? "max_pool" : "average_pool",
                 nameOf(getElementTypeOrSelf(op.getInput()))};

@@ -1,9 +1,11 @@
 // The meaning of each operation, as the plainest loops that have it. Nothing here is tuned.
 
 #include "analysis/Sums.h"
+#include "ir/BlockLayout.h"
 #include "ir/LibraryCall.h"
 #include "ir/Sequential.h"
 #include "loop/legalize/Passes.h"
+#include "loop/support/BlockInput.h"
 #include "loop/support/Epilogue.h"
 #include "loop/support/WinogradMatrices.h"
 
@@ -113,6 +115,12 @@ void ifInsideImage(LoopBuilder &b, Op op, const View &input, ArrayRef<int64_t> s
   });
 }
 
+/// A stored weight of `op` as the number that it stands for.
+template <typename Op> Value widened(LoopBuilder &b, Op op, Value weight) {
+  std::optional<Type> half = op.getWeightFloat();
+  return half ? floatFromBits(b, weight, *half) : weight;
+}
+
 void lower(LoopBuilder &b, nn::ConvOp conv) {
   View input = View::of(b, conv.getInput());
   View weights = View::of(b, conv.getWeights());
@@ -126,7 +134,8 @@ void lower(LoopBuilder &b, nn::ConvOp conv) {
         b.nest({{"k", weights.sizes[1]}}, [&](ArrayRef<Index> k) {
           from[channel] = at[channel].floorDiv(perGroup) * weights.sizes[1] + k[0];
           Value element = input.load(b, from);
-          accumulator.add(element, weights.load(b, {at[channel], k[0], tap[0], tap[1]}));
+          Value weight = weights.load(b, {at[channel], k[0], tap[0], tap[1]});
+          accumulator.add(element, widened(b, conv, weight));
         });
       });
     });
@@ -170,13 +179,56 @@ void lower(LoopBuilder &b, nn::MatmulOp matmul) {
   auto reduce = [&](Accumulator &accumulator, ArrayRef<Index> at) {
     b.nest({{"k", input.sizes.back()}}, [&](ArrayRef<Index> k) {
       Value left = element(input, at, at.end()[-2], k[0]);
-      Value right = element(weights, at, k[0], at.back());
+      Value right = widened(b, matmul, element(weights, at, k[0], at.back()));
       accumulator.add(left, centered(b, right, zeroPoints, at.back()));
     });
   };
   Accumulator accumulator(b, matmul, /*isMax=*/false, input.sizes.back());
   accumulator.forEachOutput(View::of(b, matmul.getBias()), input.rank() - 1,
                             [&](ArrayRef<Index> at) { reduce(accumulator, at); });
+}
+
+/// Takes in the products of one `row` of a `BlockInput` and column `n` of `weights`.
+void addBlocks(LoopBuilder &b, Accumulator &accumulator, const BlockInput &row, const View &weights,
+               const BlockLayout &layout, Index n) {
+  auto byteAt = [&](ValueRange at) { return weights.load(b, b.indices(getAsOpFoldResult(at))); };
+  b.nest({{"block", row.values.sizes[0]}, {"k", b.constant(layout.format.getSize())}},
+         [&](ArrayRef<Index> at) {
+           Value element = row.values.load(b, at);
+           std::array place{b.value(n), b.value(at[0]), b.value(at[1])};
+           SmallVector<Value> factors{layout.decode(b, place[0], place[1], place[2], byteAt)};
+           if (row.scales)
+             factors.push_back(row.scales.load(b, {at[0], b.constant(0)}));
+           accumulator.add(element, factors);
+         });
+}
+
+void lower(LoopBuilder &b, nn::BlockMatmulOp matmul) {
+  View input = View::of(b, matmul.getInput());
+  BlockInput blocks = BlockInput::prepare(b, matmul, input, /*usesThreads=*/false);
+  View weights = View::of(b, matmul.getWeights());
+  Accumulator accumulator(b, matmul, /*isMax=*/false, input.sizes.back());
+  accumulator.forEachOutput(View::of(b, matmul.getBias()), input.rank() - 1,
+                            [&](ArrayRef<Index> at) {
+                              addBlocks(b, accumulator, blocks.at(at.drop_back()), weights,
+                                        BlockLayout(matmul.getFormat()), at.back());
+                            });
+}
+
+void lowerBlockTile(LoopBuilder &b, loop::TileOp tile) {
+  BlockInput input{View::of(b, tile.getInput()).at(b.constant(0)),
+                   View::of(b, tile.getInputScales())};
+  input.values.eraseAxis(1);
+  View weights = View::of(b, tile.getWeights());
+  weights.eraseAxis(3);
+  weights.eraseAxis(2);
+  Accumulator accumulator(b, tile, /*isMax=*/false, ArrayRef(input.values.sizes).drop_front());
+  auto reduce = [&](ArrayRef<Index> at) {
+    addBlocks(b, accumulator, input.at(at[1]), weights, BlockLayout(tile.getBlockFormatAttr()),
+              at[2]);
+  };
+  accumulator.forEachOutput(View::of(b, tile.getBias()), 2, reduce,
+                            b.indices(getAsOpFoldResult(tile.getSkip())));
 }
 
 View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
@@ -197,6 +249,8 @@ View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
 
 void lower(LoopBuilder &b, loop::TileOp tile) {
   using loop::TileKind;
+  if (tile.getBlockFormat())
+    return lowerBlockTile(b, tile);
   View input = View::of(b, tile.getInput());
   View weights = View::of(b, tile.getWeights());
   View matrix = winogradMatrix(b, tile);
@@ -216,7 +270,7 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
       b.nest({{"k", count}}, [&](ArrayRef<Index> k) {
         Index slot = begin + k[0] + slotShift;
         Value element = run.load(b, begin + k[0]);
-        Value weight = packed.load(b, {slot.floorDiv(group), n, slot % group});
+        Value weight = widened(b, tile, packed.load(b, {slot.floorDiv(group), n, slot % group}));
         accumulator.add(element, centered(b, weight, zeroPoints, n));
       });
     };
@@ -316,9 +370,9 @@ struct LowerToReference : impl::LowerToReferencePassBase<LowerToReference> {
           llvm::any_of(op->getOperandTypes(), llvm::IsaPred<TensorType>))
         return;
       TypeSwitch<Operation *>(op)
-          .Case<nn::ConvOp, nn::MatmulOp, nn::PoolOp, nn::SequentialOp, loop::TileOp,
-                loop::LibraryCallOp, loop::IsBalancedOp, loop::DmaStartOp, loop::DmaWaitOp,
-                memref::CopyOp, linalg::LinalgOp>([](auto typed) {
+          .Case<nn::ConvOp, nn::MatmulOp, nn::BlockMatmulOp, nn::PoolOp, nn::SequentialOp,
+                loop::TileOp, loop::LibraryCallOp, loop::IsBalancedOp, loop::DmaStartOp,
+                loop::DmaWaitOp, memref::CopyOp, linalg::LinalgOp>([](auto typed) {
             LoopBuilder b(typed);
             lower(b, typed);
             typed->erase();

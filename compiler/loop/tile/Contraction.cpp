@@ -8,6 +8,8 @@
 #include "loop/support/LayerBuffer.h"
 #include "loop/tile/PackWeights.h"
 
+#include "llvm/Support/SaveAndRestore.h"
+
 using namespace mlir;
 
 namespace ferrule {
@@ -22,26 +24,28 @@ public:
               nn::AccumulatingOpInterface op, Contraction c)
       : b(b), target(target), packed(packed), op(op), c(std::move(c)) {}
 
-  void run() {
+  Value run() {
     normalizeOuterAxes();
     isPacked = canPack(c.weights, outerRank);
     kernel = KernelTable(target.vector)
                  .forLayer({c.kind, c.input.elementType(), c.weights.elementType(),
                             op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)},
                            isPacked);
-    TileShape tile = bestTile();
+    TileShape tile = bestTile(largest(columns()));
     if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
                    llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
                                  tile.rows, tile.columns, tile.channels,
                                  isPacked ? "packed at compile time" : "read where they lie"));
     layOutWeights(tile.channels);
+    Value constant = isPacked ? c.weights.root : Value();
     panels = channels().ceilDiv(tile.channels);
     firstPanel = b.constant(0);
     if (std::optional<int64_t> count = panelsPerTransfer())
       streamPanels(tile, *count);
     else
       emitPanels(tile);
+    return constant;
   }
 
 private:
@@ -94,13 +98,16 @@ private:
 
   void emitPanels(const TileShape &tile) {
     // A symbolic extent may turn out smaller than the tile.
-    TileShape single{1, 1, tile.channels, 0};
+    auto emitSingleColumns = [&] {
+      // Weights that are not packed leave a lone column free to take as many channels as suit it.
+      int64_t width = isPacked ? tile.channels : bestTile(1).channels;
+      llvm::SaveAndRestore own(panels, isPacked ? panels : channels().ceilDiv(width));
+      emitLoops({1, 1, width, 0});
+    };
     if (equals(columns() % tile.columns, 0))
       emitLoops(tile);
     else
-      b.ifLess(
-          columns(), b.constant(tile.columns), [&] { emitLoops(single); },
-          [&] { emitLoops(tile); });
+      b.ifLess(columns(), b.constant(tile.columns), emitSingleColumns, [&] { emitLoops(tile); });
   }
 
   [[nodiscard]] bool isMatmul() const { return c.kind == loop::TileKind::Matmul; }
@@ -129,11 +136,11 @@ private:
     }
   }
 
-  TileShape bestTile() {
+  TileShape bestTile(int64_t mostColumns) {
     ArrayRef<Index> inner = ArrayRef(c.weights.sizes).take_back(4);
     ContractionShape shape{
         .rows = largest(rows()),
-        .columns = largest(columns()),
+        .columns = mostColumns,
         .channels = largest(channels()),
         .steps = largest(inner[0] * inner[1] * (inner[2] * inner[3]).ceilDiv(kernel.weights.group)),
         .columnStrideBytes =
@@ -250,6 +257,7 @@ private:
                                        pixels(c.output).slice(2, n, count).materialize(b));
     if (zeroPoints)
       tileOp.getWeightZeroPointsMutable().assign(zeroPoints);
+    tileOp.setWeightFloatAttr(c.weightFloat);
     copyEpilogue(b, op, tileOp, llvm::map_to_vector(c.extras, [&](const View &extra) {
                    return pixels(extra).slice(2, n, count);
                  }));
@@ -283,9 +291,9 @@ private:
 
 } // namespace
 
-void emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
-               nn::AccumulatingOpInterface op, Contraction contraction) {
-  TileEmitter(b, target, packed, op, std::move(contraction)).run();
+Value emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+                nn::AccumulatingOpInterface op, Contraction contraction) {
+  return TileEmitter(b, target, packed, op, std::move(contraction)).run();
 }
 
 void withPanel(LoopBuilder &b, Index panel, Index channels, int64_t width, int64_t lanes,

@@ -22,11 +22,14 @@ struct Contraction {
   llvm::SmallVector<View> extras;
   /// Only `[channels]`, and null for most weights.
   View weightZeroPoints;
+  /// The 16-bit float whose bits the weights hold, if any.
+  mlir::TypeAttr weightFloat;
 };
 
 /// Emits the tiles of `contraction`, with the epilogue of `op`. `packed` serves all the layers.
-void emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
-               nn::AccumulatingOpInterface op, Contraction contraction);
+/// Gives the constant that holds the packed weights, or null if they are read where they lie.
+mlir::Value emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
+                      nn::AccumulatingOpInterface op, Contraction contraction);
 
 /// Runs `body(begin, count)` for panel `panel` of `channels`, such that `count` is a constant or at
 /// most `lanes`.

@@ -67,15 +67,16 @@ bool shouldUnroll(loop::TileOp tile, int64_t vectors) {
   });
   ArrayRef<int64_t> steps = tile.getWeights() ? tile.getWeights().getType().getShape().take_front(3)
                                               : ArrayRef<int64_t>();
-  bool isLong =
-      ShapedType::isDynamicShape(steps) || ShapedType::getNumElements(steps) >= kLongReduction;
+  bool isLong = tile.getBlockFormat() || ShapedType::isDynamicShape(steps) ||
+                ShapedType::getNumElements(steps) >= kLongReduction;
   return !isLong && !hasCostlyOp &&
          ops * output.getDimSize(0) * output.getDimSize(1) * vectors <= kMostUnrolledOps;
 }
 
 /// What a microkernel reads.
 struct KernelOperands {
-  View input, weights, zeroPoints, bias;
+  View input, weights, zeroPoints, bias, inputScales;
+  bool hasBlocks;
   Indices prefetch;
 
   /// The axes of the input that the tile reduces.
@@ -87,6 +88,13 @@ struct KernelOperands {
   [[nodiscard]] KernelOperands block(TileKind kind, ArrayRef<Index> begins,
                                      ArrayRef<Index> counts) const {
     KernelOperands part = *this;
+    if (hasBlocks) {
+      // The weights that share a scale are few enough never to be parted.
+      part.input = input.slice(3, begins[1], counts[1]);
+      part.weights = weights.slice(1, begins[1], counts[1]);
+      part.inputScales = inputScales.slice(1, begins[1], counts[1]);
+      return part;
+    }
     for (auto [axis, begin, count] : llvm::enumerate(begins, counts)) {
       part.input = part.input.slice(2 + axis, begin, count);
       if (weights)
@@ -111,9 +119,12 @@ std::optional<int64_t> exceededLimit(LoopBuilder &b, loop::TileOp tile, Index te
 void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kernels) {
   LoopBuilder b(tile);
   StringAttr microkernel = findMicrokernel(tile, kernels);
-  KernelOperands operands{
-      rebase(b, tile.getInput(), "input"), rebase(b, tile.getWeights(), "weights"),
-      rebase(b, tile.getWeightZeroPoints(), "zero_points"), rebase(b, tile.getBias(), "bias")};
+  KernelOperands operands{rebase(b, tile.getInput(), "input"),
+                          rebase(b, tile.getWeights(), "weights"),
+                          rebase(b, tile.getWeightZeroPoints(), "zero_points"),
+                          rebase(b, tile.getBias(), "bias"),
+                          rebase(b, tile.getInputScales(), "input_scales"),
+                          tile.getBlockFormat().has_value()};
   // A sum in place reads through the pointer that it writes, since pointers are restricted.
   View written = View::of(b, tile.getOutput());
   auto extras = llvm::map_to_vector(tile.getExtras(), [&](Value extra) {
@@ -140,9 +151,9 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
   int64_t vectors = llvm::divideCeilSigned(channels, unit.lanes);
   std::string name;
   llvm::raw_string_ostream(name) << stringifyTileKind(tile.getKind()) << "_"
-                                 << getElementTypeOrSelf(tile.getInput()) << "_"
-                                 << shape.getDimSize(0) << "x" << shape.getDimSize(1) << "x"
-                                 << channels;
+                                 << getElementTypeOrSelf(tile.getInput())
+                                 << (operands.hasBlocks ? "_blocks_" : "_") << shape.getDimSize(0)
+                                 << "x" << shape.getDimSize(1) << "x" << channels;
   b.setInsertionPointToStart(loop::ScopeOp::create(b, name).getBody());
 
   Index terms = b.product(operands.extents(tile.getKind()));
@@ -162,11 +173,16 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
   auto callKernel = [&](const KernelOperands &with) {
     auto prefetch = llvm::map_to_vector(with.prefetch, [&](Index index) { return b.value(index); });
     Value zeroPoints = with.zeroPoints.materialize(b);
+    Value inputScales = with.inputScales.materialize(b);
     auto reduction = loop::TileOp::create(b, tile.getKind(), with.input.materialize(b),
                                           with.weights.materialize(b), with.bias.materialize(b),
                                           sums.materialize(b));
     if (zeroPoints)
       reduction.getWeightZeroPointsMutable().assign(zeroPoints);
+    if (inputScales)
+      reduction.getInputScalesMutable().assign(inputScales);
+    reduction.setWeightFloatAttr(tile.getWeightFloatAttr());
+    reduction.setBlockFormatAttr(tile.getBlockFormatAttr());
     reduction.getPrefetchMutable().assign(prefetch);
     reduction.setInputUnsigned(tile.getInputUnsigned());
     reduction.setInputZeroPointAttr(tile.getInputZeroPointAttr());

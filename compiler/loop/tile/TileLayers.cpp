@@ -3,10 +3,12 @@
 #include "ir/LibraryCall.h"
 #include "loop/support/CostModel.h"
 #include "loop/support/Epilogue.h"
+#include "loop/tile/BlockTiles.h"
 #include "loop/tile/Contraction.h"
 #include "loop/tile/PackWeights.h"
 #include "loop/tile/PanelWidths.h"
 #include "loop/tile/Passes.h"
+#include "loop/tile/TiedTables.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -53,7 +55,8 @@ Contraction toContraction(LoopBuilder &b, nn::ConvOp conv) {
   constexpr size_t kPixelRank = 3;
   Contraction c{.bias = View::of(b, conv.getBias()),
                 .output = View::of(b, conv.getOutput()),
-                .extras = extraViews(b, conv)};
+                .extras = extraViews(b, conv),
+                .weightFloat = conv.getWeightFloatAttr()};
   c.input = windowsOf(b, conv, c.output);
   ArrayRef<int64_t> shape = conv.getWeights().getType().getShape();
   Indices pixels(ArrayRef(c.output.sizes).take_front(kPixelRank));
@@ -91,7 +94,7 @@ Contraction toContraction(LoopBuilder &b, nn::MatmulOp matmul) {
   Contraction c{loop::TileKind::Matmul,           View::of(b, matmul.getInput()),
                 View::of(b, matmul.getWeights()), View::of(b, matmul.getBias()),
                 View::of(b, matmul.getOutput()),  extraViews(b, matmul),
-                weightZeroPoints(b, matmul)};
+                weightZeroPoints(b, matmul),      matmul.getWeightFloatAttr()};
   ArrayRef<Index> outer = ArrayRef(c.output.sizes).drop_back();
   size_t row = outer.size() - 1;
   Index one = b.constant(1);
@@ -189,6 +192,7 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
     Target target = Target::of(getOperation());
     DerivedWeights packed;
     packed.sharedWidths = sharedWidths;
+    TiedTables tables(getOperation());
     getOperation().walk([&](nn::AccumulatingOpInterface op) {
       if (isa<loop::TileOp>(op) || op->getNumResults() != 0 || hasEmptyOperand(op) ||
           LibraryCall::marks(op))
@@ -197,11 +201,16 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
         return recordDecline(op, op.getLoc(), "runs as plain loops: " + obstacle);
       LoopBuilder b(op);
       TypeSwitch<Operation *>(op)
-          .Case<nn::ConvOp, nn::MatmulOp>(
-              [&](auto typed) { emitTiles(b, target, packed, op, toContraction(b, typed)); })
+          .Case([&](nn::ConvOp conv) { emitTiles(b, target, packed, op, toContraction(b, conv)); })
+          .Case([&](nn::MatmulOp matmul) {
+            Value panels = emitTiles(b, target, packed, op, toContraction(b, matmul));
+            tables.offer(matmul.getWeights(), panels);
+          })
+          .Case([&](nn::BlockMatmulOp matmul) { emitBlockTiles(b, target, matmul); })
           .Case([&](nn::PoolOp pool) { tilePool(b, target, pool); });
       op.erase();
     });
+    tables.readFromPanels();
     eraseDeadCode(getOperation());
   }
 

@@ -41,11 +41,12 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
   };
   std::optional<ConstantData> data = ConstantData::of(conv.getWeights());
   if (!data || conv.getResult() || conv.getLayout() != nn::Layout::NHWC || conv.getGroups() != 1 ||
-      !conv.getAccumulatorType().isF32() || !isAll(weights.drop_front(2), kKernelSize) ||
-      !isAll(conv.getStrides(), 1) || !isAll(conv.getDilations(), 1) ||
-      !isAll(conv.getInputDilations(), 1) || !isAll(conv.getPads(), 0) ||
-      !llvm::all_of(data->as<float>(),
-                    [](float weight) { return std::abs(weight) < kLargestWeight; }))
+      !conv.getAccumulatorType().isF32() || conv.getWeightFloat() ||
+      !isAll(weights.drop_front(2), kKernelSize) || !isAll(conv.getStrides(), 1) ||
+      !isAll(conv.getDilations(), 1) || !isAll(conv.getInputDilations(), 1) ||
+      !isAll(conv.getPads(), 0) || !llvm::all_of(data->as<float>(), [](float weight) {
+        return std::abs(weight) < kLargestWeight;
+      }))
     return std::nullopt;
   LoopBuilder b(conv);
   auto bounds = llvm::map_to_vector(View::of(b, conv.getOutput()).sizes, [&](Index size) {

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
-from ..errors import CompileError, RunError
+from ..errors import CompileError, InputError, RunError
 from ..folder.artifact import Artifact, Manifest
 from ..folder.interface import Interface
 from ..host.environment import log
@@ -72,6 +72,11 @@ class Judge:
     ) -> Report:
         """`expose` compiles again, with `expose_layers` and any options that it is given."""
 
+        if "-quantize-activations=1" in artifact.manifest["target"].split():
+            raise InputError(
+                "no reference rounds activations as -quantize-activations=1 does; check without "
+                "it, or put the choice in the model with `ferrule quantize --quantize-activations`"
+            )
         interface = Interface(artifact.manifest)
 
         def exposed() -> tuple[Interface, Iterable[Step]]:

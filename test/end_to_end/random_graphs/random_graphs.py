@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from onnx import helper, numpy_helper
 
+import block_recipes
 import flow_recipes
 import input_patterns
 import large_recipes
@@ -110,6 +111,10 @@ class RandomGraph:
             self.values.append(self._first_input([1, 2, 3, 3, 4, 4, 4, 4, 5], dtypes))
             self.grow(self.between(3, 10))
         self.outputs = self._choose_outputs()
+        if theme in (_LAYERS, None) and opset >= block_recipes.FIRST_OPSET:
+            earlier = len(self.results)
+            self.grow(1, [block_recipes.layers_in_blocks])
+            self.outputs += self.results[earlier:]
 
     def _first_input(self, ranks, dtypes):
         rank = self.pick(ranks)

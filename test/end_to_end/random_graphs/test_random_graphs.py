@@ -32,8 +32,9 @@ def batch():
         (range(20, 40), MMA, ["mmalib"]),
         (range(41, 60), "generic", []),
         (range(61, 70), "c7x", []),
+        (range(105, 110), "x86-64-v3", ["block_matmul"]),
     ],
-    ids=["vector", "mma", "generic", "c7x"],
+    ids=["vector", "mma", "generic", "c7x", "blocks"],
 )
 def test_a_module_agrees(seeds, cpu, kernels):
     require_cpu(cpu)

@@ -22,6 +22,7 @@ TESTED_ELSEWHERE = {
     "aten::bincount",
     "aten::sym_numel",
     "aten::sym_size.int",
+    "torchao::dequantize_affine",
     "torchvision::deform_conv2d",
     "torchvision::nms",
     "torchvision::roi_align",

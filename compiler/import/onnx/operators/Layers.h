@@ -13,6 +13,16 @@ Tensor convolution(Node &node, const Tensor &x, const Tensor &weights,
 Tensor matmul(Builder &builder, Tensor a, Tensor b, const std::optional<Tensor> &bias = {});
 Tensor gemm(Node &node, Tensor a, Tensor b, const std::optional<Tensor> &c);
 
+/// Integers that have a scale and a zero point for each `size` indices of `axis`.
+struct Blocks {
+  Tensor codes, scales, zeroPoints;
+  int64_t axis, size;
+  /// Whether the model lets a product with them quantise its other factor.
+  bool allowsQuantizedInput = false;
+};
+/// The zero points may have any type.
+Tensor dequantizeBlocks(Builder &builder, const Blocks &blocks);
+
 Tensor averagePool(Node &node, const Tensor &x);
 /// Both keep the spatial axes, with size 1.
 Tensor globalAveragePool(Builder &builder, const Tensor &x);

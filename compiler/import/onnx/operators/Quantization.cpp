@@ -144,6 +144,10 @@ Tensor dequantize(Builder &b, const Tensor &x, Parameters p) {
   p = normalized(b, x, p);
   if (std::optional<Tensor> result = buildOperation<nn::DequantizeOp>(b, x, p, DType::F32, x.type))
     return *result;
+  if (p.blockSize > 0 && isInteger(x.type) && bitsOf(x.type) == 8) {
+    Tensor zeros = p.zeroPoint.value_or(b.constant(x.type, {}, [](MutableArrayRef<char>) {}));
+    return dequantizeBlocks(b, {x, p.scale, zeros, p.axis, p.blockSize});
+  }
   DType wide = isFloat(x.type) ? x.type : DType::I64;
   return mapWithParameters(b, x, p, x.type,
                            [&](const Scalar &element, const Scalar &scale, const Scalar &zero) {
@@ -279,6 +283,32 @@ Tensor inLayout(Node &node, const Tensor &x, function_ref<Tensor(const Tensor &)
 }
 
 } // namespace
+
+Tensor dequantizeBlocks(Builder &builder, const Blocks &blocks) {
+  const auto &[codes, scales, zeroPoints, axis, size, allowsQuantizedInput] = blocks;
+  Tensor zeros = builder.cast(zeroPoints, scales.type);
+  if (scales.type != DType::F32 || !codes.size().constant() || !scales.size().constant() ||
+      codes.isEmpty())
+    return mapWithParameters(builder, codes, {scales, zeros, axis, size}, codes.type,
+                             [](const Scalar &code, const Scalar &scale, const Scalar &zero) {
+                               return (code.to(scale.type()) - zero) * scale;
+                             });
+  if (zeros.rank() == 0) {
+    std::optional<SmallVector<double>> known = builder.knownReals(zeros);
+    zeros = known ? builder.constant(DType::F32, scales.shape,
+                                     [&](MutableArrayRef<char> bytes) {
+                                       std::fill_n(reinterpret_cast<float *>(bytes.data()),
+                                                   bytes.size() / sizeof(float), known->front());
+                                     })
+                  : builder.broadcast(zeros, scales.shape);
+  }
+  std::array operands{builder.valueOf(codes), builder.valueOf(scales), builder.valueOf(zeros),
+                      builder.empty(DType::F32, codes.shape)};
+  return {DType::F32, codes.shape,
+          nn::DequantizeBlocksOp::create(builder.ir(), builder.loc(), operands[3].getType(),
+                                         operands[0], operands[1], operands[2], operands[3], axis,
+                                         size, isUnsigned(codes.type), allowsQuantizedInput)};
+}
 
 void addQuantizationOperators(OperatorTable &table) {
   table["QuantizeLinear"] = table["com.microsoft.QuantizeLinear"] = importQuantizeLinear;

@@ -2,6 +2,7 @@
 #include "import/onnx/operators/Composition.h"
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
+#include "ir/Constants.h"
 
 using namespace mlir;
 
@@ -50,38 +51,87 @@ Scalar packedCode(Builder &b, const Tensor &bytes, SmallVector<Scalar> at, int64
   return (b.load(bytes, at).to(DType::I32) >> shift) & ((1 << bits) - 1);
 }
 
+/// The first `count` codes of each row of `bytes`, in a byte each.
+Tensor unpackedCodes(Builder &b, const Tensor &bytes, const Dim &count, int64_t bits) {
+  Shape shape = bytes.shape;
+  shape.back() = count;
+  if (!bytes.elements || bytes.type != DType::U8 || bytes.isEmpty())
+    return b.generate(shape, [&](Scalars i) {
+      return packedCode(b, bytes, SmallVector<Scalar>(i), bits).to(DType::U8);
+    });
+  // Folding would give the same, but a language model has far too many codes for that.
+  ArrayRef<uint8_t> packed = ConstantData::of(bytes.elements)->as<uint8_t>();
+  int64_t rowBytes = fixedSize(bytes.shape.back(), "a row of codes");
+  int64_t length = fixedSize(count, "a row of codes");
+  return b.constant(DType::U8, shape, [&](MutableArrayRef<char> codes) {
+    char *code = codes.data();
+    for (const uint8_t *row = packed.begin(); row != packed.end(); row += rowBytes)
+      for (int64_t bit = 0; bit < length * bits; bit += bits)
+        *code++ = static_cast<char>((row[bit >> 3] >> (bit & 7)) & ((1 << bits) - 1));
+  });
+}
+
+Tensor numberOf(Builder &b, int64_t value) {
+  return b.realConstant(DType::F32, {}, static_cast<double>(value));
+}
+
+/// An order of the rows in which each block of `size` lies together, if `groups`, which gives the
+/// block of each row, is known and fills the blocks.
+std::optional<Shape> orderByBlock(Builder &b, const Tensor &groups, int64_t size) {
+  std::optional<SmallVector<double>> known = b.knownReals(groups);
+  if (!known)
+    return std::nullopt;
+  auto order = llvm::to_vector(llvm::seq(std::ssize(*known)));
+  llvm::stable_sort(order, [&](int64_t i, int64_t j) { return (*known)[i] < (*known)[j]; });
+  for (auto [place, row] : llvm::enumerate(order))
+    if (std::llround((*known)[row]) != static_cast<int64_t>(place) / size)
+      return std::nullopt;
+  return Shape(order.begin(), order.end());
+}
+
 Tensor importMatMulNBits(Node &node) {
+  constexpr int64_t kInt8Accuracy = 4;
   int64_t depth = positiveAttribute(node, "K");
   int64_t columns = positiveAttribute(node, "N");
   int64_t block = positiveAttribute(node, "block_size");
   int64_t bits = codeWidth(node);
-  // It lets a runtime round the activations, and does not ask for that.
-  node.ignore({"accuracy_level"});
   if (node.flag("weight_prepacked"))
     refuseOutright("weights that are packed for a GPU are not supported");
   Dim blocks = Dim(depth).ceilDiv(block);
-  Tensor codes = node.reshape(node.input(1), {columns, (blocks * block * bits).ceilDiv(8)});
-  Tensor scales = node.reshape(node.floatInput(2), {columns, blocks});
-  std::optional<Tensor> zeros = node.optionalInput(3);
-  if (zeros)
-    zeros =
-        node.reshape(*zeros, {columns, isFloat(zeros->type) ? blocks : (blocks * bits).ceilDiv(8)});
-  SmallVector<Operand, 1> groups;
-  if (node.hasInput(4))
-    groups.push_back({node.reshape(node.input(4), {depth}), {0}});
-  Tensor weights = node.compute({depth, columns}, groups, [&](Scalars e) {
-    Scalar row = node.index(0);
-    Scalar column = node.index(1);
-    Scalar group =
-        e.empty() ? row / block : clamp(e[0].to(DType::I64), 0, blocks - 1).to(DType::Index);
-    Scalar zero = !zeros ? node.scalar(scales.type, 1 << (bits - 1))
-                  : isFloat(zeros->type)
-                      ? node.load(*zeros, {column, group})
-                      : packedCode(node, *zeros, {column, group}, bits).to(scales.type);
-    return (packedCode(node, codes, {column, row}, bits).to(scales.type) - zero) *
-           node.load(scales, {column, group});
-  });
-  return withBias(node, matmul(node, node.floatInput(0), weights), node.optionalInput(5));
+  Tensor packed = node.reshape(node.input(1), {columns, (blocks * block * bits).ceilDiv(8)});
+  Blocks weights{.codes = unpackedCodes(node, packed, depth, bits),
+                 .scales = node.reshape(node.floatInput(2), {columns, blocks}),
+                 .zeroPoints = numberOf(node, 1 << (bits - 1)),
+                 .axis = 1,
+                 .size = block,
+                 .allowsQuantizedInput = node.integer("accuracy_level", 0) == kInt8Accuracy};
+  if (std::optional<Tensor> zeros = node.optionalInput(3))
+    weights.zeroPoints =
+        isFloat(zeros->type)
+            ? node.reshape(*zeros, {columns, blocks})
+            : unpackedCodes(node, node.reshape(*zeros, {columns, (blocks * bits).ceilDiv(8)}),
+                            blocks, bits);
+  Tensor x = node.floatInput(0);
+  if (node.hasInput(4)) {
+    auto pick = [&](Tensor &rows, const Tensor &indices) {
+      if (rows.rank() > 0)
+        rows = outputOf(node, "Gather", {rows, indices}, {{"axis", int64_t{-1}}});
+    };
+    Tensor groups = node.reshape(node.input(4), {depth});
+    std::optional<Shape> order = orderByBlock(node, groups, block);
+    if (!order) {
+      pick(weights.scales, groups);
+      pick(weights.zeroPoints, groups);
+      weights.size = 1;
+    } else if (!llvm::equal(*order, axisRange(0, depth), std::equal_to<Dim>())) {
+      require(x.rank() > 0 && mustHaveValue(x.shape.back(), depth),
+              "the input has shape {0}, but K is {1}", x.shape, depth);
+      pick(x, node.integerTensor({depth}, *order));
+      pick(weights.codes, node.integerTensor({depth}, *order));
+    }
+  }
+  Tensor product = matmul(node, x, node.transpose(dequantizeBlocks(node, weights), {1, 0}));
+  return withBias(node, product, node.optionalInput(5));
 }
 
 Tensor importMatMulBnb4(Node &node) {
@@ -129,6 +179,19 @@ Tensor importGatherBlockQuantized(Node &node) {
   entries.back() = entries.back().ceilDiv(perByte);
   require(!zeros || zeros->shape == entries, "the zero points need shape {0}", entries);
 
+  // A constant matrix has the form of a layer's weights, so that the two can be one.
+  std::optional<Tensor> matrix;
+  if (data.elements && data.rank() == 2 && bitsOf(data.type) == 8 && scales.elements &&
+      (!zeros || zeros->elements)) {
+    auto unpacked = [&](const Tensor &x, const Dim &count) {
+      return isPacked ? unpackedCodes(node, x, count, bits) : x;
+    };
+    Tensor zeroPoints = zeros ? unpacked(*zeros, scales.shape.back())
+                              : numberOf(node, isPacked ? 1 << (bits - 1) : 0);
+    matrix =
+        dequantizeBlocks(node, {unpacked(data, table.back()), scales, zeroPoints, blocked, block});
+  }
+
   Shape shape(ArrayRef(table).take_front(axis));
   shape.append(indices.shape);
   llvm::append_range(shape, llvm::drop_begin(table, axis + 1));
@@ -140,6 +203,8 @@ Tensor importGatherBlockQuantized(Node &node) {
     SmallVector<Scalar> at = node.indices(0, axis);
     at.push_back(row.to(DType::Index));
     at.append(node.indices(end, std::ssize(shape)));
+    if (matrix)
+      return select(equal(row, index), node.load(*matrix, at), 0);
     auto read = [&](const Tensor &x) {
       return (isPacked ? packedCode(node, x, at, bits) : node.load(x, at)).to(scales.type);
     };

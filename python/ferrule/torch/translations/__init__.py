@@ -17,6 +17,7 @@ from . import (
     reductions,
     resizing,
     sizes,
+    torchao_weights,
 )
 from .table import TRANSLATIONS
 
@@ -35,4 +36,5 @@ __all__ = [
     "reductions",
     "resizing",
     "sizes",
+    "torchao_weights",
 ]

@@ -8,6 +8,7 @@ import torch
 from ..onnx_graph import Graph, Value, require
 from .elementwise import scaled
 from .table import per_axis, promoted, translates
+from .torchao_weights import as_weights
 
 
 @translates("convolution")
@@ -46,7 +47,7 @@ def _linear(g: Graph, x: Value, weight: Value, bias: Value | None) -> Any:
 
 @translates("matmul mm bmm")
 def _matmul(g: Graph, x: Value, other: Any = None, mat2: Any = None) -> Any:
-    return g.MatMul(x, mat2 if other is None else other)
+    return g.MatMul(x, as_weights(g, mat2 if other is None else other))
 
 
 @translates("addmm")

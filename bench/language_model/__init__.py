@@ -1,0 +1,1 @@
+"""A small language model in 4 bits, beside llama.cpp."""

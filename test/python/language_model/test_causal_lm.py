@@ -1,0 +1,76 @@
+"""Small decoders of several architectures, with random weights, against PyTorch."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from running import assert_close
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+SIZES = {"vocab_size": 301, "hidden_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+GROUPED = {"num_key_value_heads": 2, "intermediate_size": 80, "head_dim": 12}
+CONFIGURATIONS = {
+    "llama": GROUPED | {"num_hidden_layers": 1, "tie_word_embeddings": True},
+    "gpt2": {"n_positions": 40, "bos_token_id": 0, "eos_token_id": 0},
+    "gemma2": GROUPED | {"sliding_window": 6, "attn_logit_softcapping": 0.5},
+    "qwen3": GROUPED,
+    "gpt_neox": {"intermediate_size": 80},
+    "gptj": {"rotary_dim": 4, "bos_token_id": 0, "eos_token_id": 0},
+}
+TOKENS = np.random.default_rng(0).integers(0, 301, 19)
+
+
+def decoder(kind, **more):
+    torch.manual_seed(0)
+    options = SIZES | CONFIGURATIONS.get(kind, {}) | {"initializer_range": 0.1} | more
+    config = transformers.AutoConfig.for_model(kind, **options)
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def expected_logits(model):
+    with torch.no_grad():
+        return model(torch.from_numpy(TOKENS)[None]).logits[0].float().numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", CONFIGURATIONS)
+def test_prefill_and_decode_give_pytorchs_logits(kind):
+    model = decoder(kind)
+    step = ferrule.causal_lm(model, cache="float32", context=32, chunk=9, all_logits=True)
+    with ferrule.VirtualMachine(ferrule.compile(step).path) as vm:
+        logits = [vm["main"](part) for part in np.split(TOKENS, [9, 10, 11, 18])]
+    assert_close(np.concatenate(logits), expected_logits(model), 1e-3)
+
+
+def test_small_weights_and_a_16_bit_cache():
+    model = decoder("llama").to(torch.bfloat16)
+    options = {"weights": "int8", "quantize_activations": True, "block_size": 16}
+    artifact = ferrule.compile(ferrule.causal_lm(model, context=19, chunk=3, **options))
+    assert model.dtype == torch.bfloat16
+    assert artifact.manifest["memory"]["weights_bytes"] < 1.4 * model.num_parameters()
+    assert artifact.manifest["memory"]["state_bytes"] < 2 * 24 * 21 * 2 + 256
+    expected = expected_logits(model.float())
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        for _ in range(2):
+            for start in range(0, 19, 3):
+                logits = vm["main"](TOKENS[start : start + 3])
+                assert_close(logits, expected[min(start + 2, 18)], 0.04)
+            with pytest.raises(ferrule.RunError, match="full"):
+                vm["main"](TOKENS[:1])
+            vm.reset_state()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "message"),
+    [
+        ("gpt2", {"context": 41}, "has only 40 positions"),
+        ("gpt2", {"weights": "int3"}, "weights must be one of int4, int8"),
+        ("gpt2", {"quantize_activations": True}, 'need weights="int4"'),
+        ("mamba", {}, "keeps something other than keys and values"),
+    ],
+)
+def test_refusals(kind, options, message):
+    with pytest.raises(ferrule.Error, match=message):
+        ferrule.causal_lm(decoder(kind), **options)
