@@ -13,6 +13,7 @@ ferrule_stage(import/tflite USES import/integer)
 ferrule_stage(graph/support USES evaluate)
 ferrule_stage(graph/fold USES graph/support)
 ferrule_stage(graph/quantize USES graph/support import/integer)
+ferrule_stage(graph/products USES graph/quantize)
 ferrule_stage(graph/layout USES graph/support)
 ferrule_stage(graph/fuse USES graph/support)
 
@@ -29,9 +30,9 @@ ferrule_stage(loop/abi USES loop/support)
 ferrule_stage(emit USES analysis target)
 ferrule_stage(target/c7x USES graph/quantize loop/dma emit)
 
-ferrule_stage(driver USES import/onnx import/tflite graph/fold graph/layout graph/fuse
-  loop/bufferize loop/tile loop/storage loop/threads loop/legalize loop/simplify loop/abi
-  target/c7x)
+ferrule_stage(driver USES import/onnx import/tflite graph/fold graph/products graph/layout
+  graph/fuse loop/bufferize loop/tile loop/storage loop/threads loop/legalize loop/simplify
+  loop/abi target/c7x)
 ferrule_stage(editing USES driver)
 
 target_link_libraries(FerruleTarget PUBLIC LLVMTargetParser PRIVATE nlohmann_json::nlohmann_json)

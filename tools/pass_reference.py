@@ -26,6 +26,7 @@ _MOST_EXAMPLE_WORDS = 170
 _STAGES = {
     "graph/fold": "Folding passes",
     "graph/quantize": "Quantisation passes",
+    "graph/products": "Product passes",
     "graph/layout": "Layout passes",
     "graph/fuse": "Fusion passes",
     "target/c7x": "C7x passes",

@@ -6,6 +6,7 @@
 #include "driver/EntryPoints.h"
 #include "driver/Options.h"
 #include "driver/Reproducer.h"
+#include "driver/WeightGrowth.h"
 #include "emit/AddressSpace.h"
 #include "import/onnx/Import.h"
 #include "import/tflite/Import.h"
@@ -38,6 +39,7 @@ constexpr size_t kShownSources = 3;
 struct Unit {
   CompileRequest request;
   OwningOpRef<ModuleOp> module;
+  std::optional<int64_t> storedBytes;
   /// What the importer noted, for the history.
   decltype(DecisionListener::decisions) decisions;
   Program program;
@@ -134,6 +136,7 @@ private:
     announce("import");
     DecisionListener listener;
     unit.module = load();
+    unit.storedBytes = request.isMlir() ? std::nullopt : std::optional(storedBytes);
     unit.decisions = std::move(listener.decisions);
     return success(unit.module && succeeded(checkInterface(*unit.module)));
   }
@@ -149,6 +152,12 @@ private:
     for (const DecisionListener::Decision &decision : std::exchange(unit.decisions, {}))
       noteDecision(decision.loc, decision.text);
     inspector.afterImport(module);
+    WeightGrowth growth(module, unit.storedBytes);
+    pipeline.onStepDone = [&](StringRef name, ModuleOp after) {
+      growth.afterStep(name, after);
+      if (request.pipeline.onStepDone)
+        request.pipeline.onStepDone(name, after);
+    };
 
     // Hand-written IR can hold operations that no pass was ever meant to lower, and a pass may rely
     // on one that was disabled.
@@ -162,6 +171,7 @@ private:
     FailureOr<Program> program = emitProgram(module, prefix(), request.folder.prefix, previous);
     if (failed(program))
       return unexpected;
+    program->grownWeights = growth.causes();
     if (pipeline.optimize == kOptimizeFlash && target.vector.serial)
       program->defines.emplace_back("FR_SMALL_CODE 1");
     FailureOr<Interface> interface = interfaceOf(program->signature);
@@ -204,6 +214,8 @@ private:
   /// The file is let go on return: the module owns a copy of the weights.
   OwningOpRef<ModuleOp> load() {
     ImportOptions options{request.shapes, /*folder=*/"", kModelName.str()};
+    options.externalBytes = &storedBytes;
+    storedBytes = std::ssize(request.bytes);
     options.outputs = request.pipeline.outputs;
     options.state = request.pipeline.state;
     options.constants = request.pipeline.constants;
@@ -223,6 +235,7 @@ private:
     auto file = llvm::MemoryBuffer::getFile(request.path);
     if (!file)
       return reject(file.getError().message());
+    storedBytes = std::ssize((*file)->getBuffer());
     if (request.isMlir())
       return parse((*file)->getBuffer(), mlirFileName());
     if (isTflite((*file)->getBuffer()) || StringRef(request.path).ends_with_insensitive(".tflite"))
@@ -238,7 +251,9 @@ private:
       return reject("--const does not apply to a .tflite model");
     return importTflite(context, bytes,
                         {kModelName.str(), request.pipeline.outputs, target.keepsTfliteRounding(),
-                         request.pipeline.integerIo, request.shapes, request.pipeline.state});
+                         request.pipeline.integerIo, request.shapes, request.pipeline.state,
+                         target.hasOperatingSystem() && request.pipeline.optimize != kOptimizeRam &&
+                             !request.pipeline.savesMemory});
   }
 
   [[nodiscard]] StringRef mlirFileName() const { return llvm::sys::path::filename(request.path); }
@@ -326,6 +341,8 @@ private:
   CompileRequest request;
   CompileResult result;
   std::string step;
+  /// The size of the files that were loaded last.
+  int64_t storedBytes = 0;
   MLIRContext context;
   SmallVector<TensorInfo> sharedStates;
   PanelWidths panelWidths;

@@ -6,6 +6,7 @@
 #include "graph/fold/Passes.h"
 #include "graph/fuse/Passes.h"
 #include "graph/layout/Passes.h"
+#include "graph/products/Passes.h"
 #include "graph/quantize/Passes.h"
 #include "ir/Constants.h"
 #include "ir/LibraryCall.h"
@@ -54,6 +55,8 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   // While a softmax still has the form that the importer gave it.
   if (target.rounding == Rounding::Tflite)
     steps.push_back({.pass = createLowerSoftmaxPass(), .concerns = isOneOf<nn::QuantizeOp>});
+  // First, or a sum of products over two axes would become a pool.
+  steps.push_back({createRaiseProductsPass()});
   steps.push_back({createRaiseReductionsPass()});
   steps.push_back({createSimplifyGraphPass()});
 
@@ -67,6 +70,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createChooseSignsPass({target.vector.dot.prefersUnsigned})});
   steps.push_back({createMatchQdqPass()});
   steps.push_back({createLowerQdqPass()});
+  steps.push_back({createLowerDynamicProductsPass({target.vector.dot.prefersUnsigned})});
   steps.push_back(
       {createExplainFloatLayersPass({options.requireInteger}), PipelineResult::UserError});
   // A library of layers takes neither blocks nor 16-bit floats.
@@ -80,6 +84,7 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createFoldConstantsPass()});
   steps.push_back({createSimplifyGraphPass()});
   steps.push_back({createFoldIntoWeightsPass()});
+  steps.push_back({createTrimTapsPass()});
 
   // Before the layout is chosen, since library calls take their images channels-first.
   if (target.offloadsLayers) {
@@ -88,6 +93,8 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
     steps.push_back({createExpandPlanarPoolsPass()});
     steps.push_back({createBroadcastRepeatsPass()});
   }
+  steps.push_back({createFitIntegerProductsPass(
+      {target.vector.dot.prefersUnsigned, target.vector.dot.weightBits})});
   // Only channels-last pools can run a row at a time, or through a fast memory.
   bool planarPools = target.vector.hasShuffles && target.blocksForCache && !options.maxArena &&
                      options.optimize != kOptimizeRam && !options.savesMemory;
@@ -444,6 +451,7 @@ void registerPassesAndPipelines() {
   registerAnalysisPasses();
   registerGraphFoldPasses();
   registerGraphQuantizePasses();
+  registerGraphProductsPasses();
   registerGraphLayoutPasses();
   registerGraphFusePasses();
   registerTargetC7xPasses();

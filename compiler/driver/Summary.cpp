@@ -119,6 +119,23 @@ private:
     add("layers", {work()});
     add("fused", fused());
     add("declined", byReason("declined"));
+    Lines warnings = plainLoops();
+    for (const Json &growth : memory.value("grown_weights", Json::array()))
+      warnings.push_back("the weights grew by " + formatBytes(growth.at("bytes")) + ": " +
+                         plainText(growth.at("reason")));
+    add("warning", warnings);
+  }
+
+  [[nodiscard]] Lines plainLoops() const {
+    std::multimap<double, const Json *, std::greater<>> byShare;
+    for (const Json &layer : layers)
+      if (layer.contains("plain_loops"))
+        byShare.emplace(layer.at("plain_loops"), &layer);
+    Lines lines;
+    for (auto [share, layer] : byShare)
+      lines.push_back(formatv("'{0}' ({1}) runs in plain loops, and is about {2:P0} of the work",
+                              plainText(layer->at("name")), patternOf(*layer), share));
+    return shortened(lines, kShownNames, "other such layer");
   }
 
   void addNote(llvm::StringRef whyNoLibrary) {

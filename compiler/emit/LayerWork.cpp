@@ -23,34 +23,7 @@ constexpr double kLeastSlowElements = 4096, kLeastScalarShare = 0.1;
 constexpr double LayerWork::*kWorkCounts[] = {
     &LayerWork::vectorOps,   &LayerWork::vectorElements, &LayerWork::scalarElements,
     &LayerWork::copiedBytes, &LayerWork::slowBytes,      &LayerWork::fastLoopBytes,
-    &LayerWork::scalarCalls};
-
-double largestValue(OpFoldResult index) {
-  std::optional<int64_t> known = getConstantIntValue(index);
-  return static_cast<double>(
-      std::clamp<int64_t>(known ? *known : rangeOf(cast<Value>(index)).max, 0, INT32_MAX));
-}
-
-double tripsOf(scf::ForOp loop) {
-  if (std::optional<APInt> trips = loop.getStaticTripCount())
-    return static_cast<double>(trips->getZExtValue());
-  auto first = static_cast<double>(std::max<int64_t>(0, rangeOf(loop.getLowerBound()).min));
-  auto step = static_cast<double>(std::max<int64_t>(1, rangeOf(loop.getStep()).min));
-  return std::ceil(std::max(0.0, largestValue(loop.getUpperBound()) - first) / step);
-}
-
-/// With `isDistinct`, an element that the view repeats counts once.
-double elementsIn(Value buffer, bool isDistinct = false) {
-  auto view = buffer.getDefiningOp<loop::ViewOp>();
-  if (!view) {
-    auto type = cast<MemRefType>(buffer.getType());
-    return type.hasStaticShape() ? static_cast<double>(type.getNumElements()) : 1;
-  }
-  double count = 1;
-  for (auto [size, stride] : llvm::zip(view.getMixedSizes(), view.getMixedStrides()))
-    count *= isDistinct && isZeroInteger(stride) ? 1 : largestValue(size);
-  return count;
-}
+    &LayerWork::scalarCalls, &LayerWork::scalarOps,      &LayerWork::otherOps};
 
 double bytesOf(Value buffer, double elements) {
   Type element = getElementTypeOrSelf(buffer);
@@ -67,7 +40,17 @@ bool callsLibrary(Operation *op) {
 
 class WorkCounter {
 public:
-  WorkCounter(const SymbolTable &symbols, const VectorUnit &unit) : symbols(symbols), unit(unit) {}
+  WorkCounter(const SymbolTable &symbols, const VectorUnit &unit, int64_t largestOpen)
+      : symbols(symbols), unit(unit), largestOpen(largestOpen) {}
+
+  /// With the loops around it.
+  void countAllRuns(Operation *call) {
+    double times = 1;
+    for (auto loop = call->getParentOfType<scf::ForOp>(); loop;
+         loop = loop->getParentOfType<scf::ForOp>())
+      times *= tripsOf(loop);
+    count(call, times);
+  }
 
   void count(Operation *op, double times) {
     llvm::TypeSwitch<Operation *>(op)
@@ -84,8 +67,12 @@ public:
           if (store.getValue().getDefiningOp<loop::LoadOp>())
             work.copiedBytes += bytesOf(store.getBuffer(), times * largestValue(store.getCount()));
         })
-        .Case([&](memref::LoadOp load) { touch(load.getMemRef(), times, /*inVectors=*/false); })
+        .Case([&](memref::LoadOp load) {
+          work.scalarOps += times;
+          touch(load.getMemRef(), times, /*inVectors=*/false);
+        })
         .Case([&](memref::StoreOp store) {
+          work.scalarOps += times;
           touch(store.getMemRef(), times, /*inVectors=*/false);
           if (store.getValue().getDefiningOp<memref::LoadOp>())
             work.copiedBytes += bytesOf(store.getMemRef(), times);
@@ -95,9 +82,12 @@ public:
           for (Value buffer : op->getOperands())
             touch(buffer, elements, /*inVectors=*/false);
           work.copiedBytes += bytesOf(copy.getTarget(), elements);
+          work.otherOps += 2 * elements / static_cast<double>(unit.lanes);
         })
         .Case([&](linalg::FillOp fill) {
-          touch(fill.output(), times * elementsIn(fill.output()), /*inVectors=*/false);
+          double elements = times * elementsIn(fill.output());
+          touch(fill.output(), elements, /*inVectors=*/false);
+          work.otherOps += elements / static_cast<double>(unit.lanes);
         })
         .Case([&](loop::DmaStartOp start) {
           work.slowBytes += bytesOf(start.getSource(), times * elementsIn(start.getSource()));
@@ -109,6 +99,34 @@ public:
 
 private:
   enum class Memory : uint8_t { Slow, Fast, Stack };
+
+  double largestValue(OpFoldResult index) {
+    std::optional<int64_t> known = getConstantIntValue(index);
+    return static_cast<double>(
+        known ? std::clamp<int64_t>(*known, 0, INT32_MAX)
+              : std::clamp<int64_t>(rangeOf(cast<Value>(index)).max, 0, largestOpen));
+  }
+
+  double tripsOf(scf::ForOp loop) {
+    if (std::optional<APInt> trips = loop.getStaticTripCount())
+      return static_cast<double>(trips->getZExtValue());
+    auto first = static_cast<double>(std::max<int64_t>(0, rangeOf(loop.getLowerBound()).min));
+    auto step = static_cast<double>(std::max<int64_t>(1, rangeOf(loop.getStep()).min));
+    return std::ceil(std::max(0.0, largestValue(loop.getUpperBound()) - first) / step);
+  }
+
+  /// With `isDistinct`, an element that the view repeats counts once.
+  double elementsIn(Value buffer, bool isDistinct = false) {
+    auto view = buffer.getDefiningOp<loop::ViewOp>();
+    if (!view) {
+      auto type = cast<MemRefType>(buffer.getType());
+      return type.hasStaticShape() ? static_cast<double>(type.getNumElements()) : 1;
+    }
+    double count = 1;
+    for (auto [size, stride] : llvm::zip(view.getMixedSizes(), view.getMixedStrides()))
+      count *= isDistinct && isZeroInteger(stride) ? 1 : largestValue(size);
+    return count;
+  }
 
   Memory memoryOf(Value buffer) {
     Value root = loop::underlyingBuffer(buffer);
@@ -156,6 +174,7 @@ private:
 
   template <typename Access> void countVectorAccess(Access access, bool inVectors, double times) {
     work.vectorOps += inVectors ? times : 0;
+    work.otherOps += inVectors ? 0 : times * largestValue(access.getCount());
     touch(access.getBuffer(), times * largestValue(access.getCount()), inVectors);
   }
 
@@ -180,6 +199,7 @@ private:
       work.vectorOps += std::ceil(terms / static_cast<double>(unit.lanes));
     else
       work.scalarElements += terms;
+    work.otherOps += inVectors ? 0 : terms / static_cast<double>(unit.lanes);
     for (Value buffer : tile->getOperands())
       if (isa<MemRefType>(buffer.getType()))
         touch(buffer, times * elementsIn(buffer, /*isDistinct=*/true), inVectors);
@@ -191,21 +211,28 @@ private:
         count(region, times);
     } else if (llvm::any_of(op->getResultTypes(), llvm::IsaPred<VectorType>)) {
       work.vectorOps += isa<arith::ConstantOp>(op) ? 0 : times;
-    } else if (callsLibrary(op)) {
-      work.scalarCalls += times;
+    } else {
+      bool isArithmetic = op->getNumOperands() > 0 && op->getNumResults() == 1 &&
+                          op->getResult(0).getType().isIntOrFloat();
+      work.scalarOps += isArithmetic ? times : 0;
+      work.scalarCalls += callsLibrary(op) ? times : 0;
     }
   }
 
   const SymbolTable &symbols;
   const VectorUnit &unit;
+  /// What a size that varies counts as, at most.
+  int64_t largestOpen;
   mlir::DenseMap<Value, Memory> arguments;
 };
 
 } // namespace
 
-LayerWork LayerWork::of(Operation *call, const SymbolTable &symbols, const Target &target) {
-  WorkCounter counter(symbols, target.vector);
-  counter.count(call, 1);
+LayerWork LayerWork::of(Operation *call, const SymbolTable &symbols, const Target &target,
+                        bool isUnbounded) {
+  constexpr int64_t kTypicalOpenSize = 128;
+  WorkCounter counter(symbols, target.vector, isUnbounded ? kTypicalOpenSize : INT32_MAX);
+  counter.countAllRuns(call);
   constexpr double kLargestCount = 0x1p62;
   for (double LayerWork::*field : kWorkCounts)
     counter.work.*field = std::min(counter.work.*field, kLargestCount);

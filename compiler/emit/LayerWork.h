@@ -22,10 +22,18 @@ struct LayerWork {
   double fastLoopBytes = 0;
   /// Divisions and calls of the C library on scalars, each of which keeps its loop from pipelining.
   double scalarCalls = 0;
+  /// Loads, stores and arithmetic on single elements.
+  double scalarOps = 0;
+  /// About what the rest takes: vectors that are moved by lane or by the C library, and kernels
+  /// that the C compiler vectorises.
+  double otherOps = 0;
 
-  /// `call` is a call of a layer in the entry function.
-  static LayerWork of(mlir::Operation *call, const mlir::SymbolTable &symbols,
-                      const Target &target);
+  /// `call` is a call of a layer in the entry function, which the model's loops may repeat. If the
+  /// model `isUnbounded`, a size that varies counts as a typical one.
+  static LayerWork of(mlir::Operation *call, const mlir::SymbolTable &symbols, const Target &target,
+                      bool isUnbounded);
+
+  [[nodiscard]] double operations() const { return vectorOps + scalarOps + otherOps; }
 
   /// The forms in it that the machine is known to run slowly.
   [[nodiscard]] std::vector<std::string> slowForms(const Target &target) const;

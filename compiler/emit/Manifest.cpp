@@ -130,6 +130,10 @@ std::vector<ArenaBuffer> peakBuffers(const Program &program) {
 void describeMemory(Json &out, const Program &program) {
   out["arena_bytes"] = program.arenaBytes;
   out["weights_bytes"] = alignTo(program.weightsBytes, FERRULE_ALIGNMENT);
+  out["grown_weights"] = objects(program.grownWeights, [](Json &out, const GrownWeights &item) {
+    out["bytes"] = item.bytes;
+    out["reason"] = item.reason;
+  });
   out["l2_bytes"] = program.fastMemoryBytes;
   out["peak"] = objects(peakBuffers(program), [&](Json &out, const ArenaBuffer &buffer) {
     bool inLayer = 0 <= buffer.firstLayer && buffer.firstLayer < std::ssize(program.layers);
@@ -162,6 +166,8 @@ void describeLayer(Json &out, const Layer &layer) {
       out[key] = static_cast<int64_t>(count);
     out["slow"] = texts(layer.slowForms);
   }
+  if (layer.plainShare)
+    out["plain_loops"] = std::round(*layer.plainShare * 1000) / 1000;
   out["declined"] = texts(layer.declined);
   out["sources"] = sourceList(layer.loc);
   out["operators"] = operatorList(layer.loc);

@@ -66,12 +66,45 @@ void describeLibraryCall(Operation *function, Layer &layer) {
   });
 }
 
+/// How often the model's own loops run `call`, for the same sizes as a layer's MACs are for.
+double repeatsOf(Operation *call, bool atLeastSizes) {
+  double repeats = 1;
+  for (auto loop = call->getParentOfType<scf::ForOp>(); loop;
+       loop = loop->getParentOfType<scf::ForOp>()) {
+    Interval trips = boundsOf(loop.getUpperBound()).value_or(Interval{1, 1});
+    repeats *= static_cast<double>(std::max<int64_t>(atLeastSizes ? trips.min : trips.max, 1));
+  }
+  return repeats;
+}
+
+/// Marks the layers that leave the vector unit idle, if they have a share of the work worth a
+/// warning, or if a pass has said that no kernel takes them.
+void findPlainLoops(MutableArrayRef<Layer> layers, ArrayRef<LayerWork> works,
+                    const Target &target) {
+  constexpr double kLeastShare = 0.05, kLeastOperations = 1e5, kLeastScalarPart = 0.8;
+  double total = 0;
+  for (const LayerWork &work : works)
+    total += work.operations();
+  for (auto [layer, work] : llvm::zip(layers, works)) {
+    double share = work.operations() / std::max(total, 1.0);
+    bool isScalar = target.vector.lanes > 1 && !target.vector.serial &&
+                    work.scalarOps >= kLeastScalarPart * work.operations() &&
+                    work.scalarOps >= kLeastOperations && share >= kLeastShare;
+    if (isScalar || llvm::any_of(layer.declined, [](StringRef reason) {
+          return reason.starts_with("runs as plain loops");
+        }))
+      layer.plainShare = share;
+  }
+}
+
 void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program) {
   SmallVector<std::pair<SmallVector<Source>, std::string>> declines;
   for (const Decline &decline : recordedDeclines(module))
     declines.emplace_back(sourcesOf(decline.loc), decline.reason);
   Target target = Target::of(module);
   llvm::StringSet<> taken;
+  bool isUnbounded = program.signature.hasUnboundedDims();
+  std::vector<LayerWork> works;
   llvm::MapVector<Value, ArenaBuffer> buffers;
   for (auto call : stepsOf<func::CallOp>(findEntry(module))) {
     Operation *callee = symbols.lookup(call.getCallee());
@@ -86,8 +119,12 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
     loop::LayerInfo info = loop::LayerInfo::from(attribute);
     Layer layer{name, "", info.kernel, info.dtype, info.macs, {}, call.getLoc()};
     describeLibraryCall(callee, layer);
+    constexpr double kMostMacs = 0x1p56;
+    layer.macs = static_cast<int64_t>(
+        std::min(static_cast<double>(layer.macs) * repeatsOf(call, isUnbounded), kMostMacs));
+    works.push_back(LayerWork::of(call, symbols, target, isUnbounded));
     if (target.platform.countsWork) {
-      layer.work = LayerWork::of(call, symbols, target);
+      layer.work = works.back();
       layer.slowForms = layer.work->slowForms(target);
     }
     SmallVector<Source> sources = sourcesOf(call.getLoc());
@@ -116,6 +153,9 @@ void collectLayers(ModuleOp module, const SymbolTable &symbols, Program &program
     }
   }
   llvm::append_range(program.buffers, llvm::make_second_range(buffers));
+  // Beside a library, the counts of each layer say more.
+  if (!target.platform.countsWork)
+    findPlainLoops(program.layers, works, target);
 }
 
 LogicalResult sizeArena(func::FuncOp entry, Program &program) {

@@ -24,7 +24,7 @@ struct Layer {
   std::string kernel;
   /// Of its operands: f32, i8 for either sign, i16...
   std::string dtype;
-  /// Of the source operation, at the largest symbolic dimensions.
+  /// Of the source operation, at the largest symbolic dimensions, over all iterations of a loop.
   int64_t macs;
   std::vector<std::string> declined;
   mlir::Location loc;
@@ -37,6 +37,14 @@ struct Layer {
   /// For a platform that counts it.
   std::optional<LayerWork> work;
   std::vector<std::string> slowForms;
+  /// If it runs in plain loops, and that matters: its share of the model's operations.
+  std::optional<double> plainShare;
+};
+
+/// Bytes that the weights have beyond those of the model's files, for one reason.
+struct GrownWeights {
+  int64_t bytes;
+  std::string reason;
 };
 
 struct ArenaBuffer {
@@ -88,6 +96,7 @@ struct Program {
   int64_t weightsBytes = kWeightsHeaderBytes;
   /// The offsets of the weights that this program reads.
   std::set<int64_t> usedWeights;
+  std::vector<GrownWeights> grownWeights;
 
   /// The functions of the platform's library that layers call.
   std::set<std::string> imports;

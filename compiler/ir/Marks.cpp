@@ -2,6 +2,7 @@
 
 #include "ir/Loop.h"
 #include "ir/StorageMarks.h"
+#include "ir/WorkMarks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -160,6 +161,7 @@ constexpr Rule kRules[] = {
     {kDoubleBuffered.name, kOnLoop, kIsFlag},
     {kLibrary.name, kOnLayer, {"a function's name and the facts of its call", isLibraryCall}},
     {kCold.name, kOnLayer, kIsFlag},
+    {kAuxiliary.name, kOnLayer, kIsFlag},
     {kStage.name, kOnAnything, kIsInteger},
     {kBorder.name, kOnFill, kIsFlag},
     {kFast.name, kOnBuffer, kIsFlag},

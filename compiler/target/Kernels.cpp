@@ -20,7 +20,7 @@ constexpr TileLimits kWideTile{1, FR_WIDE_COLUMNS, FR_WIDE_CHANNELS, kNoLimit};
 
 std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
   using enum KernelArgument;
-  const WeightLayout dotWeights{.value = kI8,
+  const WeightLayout dotWeights{.value = {false, unit.dot.weightBits},
                                 .stored = {false, unit.dot.weightBits},
                                 .group = unit.dot.group,
                                 .needsPadding = true};

@@ -36,8 +36,8 @@ def SimplifyGraphPass : GraphPass<"simplify-graph"> {
   let summary = "Drop operations that change nothing, and bring the rest into a form that fuses";
   let description = [{
     Uniform constants become scalars. An elementwise operation moves above the reshapes and
-    transpositions that part it from a layer: any if it has one input, else reshapes that only add
-    or drop dimensions of size one.
+    transpositions that part it from a layer: any if it has one input, else those that merge or
+    split no dimension along which another input varies.
   }];
 }
 

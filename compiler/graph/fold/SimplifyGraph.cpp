@@ -100,48 +100,122 @@ bool canFuseWith(Value value) {
   return value.getDefiningOp<nn::AccumulatingOpInterface>() || asElementwise(value.getDefiningOp());
 }
 
-/// The function of one tensor that `op` is, applied to another.
-Value applyTo(OpBuilder &builder, linalg::GenericOp op, Value tensor) {
-  BodyBuilder body(op.getLoc());
-  Value element = body.read(tensor, builder.getMultiDimIdentityMap(tensorType(tensor).getRank()));
-  return body.finishGeneric(builder, body.inlineBody(*op.getBody(), element), tensor).getResult(0);
+bool isRearrangement(Operation *op) {
+  return isReshape(op) || isa_and_nonnull<linalg::TransposeOp>(op);
 }
 
-/// Applies a function of one tensor to each part of a concatenation, where it can fuse or be
-/// quantised with that part's own scale.
+/// The value before the reshapes and transpositions that give `value` and serve nothing else.
+Value beforeRearrangement(Value value, SmallVectorImpl<Operation *> &steps) {
+  while (value.hasOneUse() && isRearrangement(value.getDefiningOp()))
+    value = steps.emplace_back(value.getDefiningOp())->getOperand(0);
+  return value;
+}
+
+/// `value` as a concatenation, if a function of each part can fuse or be quantised with that part's
+/// own scale.
+tensor::ConcatOp asConcatOfLayers(Value value) {
+  auto concat = value.getDefiningOp<tensor::ConcatOp>();
+  auto isLayer = [](Value part) {
+    SmallVector<Operation *> steps;
+    Value source = beforeRearrangement(part, steps);
+    return part.getDefiningOp<nn::DequantizeOp>() || (source.hasOneUse() && canFuseWith(source));
+  };
+  return concat && value.hasOneUse() && llvm::all_of(concat.getInputs(), isLayer) ? concat
+                                                                                  : nullptr;
+}
+
+/// `map`, which takes an index of the result of `step`, for an index of its source. Null if it
+/// tells apart dimensions that a reshape merges or splits.
+AffineMap mapBefore(Operation *step, AffineMap map) {
+  MLIRContext *context = step->getContext();
+  if (auto transpose = dyn_cast<linalg::TransposeOp>(step))
+    return map.compose(AffineMap::getPermutationMap(transpose.getPermutation(), context));
+  auto expand = dyn_cast<tensor::ExpandShapeOp>(step);
+  RankedTensorType wide = tensorType(expand ? step->getResult(0) : step->getOperand(0));
+  SmallVector<AffineExpr> indices(map.getNumDims(), getAffineConstantExpr(0, context));
+  for (auto [narrow, group] :
+       llvm::enumerate(expand ? expand.getReassociationIndices()
+                              : cast<tensor::CollapseShapeOp>(step).getReassociationIndices())) {
+    auto members =
+        llvm::filter_to_vector(group, [&](int64_t i) { return wide.getDimSize(i) != 1; });
+    for (int64_t member : members) {
+      auto [after, before] = expand ? std::pair<unsigned, unsigned>(member, narrow)
+                                    : std::pair<unsigned, unsigned>(narrow, member);
+      if (members.size() > 1 && map.isFunctionOfDim(after))
+        return {};
+      indices[after] = getAffineDimExpr(before, context);
+    }
+  }
+  return map.replaceDimsAndSymbols(indices, {}, tensorType(step->getOperand(0)).getRank(), 0);
+}
+
+/// `op` with `tensor` for `input`, and its other inputs read through `maps`.
+linalg::GenericOp applyTo(OpBuilder &builder, linalg::GenericOp op, OpOperand &input, Value tensor,
+                          ArrayRef<AffineMap> maps) {
+  BodyBuilder body(op.getLoc());
+  AffineMap identity = builder.getMultiDimIdentityMap(tensorType(tensor).getRank());
+  auto elements = llvm::map_to_vector(op.getDpsInputOperands(), [&](OpOperand *use) {
+    return use == &input ? body.read(tensor, identity)
+                         : body.read(use->get(), maps[use->getOperandNumber()]);
+  });
+  return body.finishGeneric(builder, body.inlineBody(*op.getBody(), elements), tensor);
+}
+
+void hoist(linalg::GenericOp op);
+
+/// Applies a function of one tensor to each part of a concatenation.
 bool hoistAboveConcat(linalg::GenericOp op) {
-  auto concat = op.getOperand(0).getDefiningOp<tensor::ConcatOp>();
-  if (!concat || !concat->hasOneUse() || !llvm::all_of(concat.getInputs(), [](Value part) {
-        return part.getDefiningOp<nn::DequantizeOp>() || (part.hasOneUse() && canFuseWith(part));
-      }))
+  tensor::ConcatOp concat = asConcatOfLayers(op.getOperand(0));
+  if (!concat)
     return false;
   OpBuilder builder(op);
-  auto parts = llvm::map_to_vector(concat.getInputs(),
-                                   [&](Value part) { return applyTo(builder, op, part); });
+  auto parts = llvm::map_to_vector(concat.getInputs(), [&](Value part) {
+    return applyTo(builder, op, op->getOpOperand(0), part, {}).getResult(0);
+  });
   replaceLayer(op, Movement::of(concat)->rebuild(builder, parts, /*isUnsigned=*/false, {}));
+  for (Value part : parts)
+    hoist(part.getDefiningOp<linalg::GenericOp>());
   return true;
 }
 
-/// Moves a function of one tensor above the reshapes and transpositions after a layer.
-bool hoistAboveRearrangement(linalg::GenericOp op) {
-  Value source = op.getOperand(0);
+/// Whether `value` is the result of a layer, or of what will be its epilogue.
+bool endsLayer(Value value) {
+  linalg::GenericOp generic = asElementwise(value.getDefiningOp());
+  return generic ? epilogueInput(generic, /*throughChain=*/true) != nullptr
+                 : static_cast<bool>(value.getDefiningOp<nn::AccumulatingOpInterface>());
+}
+
+/// Moves `op` above the reshapes and transpositions between a layer and `input`.
+bool hoistAboveRearrangement(linalg::GenericOp op, OpOperand &input) {
   SmallVector<Operation *> steps;
-  while (source.hasOneUse() &&
-         (isReshape(source.getDefiningOp()) || source.getDefiningOp<linalg::TransposeOp>()))
-    source = steps.emplace_back(source.getDefiningOp())->getOperand(0);
-  if (steps.empty() || !canFuseWith(source))
+  Value source = beforeRearrangement(input.get(), steps);
+  // With several inputs, transpositions alone are for `convert-layout` to settle.
+  bool isAlone = op.getNumDpsInputs() == 1;
+  if (steps.empty() || !readsInPlace(op, input) ||
+      !(isAlone ? canFuseWith(source) || asConcatOfLayers(source)
+                : endsLayer(source) && llvm::any_of(steps, isReshape)))
     return false;
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  for (OpOperand *other : op.getDpsInputOperands()) {
+    AffineMap &map = maps[other->getOperandNumber()];
+    for (Operation *step : steps)
+      if (other != &input && !(map = mapBefore(step, map)))
+        return false;
+  }
 
   OpBuilder builder(op);
-  Value result = applyTo(builder, op, source);
+  linalg::GenericOp hoisted = applyTo(builder, op, input, source, maps);
+  Value result = hoisted.getResult(0);
   for (Operation *step : llvm::reverse(steps))
     result = Movement::of(step)->rebuild(builder, result, /*isUnsigned=*/false, {});
   replaceLayer(op, result);
+  if (isAlone && hoisted.getNumDpsInputs() == 1)
+    hoistAboveConcat(hoisted);
   return true;
 }
 
 /// Moves `op` above reshapes of unit dimensions that keep it from the layer it could fuse with.
-void hoistAboveUnitReshape(linalg::GenericOp op) {
+bool hoistAboveUnitReshape(linalg::GenericOp op) {
   RankedTensorType type = tensorType(op.getResult(0));
   for (OpOperand *input : op.getDpsInputOperands()) {
     Value reshaped = input->get();
@@ -167,14 +241,20 @@ void hoistAboveUnitReshape(linalg::GenericOp op) {
                                                                 : Value();
         });
     Value hoisted = body.finishGeneric(builder, result, source).getResult(0);
-    return replaceLayer(op,
-                        reshapeUnitDims(builder, fuseSources(reshapes), hoisted, type.getShape()));
+    replaceLayer(op, reshapeUnitDims(builder, fuseSources(reshapes), hoisted, type.getShape()));
+    return true;
   }
+  return false;
 }
 
 void hoist(linalg::GenericOp op) {
   bool isFunctionOfOne = op.getNumDpsInputs() == 1 && readsInPlace(op, op->getOpOperand(0));
-  if (!isFunctionOfOne || !(hoistAboveConcat(op) || hoistAboveRearrangement(op)))
+  if (isFunctionOfOne ? hoistAboveConcat(op) : hoistAboveUnitReshape(op))
+    return;
+  for (OpOperand *input : op.getDpsInputOperands())
+    if (hoistAboveRearrangement(op, *input))
+      return;
+  if (isFunctionOfOne)
     hoistAboveUnitReshape(op);
 }
 

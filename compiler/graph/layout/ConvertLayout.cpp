@@ -6,7 +6,6 @@
 #include "graph/support/Editing.h"
 #include "graph/support/Elementwise.h"
 #include "graph/support/LayerTag.h"
-#include "graph/support/Movement.h"
 #include "ir/LibraryCall.h"
 #include "ir/Projection.h"
 
@@ -380,11 +379,18 @@ private:
   }
 
   bool convertOp(tensor::PadOp op) {
-    std::optional<Movement> movement = Movement::of(op);
-    if (!movement || !stored.contains(op.getSource()))
+    Value border = op.getConstantPaddingValue();
+    // A source that is copied before it is padded can be copied straight into the border.
+    auto conv = dyn_cast_or_null<nn::ConvOp>(soleUser(op));
+    bool isCopiedNext = conv && conv.getInput() == op && conv.getLayout() == nn::Layout::NCHW &&
+                        !LibraryCall::marks(conv);
+    if (!border || (!isCopiedNext && !stored.contains(op.getSource())))
       return false;
-    Stored source = use(op.getSource());
-    Value border = arith::ConstantOp::create(builder, op.getLoc(), movement->border());
+    Order channelsLast{0, 2, 3, 1};
+    Stored source = isCopiedNext ? Stored{inOrder(op.getSource(), channelsLast), channelsLast, {}}
+                                 : use(op.getSource());
+    if (op.getBody() == border.getParentBlock())
+      border = builder.clone(*border.getDefiningOp())->getResult(0);
     return define(
         op,
         tensor::PadOp::create(builder, op.getLoc(), typeInOrder(op, source.order), source.tensor,

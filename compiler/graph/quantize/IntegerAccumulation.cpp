@@ -6,7 +6,7 @@
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
 #include "graph/support/LayerTag.h"
-#include "graph/support/QuantizationParameters.h"
+#include "ir/ByteSums.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -85,52 +85,6 @@ IntegerType narrowestSignedType(OpBuilder &builder, int64_t min, int64_t max) {
   return builder.getIntegerType(bits);
 }
 
-/// Weights with their zero points subtracted.
-struct CenteredWeights {
-  Value tensor;
-  /// A bound on the sum of their magnitudes over one output element.
-  double magnitude;
-};
-
-CenteredWeights centerConstant(OpBuilder &builder, Value stored, const Parameters &parameters,
-                               int64_t channelAxis) {
-  RankedTensorType type = tensorType(stored);
-  ConstantData data = *ConstantData::of(stored);
-  ElementCodec codec(parameters.type);
-  int64_t run = StridedView::ofWhole(type.getShape()).strides[channelAxis];
-  int64_t channels = type.getDimSize(channelAxis);
-  auto forEachWeight = [&](auto visit) {
-    for (int64_t i = 0, count = type.getNumElements(); i < count;)
-      for (int64_t channel = 0; channel < channels; ++channel)
-        for (int64_t end = i + run; i < end; ++i)
-          visit(i, channel,
-                static_cast<int64_t>(
-                    codec.loadNumber(data.bytes().data(), i, parameters.isUnsigned)) -
-                    parameters.zeroPoints[parameters.axis ? channel : 0]);
-  };
-  SmallVector<int64_t> magnitudes(std::max<int64_t>(channels, 1));
-  int64_t min = 0;
-  int64_t max = 0;
-  forEachWeight([&](int64_t, int64_t channel, int64_t weight) {
-    magnitudes[channel] += std::abs(weight);
-    min = std::min(min, weight);
-    max = std::max(max, weight);
-  });
-  auto magnitude = static_cast<double>(*llvm::max_element(magnitudes));
-  IntegerType element = narrowestSignedType(builder, min, max);
-  if (element == parameters.type &&
-      llvm::all_of(parameters.zeroPoints, [](int64_t z) { return z == 0; }))
-    return {stored, magnitude};
-  ElementCodec centered(element);
-  return {createConstantWith(builder, stored.getLoc(), type.clone(element),
-                             [&](MutableArrayRef<char> bytes) {
-                               forEachWeight([&](int64_t i, int64_t, int64_t weight) {
-                                 centered.store(bytes.data(), i, {.integer = weight});
-                               });
-                             }),
-          magnitude};
-}
-
 CenteredWeights centerActivations(OpBuilder &builder, nn::DequantizeOp dequantize, double terms) {
   Parameters parameters = Parameters::of(dequantize);
   auto [zeroPoint, min, max] = parameters.saturation();
@@ -188,6 +142,45 @@ std::vector<double> quantizeBias(Value bias, IntegerAccumulation &result, int64_
 
 } // namespace
 
+CenteredWeights centerConstant(OpBuilder &builder, Value stored, const Parameters &parameters,
+                               int64_t channelAxis) {
+  RankedTensorType type = tensorType(stored);
+  ConstantData data = *ConstantData::of(stored);
+  ElementCodec codec(parameters.type);
+  int64_t run = StridedView::ofWhole(type.getShape()).strides[channelAxis];
+  int64_t channels = type.getDimSize(channelAxis);
+  auto forEachWeight = [&](auto visit) {
+    for (int64_t i = 0, count = type.getNumElements(); i < count;)
+      for (int64_t channel = 0; channel < channels; ++channel)
+        for (int64_t end = i + run; i < end; ++i)
+          visit(i, channel,
+                static_cast<int64_t>(
+                    codec.loadNumber(data.bytes().data(), i, parameters.isUnsigned)) -
+                    parameters.zeroPoints[parameters.axis ? channel : 0]);
+  };
+  SmallVector<int64_t> magnitudes(std::max<int64_t>(channels, 1));
+  int64_t min = 0;
+  int64_t max = 0;
+  forEachWeight([&](int64_t, int64_t channel, int64_t weight) {
+    magnitudes[channel] += std::abs(weight);
+    min = std::min(min, weight);
+    max = std::max(max, weight);
+  });
+  auto magnitude = static_cast<double>(*llvm::max_element(magnitudes));
+  IntegerType element = narrowestSignedType(builder, min, max);
+  if (element == parameters.type &&
+      llvm::all_of(parameters.zeroPoints, [](int64_t z) { return z == 0; }))
+    return {stored, magnitude};
+  ElementCodec centered(element);
+  return {createConstantWith(builder, stored.getLoc(), type.clone(element),
+                             [&](MutableArrayRef<char> bytes) {
+                               forEachWeight([&](int64_t i, int64_t, int64_t weight) {
+                                 centered.store(bytes.data(), i, {.integer = weight});
+                               });
+                             }),
+          magnitude};
+}
+
 std::optional<std::string> whyNotInteger(nn::AccumulatingOpInterface op) {
   Parameters input = Parameters::of(dequantizeOf(op, 0));
   if (input.type.getWidth() > kWidestFactorBits)
@@ -211,6 +204,12 @@ std::optional<std::string> whyNotInteger(nn::AccumulatingOpInterface op) {
     return "its weights are not constant, and have a zero point per channel";
   if (Value bias = biasOf(op); bias && !isConstantOrDequantized(bias))
     return "its bias is not constant";
+  // No kernel sums bytes in 64 bits, so floats are far faster.
+  OpBuilder builder(op);
+  if (input.type.isInteger(8) &&
+      ShapedType::isDynamic(tensorType(op.getInput()).getShape().back()) &&
+      kHeadroom * longestSum(builder, op) > kDeepestCentredSum && isa<nn::MatmulOp>(*op))
+    return "its sums could overflow 32 bits at the largest sizes; --shape sets a bound";
   return std::nullopt;
 }
 

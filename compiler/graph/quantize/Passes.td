@@ -109,7 +109,8 @@ def SimplifyRoundingPass : GraphPass<"simplify-rounding"> {
   let follows = ["fuse-epilogues"];
   let description = [{
     A function from one byte to one byte that costs more than a change of scale becomes `nn.lookup`.
-    A rounded value that only returns to f32 stays in 32 bits and skips its zero point.
+    A rounded value that only returns to f32 stays in 32 bits and skips its zero point. `Round`,
+    `Clip` and `Cast` become one rounding.
   }];
 }
 

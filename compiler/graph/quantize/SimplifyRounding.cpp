@@ -129,10 +129,41 @@ void keepInWideLanes(nn::RoundSaturateOp round) {
   real.replaceAllUsesWith(arith::SIToFPOp::create(builder, loc, real.getType(), wide));
 }
 
+/// `Round`, `Clip` and `Cast`, with the first two in either order, are one `nn.round_saturate`. A
+/// cast of NaN has no defined result, so that changes none.
+void mergeIntoRounding(arith::FPToSIOp cast) {
+  constexpr double kFarthestBound = 1 << 22;
+  Value x = cast.getIn();
+  bool rounds = false;
+  std::optional<double> low, high;
+  while (Operation *step = x.getDefiningOp()) {
+    std::optional<double> &bound = isa<arith::MaximumFOp>(step) ? low : high;
+    if (isa<math::RoundEvenOp>(step))
+      rounds = true;
+    else if (isa<arith::MaximumFOp, arith::MinimumFOp>(step) && !bound &&
+             floatConstant(step->getOperand(1)))
+      bound = floatConstant(step->getOperand(1));
+    else
+      break;
+    x = step->getOperand(0);
+  }
+  auto isWhole = [&](double bound) {
+    return std::fabs(bound) <= kFarthestBound && bound == std::trunc(bound);
+  };
+  if (!rounds || !low || !high || !isWhole(*low) || !isWhole(*high) || *low > *high ||
+      !x.getType().isF32() || !cast.getType().isInteger(32))
+    return;
+  nn::Saturation bounds{0, static_cast<int64_t>(*low), static_cast<int64_t>(*high)};
+  OpBuilder builder(cast);
+  cast.replaceAllUsesWith(
+      nn::RoundSaturateOp::create(builder, cast.getLoc(), cast.getType(), x, bounds).getResult());
+}
+
 void simplifyBody(Operation *op) {
   if (!isa<linalg::GenericOp, nn::AccumulatingOpInterface>(op) || op->getRegion(0).empty())
     return;
   Block &body = op->getRegion(0).front();
+  llvm::for_each(llvm::to_vector(body.getOps<arith::FPToSIOp>()), mergeIntoRounding);
   tabulate(body);
   for (auto round : llvm::to_vector(body.getOps<nn::RoundSaturateOp>()))
     keepInWideLanes(round);

@@ -315,7 +315,27 @@ LogicalResult importEntry(const Reading &reading, const InputShapes &shapes, Mod
          kMaxAttempts);
 }
 
+/// A type that is not known counts as nothing here, and is refused where it is read.
+int64_t externalBytesOf(const onnx::GraphProto &graph) {
+  double bytes = 0;
+  for (const onnx::TensorProto &tensor : graph.initializer()) {
+    if (tensor.data_location() != onnx::TensorProto::EXTERNAL)
+      continue;
+    try {
+      double bits = codeBits(dtypeFromOnnx(tensor.data_type()));
+      for (int64_t size : tensor.dims())
+        bits *= static_cast<double>(std::clamp<int64_t>(size, 0, kMaxElements));
+      bytes += bits / CHAR_BIT;
+    } catch (const Refusal &) {
+      continue;
+    }
+  }
+  return static_cast<int64_t>(std::fmin(bytes, kMaxUnboundedElements));
+}
+
 LogicalResult importModel(onnx::ModelProto &model, ImportOptions options, ModuleOp module) {
+  if (options.externalBytes)
+    *options.externalBytes += externalBytesOf(model.graph());
   llvm::StringSet<> stacks = flattenInputs(*model.mutable_graph(), options);
   addSeedInput(*model.mutable_graph());
   fixInputs(*model.mutable_graph(), options);

@@ -26,6 +26,8 @@ struct ImportOptions {
   std::vector<std::string> constants;
   /// The model's path, if it has one. Where that is a link, the weights may be links too.
   std::string file;
+  /// If set, the size of the initializers that lie in other files is added to it.
+  int64_t *externalBytes = nullptr;
 };
 
 /// Imports a serialised `ModelProto`. On failure it returns null, having reported every problem

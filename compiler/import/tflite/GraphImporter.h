@@ -17,6 +17,7 @@ struct ModelImport {
   int64_t nodeCount = 0, depth = 0;
   /// Whether this is the subgraph that runs once, to give variables their initial values.
   bool isInitializing = false;
+  bool spendsMemory;
   /// Whether an input has another shape than the file's, whose shapes then no longer hold.
   bool isResized = false;
   bool hasFailed = false;

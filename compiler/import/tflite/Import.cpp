@@ -90,8 +90,12 @@ class EntryImporter {
 public:
   EntryImporter(const ModelFile &file, func::FuncOp entry, const TfliteOptions &options)
       : entry(entry), body(*entry.addEntryBlock()), options(options),
-        function{OpBuilder::atBlockEnd(&body), {}, known},
-        model{file, function, States(body), options.keepsRounding, options.dropsBoundaries},
+        function{OpBuilder::atBlockEnd(&body), {}, known}, model{file,
+                                                                 function,
+                                                                 States(body),
+                                                                 options.keepsRounding,
+                                                                 options.dropsBoundaries,
+                                                                 options.spendsMemory},
         main(model, 0), states(givenStates(main, options.state)) {}
 
   LogicalResult run() {

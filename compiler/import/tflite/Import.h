@@ -20,6 +20,8 @@ struct TfliteOptions {
   std::vector<std::string> shapes;
   /// Each is `IN=OUT`: the input `IN` is a state, and the tensor `OUT` its value in the next run.
   std::vector<std::string> state;
+  /// Whether an LSTM multiplies all its frames before its loop, which is faster but takes memory.
+  bool spendsMemory = false;
 };
 
 /// Whether `bytes` start as a `.tflite` file does.

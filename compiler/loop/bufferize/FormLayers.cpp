@@ -4,6 +4,7 @@
 #include "ir/Constants.h"
 #include "ir/Sequential.h"
 #include "loop/bufferize/Passes.h"
+#include "loop/support/Macs.h"
 #include "loop/support/View.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -30,24 +31,10 @@ std::string nameOf(Type type) {
   return name;
 }
 
-int64_t largestElementCount(Operation *user, Value buffer, size_t firstAxis = 0) {
-  LoopBuilder b(user);
-  Indices sizes = View::of(b, buffer).sizes;
-  Interval count = b.bounds(b.product(ArrayRef(sizes).drop_front(firstAxis))).value_or(Interval{});
-  // With no largest size, the figures are for the least.
-  auto entry = user->getParentOfType<func::FuncOp>();
-  std::optional<Signature> signature;
-  if (count.min != count.max && Signature::isPresent(entry))
-    signature = Signature::read(entry);
-  return std::max<int64_t>(signature && signature->hasUnboundedDims() ? count.min : count.max, 0);
-}
-
 loop::LayerInfo describeConv(nn::ConvOp conv) {
   ArrayRef<int64_t> weights = conv.getWeights().getType().getShape();
   bool isDepthwise = weights[1] == 1 && conv.getGroups() == weights[0] && weights[0] > 1;
-  int64_t depth = ShapedType::getNumElements(weights.drop_front());
-  return {isDepthwise ? "depthwise_conv" : "conv", nameOf(getElementTypeOrSelf(conv.getInput())),
-          largestElementCount(conv, conv.getOutput()) * depth};
+  return {isDepthwise ? "depthwise_conv" : "conv", nameOf(getElementTypeOrSelf(conv.getInput()))};
 }
 
 loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
@@ -89,10 +76,7 @@ loop::LayerInfo describe(Operation *main) {
   return TypeSwitch<Operation *, loop::LayerInfo>(main)
       .Case(describeConv)
       .Case([](nn::MatmulOp op) -> loop::LayerInfo {
-        size_t last = op.getInput().getType().getRank() - 1;
-        return {"matmul", nameOf(getElementTypeOrSelf(op.getInput())),
-                largestElementCount(op, op.getOutput()) *
-                    largestElementCount(op, op.getInput(), last)};
+        return {"matmul", nameOf(getElementTypeOrSelf(op.getInput()))};
       })
       .Case([](nn::BlockMatmulOp op) -> loop::LayerInfo {
         return {"block_matmul", op.getQuantizesInput() ? "i8" : "f32",
@@ -138,6 +122,8 @@ void formLayer(ArrayRef<Operation *> ops) {
   Location loc = fuseSources({main->getLoc(), ops.back()->getLoc()});
   SmallVector<Source> sources = sourcesOf(loc);
   loop::LayerInfo info = describe(main);
+  for (Operation *op : ops)
+    info.macs += macsOf(op);
   bool isNamed = !sources.empty() && !sources.front().name.empty();
   OpBuilder builder(ops.back());
   auto scope = loop::ScopeOp::create(builder, loc, isNamed ? sources.front().name : info.kernel);

@@ -60,32 +60,16 @@ template <typename Op> void matchSign(Op op, bool wantsUnsigned) {
   op.setInputZeroPoint(op.getInputZeroPoint() + (wantsUnsigned ? kSignBit : -kSignBit));
 }
 
-/// Scatters the input into a tensor of zero points, which holds the padding too.
-void spreadInput(nn::ConvOp conv) {
-  OpBuilder builder(conv);
-  Location loc = conv.getLoc();
-  nn::ImageAxes axes = nn::ImageAxes::of(conv.getLayout());
-  SmallVector<OpFoldResult> sizes = sizesOf(builder, loc, conv.getInput());
-  SmallVector<OpFoldResult> spread = sizes;
-  SmallVector<OpFoldResult> offsets(4, builder.getIndexAttr(0));
-  SmallVector<OpFoldResult> steps(4, builder.getIndexAttr(1));
-  for (auto [i, axis] : llvm::enumerate(std::array{axes.height, axes.width})) {
-    int64_t step = conv.getInputDilations()[i];
-    int64_t before = conv.getPads()[i];
-    spread[axis] =
-        linear(builder, loc, sizes[axis], step, 1 - step + before + conv.getPads()[i + 2]);
-    offsets[axis] = builder.getIndexAttr(before);
-    steps[axis] = builder.getIndexAttr(step);
-  }
-  Value empty =
-      tensor::EmptyOp::create(builder, loc, spread, getElementTypeOrSelf(conv.getInput()));
-  Value filled =
-      linalg::FillOp::create(builder, loc, zeroPointOf(builder, loc, conv), empty).getResult(0);
-  conv.getInputMutable().assign(
-      tensor::InsertSliceOp::create(builder, loc, conv.getInput(), filled, offsets, sizes, steps));
-  conv.removeInputDilationsAttr();
-  conv.removePadsAttr();
+/// The padding that `conv` needs stored, in pixels of its input. What is less than a gap between
+/// those pixels is never read, since `tile-layers` skips the gaps.
+std::array<int64_t, 4> storedPads(nn::ConvOp conv) {
+  std::array<int64_t, 4> pads{};
+  for (auto [i, pad] : llvm::enumerate(pads))
+    pad = conv.getPads()[i] / conv.getInputDilations()[i % 2];
+  return pads;
 }
+
+bool hasGaps(nn::ConvOp conv) { return conv.getInputDilations() != ArrayRef<int64_t>{1, 1}; }
 
 /// Pads the common input of `convs` once, by the most that any needs, and gives each its part.
 void padInput(ArrayRef<nn::ConvOp> convs) {
@@ -96,7 +80,7 @@ void padInput(ArrayRef<nn::ConvOp> convs) {
   std::array spatial{axes.height, axes.width};
   std::array<int64_t, 4> most{};
   for (nn::ConvOp conv : convs)
-    for (auto [largest, pad] : llvm::zip(most, conv.getPads()))
+    for (auto [largest, pad] : llvm::zip(most, storedPads(conv)))
       largest = std::max(largest, pad);
   SmallVector<OpFoldResult> low(4, builder.getIndexAttr(0));
   SmallVector<OpFoldResult> high = low;
@@ -110,20 +94,25 @@ void padInput(ArrayRef<nn::ConvOp> convs) {
 
   for (nn::ConvOp conv : convs) {
     Value part = padded;
-    if (conv.getPads() != ArrayRef(most)) {
+    std::array<int64_t, 4> own = storedPads(conv);
+    if (own != most) {
       builder.setInsertionPoint(conv);
       SmallVector<OpFoldResult> offsets(4, builder.getIndexAttr(0));
       SmallVector<OpFoldResult> sizes = sizesOf(builder, conv.getLoc(), input);
       for (auto [i, axis] : llvm::enumerate(spatial)) {
-        offsets[axis] = builder.getIndexAttr(most[i] - conv.getPads()[i]);
-        sizes[axis] = linear(builder, conv.getLoc(), sizes[axis], 1,
-                             conv.getPads()[i] + conv.getPads()[i + 2]);
+        offsets[axis] = builder.getIndexAttr(most[i] - own[i]);
+        sizes[axis] = linear(builder, conv.getLoc(), sizes[axis], 1, own[i] + own[i + 2]);
       }
       part = tensor::ExtractSliceOp::create(builder, conv.getLoc(), padded, offsets, sizes,
                                             SmallVector<OpFoldResult>(4, builder.getIndexAttr(1)));
     }
     conv.getInputMutable().assign(part);
-    conv.removePadsAttr();
+    for (auto [i, pad] : llvm::enumerate(own))
+      pad = conv.getPads()[i] % conv.getInputDilations()[i % 2];
+    if (hasGaps(conv))
+      conv.setPads(own);
+    else
+      conv.removePadsAttr();
   }
 }
 
@@ -197,9 +186,7 @@ struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding>
       if (LibraryCall::marks(conv))
         return;
       matchSign(conv, wantsUnsigned);
-      if (llvm::any_of(conv.getInputDilations(), [](int64_t step) { return step != 1; }))
-        spreadInput(conv);
-      if (llvm::any_of(conv.getPads(), [](int64_t pad) { return pad != 0; }))
+      if (storedPads(conv) != std::array<int64_t, 4>{})
         shared[{conv->getBlock(), conv.getInput(), conv.getInputZeroPoint(), conv.getLayout()}]
             .push_back(conv);
     });
@@ -210,7 +197,9 @@ struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding>
 
     getOperation().walk([&](nn::ConvOp conv) {
       ArrayRef<int64_t> shape = conv.getWeights().getType().getShape();
-      foldZeroPoint(conv, shape.front(), ShapedType::getNumElements(shape.drop_front()));
+      // With gaps, each output sees only some of the weights.
+      if (!hasGaps(conv))
+        foldZeroPoint(conv, shape.front(), ShapedType::getNumElements(shape.drop_front()));
     });
     getOperation().walk([&](nn::MatmulOp matmul) {
       matchSign(matmul, wantsUnsigned);

@@ -4,9 +4,10 @@ def MaterializePaddingPass : LoopPass<"materialize-padding"> {
   let summary = "Give each convolution an input that needs no bounds test and no zero point";
   let follows = ["convert-layout"];
   let description = [{
-    Padding and input dilation become a larger tensor, filled with the zero point, that all the
-    convolutions of one input share. The zero point then moves into the bias, and 8-bit input gets
-    the sign that the target's dot product takes.
+    Padding becomes a larger tensor, filled with the zero point, that all the convolutions of one
+    input share. The zero point then moves into the bias, and 8-bit input gets the sign that the
+    target's dot product takes. The gaps of a transposed convolution are not stored, so that keeps
+    its zero point and any padding that is less than a gap.
   }];
   let options = [
     Option<"pools", "pools", "bool", "false",

@@ -262,11 +262,8 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
       ArrayRef(input.sizes).slice(2, tile.getKind() == TileKind::Matmul ? 3 : 2));
 
   auto addProducts = [&](const View &run, const View &packed, Index n) {
-    std::optional<int64_t> depth = constantOf(run.sizes[0]);
     Index whole = run.sizes[0].floorDiv(group) * group;
-    int64_t shift =
-        depth && *depth > 0 ? loop::matmulSlot(*depth - 1, *depth, group) + 1 - *depth : 0;
-    auto addRange = [&](Index begin, Index count, int64_t slotShift) {
+    auto addRange = [&](Index begin, Index count, Index slotShift) {
       b.nest({{"k", count}}, [&](ArrayRef<Index> k) {
         Index slot = begin + k[0] + slotShift;
         Value element = run.load(b, begin + k[0]);
@@ -274,9 +271,10 @@ void lower(LoopBuilder &b, loop::TileOp tile) {
         accumulator.add(element, centered(b, weight, zeroPoints, n));
       });
     };
-    addRange(zero, whole, 0);
+    addRange(zero, whole, zero);
+    // The shift is that of `loop::matmulSlot`.
     if (!equals(run.sizes[0] - whole, 0))
-      addRange(whole, run.sizes[0] - whole, shift);
+      addRange(whole, run.sizes[0] - whole, b.min(whole, whole + group - run.sizes[0]));
   };
   auto addTap = [&](Index r, Index c, Index n, Index i, Index j) {
     if (tile.getKind() == TileKind::Matmul)

@@ -6,6 +6,7 @@
 #include "loop/support/CostModel.h"
 #include "loop/support/Epilogue.h"
 #include "loop/support/LayerBuffer.h"
+#include "loop/tile/PackAtRunTime.h"
 #include "loop/tile/PackWeights.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -27,16 +28,20 @@ public:
   Value run() {
     normalizeOuterAxes();
     isPacked = canPack(c.weights, outerRank);
-    kernel = KernelTable(target.vector)
-                 .forLayer({c.kind, c.input.elementType(), c.weights.elementType(),
-                            op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)},
-                           isPacked);
+    KernelTypes types{c.kind, c.input.elementType(), c.weights.elementType(),
+                      op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)};
+    KernelTable kernels(target.vector);
+    packsLate = !isPacked && kernels.forLayer(types, false).name.empty() &&
+                !kernels.forLayer(types, true).name.empty() && canPackAtRunTime(b);
+    kernel = kernels.forLayer(types, isPacked || packsLate);
     TileShape tile = bestTile(largest(columns()));
     if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
                    llvm::formatv("uses {0}x{1}x{2} tiles (rows, columns, channels), on weights {3}",
                                  tile.rows, tile.columns, tile.channels,
-                                 isPacked ? "packed at compile time" : "read where they lie"));
+                                 isPacked    ? "packed at compile time"
+                                 : packsLate ? "packed at run time"
+                                             : "read where they lie"));
     layOutWeights(tile.channels);
     Value constant = isPacked ? c.weights.root : Value();
     panels = channels().ceilDiv(tile.channels);
@@ -166,6 +171,10 @@ private:
       c.weights = packWeights(b, packed, c.weights, outerRank, packingFor(width));
       return;
     }
+    if (packsLate) {
+      c.weights = packAtRunTime(b, target, c.weights, outerRank, packingFor(target.vector.lanes));
+      return;
+    }
     // Weights computed at run time are read where they lie; their last depth is 1.
     auto order = llvm::to_vector(llvm::seq<int64_t>(outerRank));
     for (int64_t axis : {1, 2, 3, 0, 4})
@@ -248,8 +257,11 @@ private:
     Indices corner(batch);
     corner.append(2, b.constant(0));
     View input = isMatmul() ? pixels(c.input) : pixels(c.input).slice(4, n, count);
+    int64_t lanes = target.vector.lanes;
+    Index loaded =
+        packsLate ? b.constant(constantOf(count).value_or(1)).ceilDiv(lanes) * lanes : count;
     View weights =
-        isPacked ? c.weights.at(corner).at(panel) : c.weights.at(corner).slice(3, n, count);
+        isPacked ? c.weights.at(corner).at(panel) : c.weights.at(corner).slice(3, n, loaded);
     Value zeroPoints =
         c.weightZeroPoints ? c.weightZeroPoints.slice(0, n, count).materialize(b) : Value();
     auto tileOp = loop::TileOp::create(b, c.kind, input.materialize(b), weights.materialize(b),
@@ -284,7 +296,7 @@ private:
   Contraction c;
   Kernel kernel{};
   size_t outerRank = 0;
-  bool isPacked = false;
+  bool isPacked = false, packsLate = false;
   /// The panels that `c.weights` holds, which in fast memory are only some.
   Index firstPanel, panels;
 };

@@ -2,6 +2,7 @@
 #include "analysis/Sources.h"
 #include "ir/Constants.h"
 #include "loop/support/CostModel.h"
+#include "loop/support/Macs.h"
 #include "loop/tile/Passes.h"
 #include "loop/tile/RowGroup.h"
 
@@ -102,9 +103,7 @@ private:
     SmallVector<Location> locations{main->getLoc()};
     for (const RowOp &member : group.ops) {
       locations.push_back(member.op->getLoc());
-      if (isa<nn::MatmulOp>(member.op))
-        info.macs += largest(b.product(member.accesses.back().view.sizes)) *
-                     largest(member.accesses.front().view.sizes.back());
+      info.macs += macsOf(member.op);
     }
     b.setLoc(fuseSources(locations));
     SmallVector<Source> sources = sourcesOf(b.getLoc());

@@ -78,6 +78,9 @@ def TileLayersPass : LoopPass<"tile-layers"> {
     Chooses the tile and the loop order from the cost model, and packs constant weights in the
     order that the tile reads them. Layers that have the same weights share one packed copy.
     On a microcontroller with a fast memory, it also stages them there, a few panels at a time.
+    Integer weights that are computed at run time are packed then. A transposed convolution runs in
+    phases that skip the zeros between its input's pixels. With few output channels, the vectors
+    run along the sum.
   }];
 }
 

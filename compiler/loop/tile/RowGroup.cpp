@@ -24,9 +24,11 @@ SmallVector<int64_t> loopsOf(AffineMap map, function_ref<bool(unsigned)> isParal
   });
 }
 
-/// Constant weights are left out: a block of rows is too small to pay for fetching them.
+/// Constant weights are left out: a block of rows is too small to pay for fetching them. So are
+/// integers, which each block would have to pack again.
 std::optional<RowOp> describeMatmul(LoopBuilder &b, nn::MatmulOp matmul) {
-  if (LibraryCall::marks(matmul) || ConstantData::of(loop::underlyingBuffer(matmul.getWeights())))
+  if (LibraryCall::marks(matmul) || ConstantData::of(loop::underlyingBuffer(matmul.getWeights())) ||
+      matmul.getAccumulatorType().isInteger())
     return std::nullopt;
   RowOp described{matmul};
   unsigned rank = matmul.getOutput().getType().getRank();

@@ -5,9 +5,11 @@
 #include "loop/support/Epilogue.h"
 #include "loop/tile/BlockTiles.h"
 #include "loop/tile/Contraction.h"
+#include "loop/tile/FewChannels.h"
 #include "loop/tile/PackWeights.h"
 #include "loop/tile/PanelWidths.h"
 #include "loop/tile/Passes.h"
+#include "loop/tile/Phases.h"
 #include "loop/tile/TiedTables.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -179,7 +181,7 @@ StringRef obstacleTo(Operation *op) {
           return "its layout is not channels-last";
         bool isExplicit = conv.getPads() == ArrayRef<int64_t>({0, 0, 0, 0}) &&
                           conv.getInputDilations() == ArrayRef<int64_t>({1, 1});
-        return isExplicit ? "" : "its padding is not explicit";
+        return isExplicit || runsInPhases(conv) ? "" : "its padding is not explicit";
       })
       .Case([](nn::PoolOp pool) -> StringRef {
         return pool.getLayout() == nn::Layout::NHWC ? "" : "its layout is not channels-last";
@@ -200,11 +202,22 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
       if (StringRef obstacle = obstacleTo(op); !obstacle.empty())
         return recordDecline(op, op.getLoc(), "runs as plain loops: " + obstacle);
       LoopBuilder b(op);
+      auto describe = [&](auto layer) { return toContraction(b, layer); };
+      // Gives the constant that holds the weights in panels, if there is one.
+      auto emit = [&](nn::AccumulatingOpInterface layer, const Contraction &contraction) {
+        if (succeeded(emitAlongLanes(b, target, packed, layer, contraction)))
+          return Value();
+        return emitTiles(b, target, packed, layer, contraction);
+      };
       TypeSwitch<Operation *>(op)
-          .Case([&](nn::ConvOp conv) { emitTiles(b, target, packed, op, toContraction(b, conv)); })
+          .Case([&](nn::ConvOp conv) {
+            if (runsInPhases(conv))
+              forEachPhase(b, conv, describe, emit);
+            else
+              emit(op, describe(conv));
+          })
           .Case([&](nn::MatmulOp matmul) {
-            Value panels = emitTiles(b, target, packed, op, toContraction(b, matmul));
-            tables.offer(matmul.getWeights(), panels);
+            tables.offer(matmul.getWeights(), emit(op, describe(matmul)));
           })
           .Case([&](nn::BlockMatmulOp matmul) { emitBlockTiles(b, target, matmul); })
           .Case([&](nn::PoolOp pool) { tilePool(b, target, pool); });

@@ -5,6 +5,7 @@
 #include "loop/support/Epilogue.h"
 #include "loop/support/WinogradMatrices.h"
 #include "loop/tile/Contraction.h"
+#include "loop/tile/FewChannels.h"
 #include "loop/tile/Passes.h"
 #include "loop/tile/SensitiveBuffers.h"
 
@@ -47,6 +48,9 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
       !isAll(conv.getPads(), 0) || !llvm::all_of(data->as<float>(), [](float weight) {
         return std::abs(weight) < kLargestWeight;
       }))
+    return std::nullopt;
+  // With few channels the transforms cost more than the whole sum along lanes.
+  if (sumsFasterAlongLanes(target, weights[0], weights[1] * kKernelSize * kKernelSize))
     return std::nullopt;
   LoopBuilder b(conv);
   auto bounds = llvm::map_to_vector(View::of(b, conv.getOutput()).sizes, [&](Index size) {

@@ -48,6 +48,7 @@ _DECISION_VERBS = {
 
 _FOLDING_PASSES = {"import", "fold-constants", "fold-into-weights", "simplify-graph"}
 _FOLDING_PASSES |= {"raise-reductions", "propagate-qdq", "convert-layout", "route-channels"}
+_FOLDING_PASSES |= {"raise-products"}
 """A node that one of these merges into another leaves no work behind. Other passes fuse."""
 
 _PROVISIONAL_PASS = "match-qdq"

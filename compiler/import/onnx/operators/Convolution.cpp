@@ -3,6 +3,7 @@
 #include "import/onnx/operators/Layers.h"
 #include "import/onnx/operators/Operators.h"
 #include "import/onnx/operators/Window.h"
+#include "ir/ByteSums.h"
 #include "ir/Constants.h"
 #include "ir/NN.h"
 
@@ -122,7 +123,7 @@ Rearrangement flipAndTranspose(const Shape &from, int64_t groups) {
   return {shape, apply, moveAxis};
 }
 
-/// The definition as loops, for integers and for three or more spatial axes.
+/// The definition as loops, for what no kernel takes.
 Tensor convolveByLoops(Builder &b, const Tensor &x, const Tensor &weights, const Window &window,
                        int64_t groups) {
   // The loops are batch, output channel, output position, input channel, tap.
@@ -204,15 +205,20 @@ Tensor importConvTranspose(Node &node) {
   return node.pad(result, cropBefore, cropAfter, 0);
 }
 
-/// Input `i` less its zero point, which may be one for each index of the first dimension.
-Tensor centred(Node &node, int64_t i) {
-  const Tensor &x = node.inputOfRank(i, 3);
-  require(isInteger(x.type), "input {0} must hold integers, not {1}", i, x.type);
-  if (!node.hasInput(i + 2))
-    return node.cast(x, DType::I32);
-  const Tensor &zero = node.inputOfRank(i + 2, 0, 1);
-  return node.compute(x.shape, {x, {zero, Integers(zero.rank(), 0)}},
-                      [](Scalars e) { return e[0].to(DType::I32) - e[1].to(DType::I32); });
+Tensor importConvInteger(Node &node) {
+  const Tensor &weights = node.inputOfRank(1, 3);
+  DType type = centredType(node, product(ArrayRef(weights.shape).drop_front()), kDeepestCentredSum);
+  auto centred = [&](int64_t i) {
+    const Tensor &x = node.inputOfRank(i, 3);
+    if (!node.hasInput(i + 2))
+      return node.cast(x, type);
+    // There may be a zero point for each index of the first dimension.
+    const Tensor &zero = node.inputOfRank(i + 2, 0, 1);
+    return node.compute(x.shape, {x, {zero, Integers(zero.rank(), 0)}},
+                        [&](Scalars e) { return e[0].to(type) - e[1].to(type); });
+  };
+  Tensor x = centred(0);
+  return convolution(node, x, centred(1), std::nullopt);
 }
 
 } // namespace
@@ -224,10 +230,16 @@ Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor
     require(bias->type == x.type && bias->shape == Shape{shape[1]},
             "the bias must be {0} of shape [{1}], not {2} of shape {3}", x.type, shape[1],
             bias->type, bias->shape);
+  DType type = x.type == DType::I16 ? DType::I32 : x.type;
   if (product(shape).constant() == 0)
-    return b.nothing(x.type, shape);
-  if (window.rank() > 2 || !isFloat(x.type)) {
-    Tensor sum = convolveByLoops(b, x, weights, window, groups);
+    return b.nothing(type, shape);
+  bool mayWrap = x.type == DType::I32;
+  if (window.rank() > 2 && !mayWrap)
+    if (std::optional<Tensor> result = convolveVolume(b, x, weights, bias, window, groups))
+      return *result;
+  if (window.rank() > 2 || mayWrap) {
+    x = b.cast(x, type);
+    Tensor sum = convolveByLoops(b, x, b.cast(weights, type), window, groups);
     return bias ? b.compute(shape, {sum, {*bias, {1}}}, [](Scalars e) { return e[0] + e[1]; })
                 : sum;
   }
@@ -245,13 +257,13 @@ Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor
   Value filter = b.valueOf(weights);
   Value offset = bias ? b.valueOf(*bias) : Value();
   auto op = nn::ConvOp::create(b.ir(), b.loc(), input, filter, offset,
-                               b.empty(x.type, planarShape(shape)), nn::Layout::NCHW);
+                               b.empty(type, planarShape(shape)), nn::Layout::NCHW);
   op.setStrides(planar.strides);
   op.setDilations(planar.dilations);
   op.setPads(planar.planarPads());
   op.setInputDilations(planar.inputDilations);
   op.setGroups(groups);
-  return b.reshape({x.type, planarShape(shape), op.getResult()}, shape);
+  return b.reshape({type, planarShape(shape), op.getResult()}, shape);
 }
 
 Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights) {
@@ -291,10 +303,7 @@ void addConvolutionOperators(OperatorTable &table) {
     return convolution(node, node.floatInput(0), node.input(1), node.optionalInput(2));
   };
   table["ConvTranspose"] = importConvTranspose;
-  table["ConvInteger"] = [](Node &node) {
-    Tensor x = centred(node, 0);
-    return convolution(node, x, centred(node, 1), std::nullopt);
-  };
+  table["ConvInteger"] = importConvInteger;
 }
 
 } // namespace ferrule::importer

@@ -9,6 +9,10 @@ namespace ferrule::importer {
 Tensor convolution(Node &node, const Tensor &x, const Tensor &weights,
                    const std::optional<Tensor> &bias);
 
+/// The type for the operands of `ConvInteger` or `MatMulInteger` less their zero points: i16 for
+/// bytes in sums of at most `most` terms, and otherwise i32, whose sums may wrap.
+DType centredType(Node &node, const Dim &terms, int64_t most);
+
 /// NumPy's `matmul`. `bias` has one element for each column.
 Tensor matmul(Builder &builder, Tensor a, Tensor b, const std::optional<Tensor> &bias = {});
 Tensor gemm(Node &node, Tensor a, Tensor b, const std::optional<Tensor> &c);

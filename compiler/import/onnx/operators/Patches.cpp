@@ -11,58 +11,105 @@ using namespace mlir;
 namespace ferrule::importer {
 namespace {
 
-/// Input 0 as `[batch, channels, taps..., positions...]`: what each tap of each window reads once
-/// its offset has moved it.
+/// For each corner around the point that a tap of a window reads once its offset has moved it, as
+/// `[batch, offset groups, taps, corners, positions...]`.
+struct Corners {
+  /// The number of the pixel. One past the last stands for any outside the image.
+  Tensor pixels;
+  Tensor shares;
+
+  Corners(Node &node, const Window &window, int64_t groups) {
+    const Tensor &x = node.input(0);
+    int64_t rank = window.rank();
+    Dim taps = product(llvm::to_vector_of<Dim, 4>(window.kernel));
+    auto perTap = [&](int64_t input, int64_t count, StringRef what) {
+      Shape shape = window.outputShape(x.shape[0], taps * groups * count);
+      require(mustEqual(node.input(input).shape, shape), "the {0} shape {1}, but need {2}", what,
+              node.input(input).shape, shape);
+      shape[1] = groups;
+      shape.insert(shape.begin() + 2, {taps, count});
+      return node.reshape(node.input(input), shape);
+    };
+    Tensor offsets = perTap(2, rank, "offsets have");
+    Shape shape = offsets.shape;
+    shape[3] = int64_t{1} << rank;
+    // For each axis: the offset, where the tap lies in its window, the corner's side, and the
+    // start.
+    SmallVector<Operand, 8> operands;
+    Dim later = taps;
+    for (int64_t axis = 0; axis < rank; ++axis) {
+      later = later.floorDiv(window.kernel[axis]);
+      auto along = [&](int64_t loop, function_ref<Scalar(const Scalar &)> value) {
+        operands.push_back(
+            {node.generate({shape[loop]}, [&](Scalars i) { return value(i[0]).to(x.type); }),
+             {loop}});
+      };
+      operands.emplace_back(node.sliceAxis(offsets, 3, axis, 1));
+      along(2, [&](const Scalar &i) {
+        return i / later % window.kernel[axis] * window.dilations[axis];
+      });
+      along(3, [&](const Scalar &i) { return i / (1 << axis) % 2; });
+      along(4 + axis,
+            [&](const Scalar &i) { return i * window.strides[axis] - window.before[axis]; });
+    }
+    if (node.hasInput(4))
+      operands.emplace_back(perTap(4, 1, "mask's elements have"));
+
+    auto visit = [&](Scalars e, function_ref<void(const Dim &, Scalar, Scalar)> step) {
+      Scalar isInside = node.scalar(DType::Bool, 1);
+      for (auto [axis, size] : llvm::enumerate(window.input)) {
+        Scalar at = e[4 * axis + 3] + e[4 * axis + 1] + e[4 * axis];
+        Scalar pixel = floor(at) + e[4 * axis + 2];
+        Scalar isWithin = (pixel >= 0) & (pixel < size);
+        isInside = axis == 0 ? isWithin : isInside & isWithin;
+        step(size, at, select(isWithin, pixel, 0));
+      }
+      return isInside;
+    };
+    DType type = product(window.input).bounds().max < INT32_MAX ? DType::I32 : DType::I64;
+    pixels = node.compute(shape, operands, [&](Scalars e) {
+      Scalar number = node.scalar(type, 0);
+      Scalar isInside = visit(e, [&](const Dim &size, const Scalar &, const Scalar &pixel) {
+        number = number * size + minimum(pixel.to(type), size - 1);
+      });
+      return select(isInside, number, product(window.input));
+    });
+    shares = node.compute(shape, operands, [&](Scalars e) {
+      Scalar share = node.hasInput(4) ? e.back() : node.scalar(x.type, 1);
+      Scalar isInside = visit(e, [&](const Dim &, const Scalar &at, const Scalar &pixel) {
+        share = share * (1 - abs(at - pixel));
+      });
+      return select(isInside, share, 0);
+    });
+  }
+};
+
+/// Input 0 as `[batch, positions, taps, offset groups, channels]`: what each tap of each window
+/// reads. A corner's channels are adjacent, so they are read as vectors.
 Tensor deformedPatches(Node &node, const Window &window) {
   const Tensor &x = node.input(0);
-  const Tensor &offsets = node.input(2);
-  std::optional<Tensor> mask = node.optionalInput(4);
-  int64_t rank = window.rank();
   int64_t groups = node.integer("offset_group", 1);
   std::optional<Dim> width = groups > 0 ? x.shape[1].divideExactly(groups) : std::nullopt;
   require(width.has_value(), "{0} channels do not divide into {1} offset groups", x.shape[1],
           groups);
-  Shape shape{x.shape[0], x.shape[1]};
-  llvm::append_range(shape, window.kernel);
-  Dim taps = product(ArrayRef(shape).drop_front(2));
-  shape.append(window.output);
-  Shape maskShape = window.outputShape(x.shape[0], taps * groups);
-  Shape offsetShape = window.outputShape(x.shape[0], taps * groups * rank);
-  require(mustEqual(offsets.shape, offsetShape), "the offsets have shape {0}, but need {1}",
-          offsets.shape, offsetShape);
-  require(!mask || mustEqual(mask->shape, maskShape), "the mask needs shape {0}", maskShape);
-
-  return node.generate(shape, [&](Scalars i) {
-    Scalars tap = i.slice(2, rank);
-    Scalars position = i.take_back(rank);
-    Scalar entry = i[1] / *width;
-    for (auto [index, size] : llvm::zip(tap, window.kernel))
-      entry = entry * size + index;
-    auto read = [&](const Tensor &from, const Scalar &channel) {
-      SmallVector<Scalar> source{i[0], channel};
-      llvm::append_range(source, position);
-      return node.load(from, source);
-    };
-    SmallVector<Scalar> point;
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      Scalar plain = position[axis] * window.strides[axis] + tap[axis] * window.dilations[axis] -
-                     window.before[axis];
-      point.push_back(plain.to(x.type) + read(offsets, entry * rank + axis));
-    }
+  Corners corners(node, window, groups);
+  Shape flat(ArrayRef(corners.pixels.shape).take_front(4));
+  flat.push_back(product(window.output));
+  Tensor pixels = node.reshape(corners.pixels, flat), shares = node.reshape(corners.shares, flat);
+  Shape image{x.shape[0], product(window.input), groups, *width};
+  // A copy, since a transposition would only change how the channels are indexed.
+  Tensor planes = node.reshape(x, {image[0], groups, *width, image[1]});
+  Tensor rows = node.compute(image, {{planes, {0, 2, 3, 1}}}, [](Scalars e) { return e[0]; });
+  rows = node.pad(rows, Shape(4), {0, 1, 0, 0}, 0);
+  return node.generate({flat[0], flat[4], flat[2], groups, *width}, [&](Scalars i) {
     Scalar sum = node.scalar(x.type, 0);
-    for (int64_t corner = 0; corner < 1 << rank; ++corner) {
-      SmallVector<Scalar> source{i[0], i[1]};
-      Scalar weight = node.scalar(x.type, 1);
-      Scalar isInside = node.scalar(DType::Bool, 1);
-      for (auto [axis, at, size] : llvm::enumerate(point, window.input)) {
-        Scalar pixel = floor(at) + ((corner >> axis) & 1);
-        isInside = isInside & (pixel >= 0) & (pixel < size);
-        weight = weight * (1 - abs(at - pixel));
-        source.push_back(minimum(select(isInside, pixel, 0).to(DType::Index), size - 1));
-      }
-      sum = select(isInside, sum + weight * node.load(x, source), sum);
+    for (int64_t corner = 0; corner < *flat[3].constant(); ++corner) {
+      SmallVector<Scalar> at{i[0], i[3], i[2], corner, i[1]};
+      Scalar pixel = node.load(pixels, at).to(DType::Index);
+      Scalar share = node.load(shares, at);
+      sum = sum + share * node.load(rows, {i[0], pixel, i[3], i[4]});
     }
-    return mask ? sum * read(*mask, entry) : sum;
+    return sum;
   });
 }
 
@@ -75,14 +122,17 @@ Tensor importDeformConv(Node &node) {
   const Tensor &weights = node.input(1);
   Window window = Window::read(node, x, kernelOf(node, x, weights));
   int64_t groups = checkedGroups(node, x, weights);
-  Dim depth = product(ArrayRef(weights.shape).drop_front());
-  Dim positions = product(window.output);
+  const Dim &filters = weights.shape[0], &channels = weights.shape[1];
+  Dim taps = product(ArrayRef(weights.shape).drop_front(2)), positions = product(window.output);
   Tensor patches =
-      node.reshape(deformedPatches(node, window), {x.shape[0], depth * groups, positions});
+      node.reshape(deformedPatches(node, window), {x.shape[0], positions, taps, groups, channels});
+  patches = node.reshape(node.transpose(patches, {0, 3, 2, 4, 1}),
+                         {x.shape[0], taps * channels * groups, positions});
+  Tensor byTap = node.transpose(node.reshape(weights, {filters, channels, taps}), {0, 2, 1});
   Window pointwise{{1}, {1}, {1}, {1}, {0}, {0}, {positions}, {positions}};
-  Tensor result = convolve(node, patches, node.reshape(weights, {weights.shape[0], depth, 1}),
+  Tensor result = convolve(node, patches, node.reshape(byTap, {filters, taps * channels, 1}),
                            node.optionalInput(3), pointwise, groups);
-  return node.reshape(result, window.outputShape(x.shape[0], weights.shape[0]));
+  return node.reshape(result, window.outputShape(x.shape[0], filters));
 }
 
 Tensor importCausalConvWithState(Node &node) {

@@ -88,12 +88,18 @@ std::optional<Tensor> buildOperation(Builder &b, const Tensor &x, const Paramete
 /// Applies `formula` to each element, its scale and its zero point.
 Tensor mapWithParameters(Builder &b, const Tensor &x, const Parameters &p, DType integer,
                          function_ref<Scalar(Scalar, Scalar, Scalar)> formula) {
+  // As operands, the parameters leave the operation elementwise, so that it fuses.
+  if (p.blockSize == 0) {
+    SmallVector<Operand, 3> operands{x, {p.scale, Integers(p.scale.rank(), p.axis)}};
+    if (p.zeroPoint)
+      operands.emplace_back(*p.zeroPoint, Integers(p.zeroPoint->rank(), p.axis));
+    return b.compute(x.shape, operands, [&](Scalars e) {
+      return formula(e[0], e[1], p.zeroPoint ? e[2] : b.scalar(integer, 0));
+    });
+  }
   return b.map(x, [&](const Scalar &element) {
-    SmallVector<Scalar> entry{b.index(p.axis)};
-    if (p.blockSize > 0) {
-      entry = b.indices(0, x.rank());
-      entry[p.axis] = entry[p.axis] / p.blockSize;
-    }
+    SmallVector<Scalar> entry = b.indices(0, x.rank());
+    entry[p.axis] = entry[p.axis] / p.blockSize;
     auto read = [&](const Tensor &t) { return b.load(t, t.rank() > 0 ? entry : Scalars()); };
     Scalar scale = read(p.scale);
     return formula(element, scale, p.zeroPoint ? read(*p.zeroPoint) : b.scalar(integer, 0));
@@ -105,6 +111,17 @@ Scalar roundToInteger(const Scalar &quotient, const Scalar &zero, DType type) {
   Builder &b = quotient.builder();
   int64_t count = int64_t{1} << codeBits(type);
   int64_t least = isUnsigned(zero.type()) ? 0 : -count / 2;
+  if (quotient.type() == DType::F32 && !isEncoded(type)) {
+    auto rounded = [&](const nn::Saturation &range) {
+      Value whole = nn::RoundSaturateOp::create(b.ir(), b.loc(), b.ir().getI32Type(),
+                                                quotient.stored(), range);
+      return Scalar(b, whole, DType::I32);
+    };
+    Scalar offset = zero.to(DType::I32);
+    if (std::optional<int64_t> fixed = getConstantIntValue(offset.stored()))
+      return rounded({*fixed, least, least + count - 1}).to(type);
+    return clamp(rounded({0, -count, count}) + offset, least, least + count - 1).to(type);
+  }
   Scalar shifted = roundEven(quotient) + zero.to(quotient.type());
   Scalar low = b.scalar(quotient.type(), least);
   // As in `nn.quantize`, NaN gives the least value.
@@ -148,7 +165,7 @@ Tensor dequantize(Builder &b, const Tensor &x, Parameters p) {
     Tensor zeros = p.zeroPoint.value_or(b.constant(x.type, {}, [](MutableArrayRef<char>) {}));
     return dequantizeBlocks(b, {x, p.scale, zeros, p.axis, p.blockSize});
   }
-  DType wide = isFloat(x.type) ? x.type : DType::I64;
+  DType wide = isFloat(x.type) ? x.type : bitsOf(x.type) < 32 ? DType::I32 : DType::I64;
   return mapWithParameters(b, x, p, x.type,
                            [&](const Scalar &element, const Scalar &scale, const Scalar &zero) {
                              return (element.to(wide) - zero.to(wide)).to(scale.type()) * scale;

@@ -173,15 +173,20 @@ private:
   Tensor weightsOf(int64_t i, int64_t side, const Dim &depth) {
     if (!isQuantized)
       return node.transpose(ofDirection(i, node.input(i), side, {hidden * gates, depth}), {1, 0});
+    auto ownPart = [&](int64_t at, Shape shape) {
+      const Tensor &both = node.input(at);
+      shape.insert(shape.begin(), directions);
+      require(mustEqual(both.shape, shape), "input {0} has shape {1}, but needs {2}", at,
+              both.shape, shape);
+      return node.reshape(node.sliceAxis(both, 0, side, 1), Shape(ArrayRef(shape).drop_front()));
+    };
     // The scale and the zero point of W are inputs 8 and 9, and those of R follow.
     auto parameter = [&](int64_t at) {
-      const Tensor &both = node.inputOfRank(at, 1, 2);
-      return both.rank() == 1 ? node.reshape(both, {directions, 1, 1})
-                              : node.reshape(both, {directions, 1, hidden * gates});
+      return ownPart(at, node.inputOfRank(at, 1, 2).rank() == 1 ? Shape() : Shape{hidden * gates});
     };
-    Tensor real = node.map({node.input(i), parameter(6 + 2 * i), parameter(7 + 2 * i)},
-                           [&](Scalars e) { return (e[0].to(x.type) - e[2].to(x.type)) * e[1]; });
-    return ofDirection(i, real, side, {depth, hidden * gates});
+    return outputOf(
+        node, "DequantizeLinear",
+        {ownPart(i, {depth, hidden * gates}), parameter(6 + 2 * i), parameter(7 + 2 * i)});
   }
 
   /// `active` for the sequences that last until `time`, and `ended` for the others.

@@ -1,5 +1,6 @@
 // DFT, STFT and MelWeightMatrix. A complex tensor has a last axis of two parts.
 #include "import/onnx/TypeCodes.h"
+#include "import/onnx/operators/FourierProducts.h"
 #include "import/onnx/operators/Operators.h"
 
 #include <cmath>
@@ -80,27 +81,29 @@ Tensor transformRows(Builder &b, Tensor x, bool isInverse) {
 }
 
 /// The transform along the last axis before the parts, which is first cut or padded to `length`.
-Tensor transform(Builder &b, const Tensor &x, const Dim &length, bool isInverse) {
+/// The first half of a spectrum is all that a real signal needs.
+Tensor transform(Builder &b, const Tensor &x, const Dim &length, bool isInverse, bool isHalf) {
   require(mustBeAtMost(1, length), "the length of the transform is {0}, but must be positive",
           length);
+  // Only floats have kernels.
+  bool byProducts = x.type == DType::F32 && suitsProducts(length) && !x.isEmpty();
   Shape after(x.rank());
   after.end()[-2] = length - x.shape.end()[-2];
-  after.back() = 2 - x.shape.back();
-  Tensor complex = b.pad(x, Shape(x.rank()), after, 0);
-  Dim rows = product(ArrayRef(x.shape).drop_back(2));
-  Tensor result = transformRows(b, b.reshape(complex, {rows, length, 2}), isInverse);
+  after.back() = byProducts ? 0 : 2 - x.shape.back();
+  Tensor samples = b.pad(x, Shape(x.rank()), after, 0);
+  Shape shape(ArrayRef(x.shape).drop_back(2));
+  samples = b.reshape(samples, {product(shape), length, samples.shape.back()});
+  Dim wanted = isHalf ? length.floorDiv(2) + 1 : length;
+  Tensor result = byProducts ? transformByProducts(b, b.transpose(samples, {0, 2, 1}),
+                                                   *wanted.constant(), isInverse)
+                             : b.sliceAxis(transformRows(b, samples, isInverse), 1, 0, wanted);
   if (isInverse)
     result = b.map(result, [&](X e) { return e / length; });
-  return b.reshape(result, complex.shape);
+  shape.append({wanted, 2});
+  return b.reshape(result, shape);
 }
 
-/// The first half of a spectrum, from which that of a real signal follows.
-Tensor firstHalf(Builder &b, const Tensor &spectrum) {
-  int64_t axis = spectrum.rank() - 2;
-  return b.sliceAxis(spectrum, axis, 0, spectrum.shape[axis].floorDiv(2) + 1);
-}
-
-/// Undoes `firstHalf`.
+/// The spectrum of a real signal, from its first half.
 Tensor wholeSpectrum(Builder &b, const Tensor &given, const Dim &length) {
   int64_t axis = given.rank() - 2;
   Shape after(given.rank());
@@ -155,9 +158,9 @@ Tensor importDft(Node &node) {
   Tensor result = node.cast(node.transpose(x, order), spectrumType(node, x));
   if (isInverse && isOneSided)
     result = wholeSpectrum(node, result, length);
-  result = transform(node, result, length, isInverse);
-  if (isOneSided)
-    result = isInverse ? node.sliceAxis(result, last + 1, 0, 1) : firstHalf(node, result);
+  result = transform(node, result, length, isInverse, isOneSided && !isInverse);
+  if (isOneSided && isInverse)
+    result = node.sliceAxis(result, last + 1, 0, 1);
   return node.cast(node.transpose(result, order), x.type);
 }
 
@@ -181,8 +184,8 @@ Tensor importStft(Node &node) {
     Scalar sample = node.load(x, {i[0], i[1] * step + i[2], i[3]}).to(spectrumType(node, x));
     return w.empty() ? sample : sample * w[0].to(sample.type());
   });
-  Tensor spectra = transform(node, frames, length, false);
-  return node.cast(node.flag("onesided", true) ? firstHalf(node, spectra) : spectra, x.type);
+  return node.cast(
+      transform(node, frames, length, /*isInverse=*/false, node.flag("onesided", true)), x.type);
 }
 
 Tensor importMelWeightMatrix(Node &node) {

@@ -53,7 +53,12 @@ Shape planarShape(Shape shape);
 Integers kernelOf(Node &node, const Tensor &x, const Tensor &weights);
 /// The number of groups, for weights of shape `[O, I / groups, kernel...]`.
 int64_t checkedGroups(Node &node, const Tensor &x, const Tensor &weights);
+/// Bytes less their zero points come as i16, and are summed in i32, which they must not overflow.
 Tensor convolve(Builder &b, Tensor x, Tensor weights, const std::optional<Tensor> &bias,
                 const Window &window, int64_t groups);
+/// The same for three or more spatial axes. Null if the window is too large along the first ones.
+std::optional<Tensor> convolveVolume(Builder &b, const Tensor &x, const Tensor &weights,
+                                     const std::optional<Tensor> &bias, const Window &window,
+                                     int64_t groups);
 
 } // namespace ferrule::importer

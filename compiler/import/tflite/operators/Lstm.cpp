@@ -50,13 +50,18 @@ struct Lstm {
     return b.sliceAxis(gates, 1, units * (gate - firstGate), units);
   }
 
-  /// `step` takes a frame, the hidden state and the cell, and gives the next of those two.
+  /// `feed` gives the input's share of the gates, for any number of frames. `step` takes that share
+  /// of one frame, the hidden state and the cell, and gives the next of those two.
   Tensor
-  scan(function_ref<Tensors(Builder &, const Tensor &, const Tensor &, const Tensor &)> step) {
+  scan(function_ref<Tensor(Builder &, const Tensor &)> feed,
+       function_ref<Tensors(Builder &, const Tensor &, const Tensor &, const Tensor &)> step) {
+    bool feedsAll = node.graph.model.spendsMemory;
+    Tensor frames = feedsAll ? feed(node, x) : Tensor(x);
     Tensors results =
         repeat(node, x.shape[time], {hidden, cell}, [&](Builder &b, const Dim &t, auto states) {
-          Tensor frame = b.reshape(b.sliceAxis(x, time, t, 1), {cell.shape[0], x.shape[2]});
-          Tensors next = step(b, frame, states[0], states[1]);
+          Tensor frame =
+              b.reshape(b.sliceAxis(frames, time, t, 1), {cell.shape[0], frames.shape[2]});
+          Tensors next = step(b, feedsAll ? frame : feed(b, frame), states[0], states[1]);
           require(next[0].shape == hidden.shape, "a step gives {0}, but the state is {1}",
                   next[0].shape, hidden.shape);
           return Iteration{next, {{next[0], t}}};
@@ -107,40 +112,43 @@ Tensor importLstm(Node &node) {
     return optional.contains(i) ? std::optional(optional[i]) : std::nullopt;
   };
 
-  return lstm.scan([&](Builder &b, const Tensor &frame, const Tensor &hidden, const Tensor &old) {
-    Tensor fed = multiplyMatrices(b, {frame}, fromInput, bias);
-    Tensor gates = b.map({fed, multiplyMatrices(b, {hidden}, fromHidden, std::nullopt)},
-                         [](Scalars e) { return e[0] + e[1]; });
-    auto gate = [&](Gate which, const Tensor &cell) {
-      auto multiplyAdd = [](Scalars e) { return e[0] * e[1] + e[2]; };
-      Tensor sums = lstm.part(b, gates, which);
-      if (std::optional<Tensor> peephole = find(kPeepholes[which]))
-        sums = b.map({cell, *peephole, sums}, multiplyAdd);
-      if (!hasNorms)
-        return sums;
-      std::optional<Tensor> gain = find(kGateNorms + which);
-      std::optional<Tensor> offset = find(kGateBiases + which);
-      require(gain && offset, "a gate lacks its norm or its bias");
-      return b.map({normalizeRows(b, sums), *gain, *offset}, multiplyAdd);
-    };
-    SmallVector<Tensor, 4> operands{old, gate(kForgetGate, old), gate(kCellGate, old)};
-    if (lstm.firstGate == kInputGate)
-      operands.push_back(gate(kInputGate, old));
-    Tensor cell = b.map(operands, [&](Scalars e) {
-      Scalar keeps = sigmoid(e[1]);
-      Scalar takes = e.size() > 3 ? sigmoid(e[3]) : 1 - keeps;
-      Scalar kept = keeps * e[0];
-      return clipped(kept + takes * tanh(e[2]), lstm.options.cell_clip());
-    });
-    Tensor next = b.map({cell, gate(kOutputGate, cell)}, [](Scalars e) {
-      Scalar open = sigmoid(e[1]);
-      return open * tanh(e[0]);
-    });
-    if (std::optional<Tensor> projection = find(kProjection))
-      next = b.map(multiplyMatrices(b, {next}, {*projection}, find(kProjectionBias)),
-                   [&](X e) { return clipped(e, lstm.options.projection_clip()); });
-    return Tensors{next, cell};
-  });
+  auto feed = [&](Builder &b, const Tensor &x) {
+    return multiplyMatrices(b, {x}, fromInput, bias);
+  };
+  return lstm.scan(
+      feed, [&](Builder &b, const Tensor &fed, const Tensor &hidden, const Tensor &old) {
+        Tensor gates = b.map({fed, multiplyMatrices(b, {hidden}, fromHidden, std::nullopt)},
+                             [](Scalars e) { return e[0] + e[1]; });
+        auto gate = [&](Gate which, const Tensor &cell) {
+          auto multiplyAdd = [](Scalars e) { return e[0] * e[1] + e[2]; };
+          Tensor sums = lstm.part(b, gates, which);
+          if (std::optional<Tensor> peephole = find(kPeepholes[which]))
+            sums = b.map({cell, *peephole, sums}, multiplyAdd);
+          if (!hasNorms)
+            return sums;
+          std::optional<Tensor> gain = find(kGateNorms + which);
+          std::optional<Tensor> offset = find(kGateBiases + which);
+          require(gain && offset, "a gate lacks its norm or its bias");
+          return b.map({normalizeRows(b, sums), *gain, *offset}, multiplyAdd);
+        };
+        SmallVector<Tensor, 4> operands{old, gate(kForgetGate, old), gate(kCellGate, old)};
+        if (lstm.firstGate == kInputGate)
+          operands.push_back(gate(kInputGate, old));
+        Tensor cell = b.map(operands, [&](Scalars e) {
+          Scalar keeps = sigmoid(e[1]);
+          Scalar takes = e.size() > 3 ? sigmoid(e[3]) : 1 - keeps;
+          Scalar kept = keeps * e[0];
+          return clipped(kept + takes * tanh(e[2]), lstm.options.cell_clip());
+        });
+        Tensor next = b.map({cell, gate(kOutputGate, cell)}, [](Scalars e) {
+          Scalar open = sigmoid(e[1]);
+          return open * tanh(e[0]);
+        });
+        if (std::optional<Tensor> projection = find(kProjection))
+          next = b.map(multiplyMatrices(b, {next}, {*projection}, find(kProjectionBias)),
+                       [&](X e) { return clipped(e, lstm.options.projection_clip()); });
+        return Tensors{next, cell};
+      });
 }
 
 /// What takes each column of the sums of `x` and the weights from `first` on to a gate's input.
@@ -201,9 +209,12 @@ Exact exactLstm(Node &node) {
   SmallVector<double> hiddenScales = gateMultipliers(lstm, kHiddenWeights, lstm.hidden);
   Tensor bias = lstm.joined(kGateBiases, 1);
   IntegerCell cell(lstm);
-  return lstm.scan([&](Builder &b, const Tensor &frame, const Tensor &hidden, const Tensor &old) {
-    Tensor fed = requantize(b, multiplyMatrices(b, lstm.x.holding(frame), fromInput, bias),
-                            inputScales, kAnyInt16, DType::I16);
+  auto feed = [&](Builder &b, const Tensor &x) {
+    return requantize(b, multiplyMatrices(b, lstm.x.holding(x), fromInput, bias), inputScales,
+                      kAnyInt16, DType::I16);
+  };
+  return lstm.scan(feed, [&](Builder &b, const Tensor &fed, const Tensor &hidden,
+                             const Tensor &old) {
     Tensor recalled =
         requantize(b, multiplyMatrices(b, lstm.hidden.holding(hidden), fromHidden, std::nullopt),
                    hiddenScales, kAnyInt16, DType::I16);
