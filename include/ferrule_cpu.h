@@ -18,7 +18,8 @@ enum {
   FR_CPU_AVX512VBMI = 1 << 10,
   FR_CPU_AVX512VNNI = 1 << 11,
   FR_CPU_ASIMD = 1 << 12,
-  FR_CPU_ASIMDDP = 1 << 13
+  FR_CPU_ASIMDDP = 1 << 13,
+  FR_CPU_AVXVNNI = 1 << 14
 };
 
 #define FR_IF_BIT(word, bit, feature) (((word) >> (bit) & 1) ? (uint32_t)(feature) : 0)
@@ -52,6 +53,11 @@ FR_BASELINE static inline uint32_t fr_cpu_features(void) {
                 FR_IF_BIT(b, 28, FR_CPU_AVX512CD) | FR_IF_BIT(b, 30, FR_CPU_AVX512BW) |
                 FR_IF_BIT(b, 31, FR_CPU_AVX512VL) | FR_IF_BIT(c, 1, FR_CPU_AVX512VBMI) |
                 FR_IF_BIT(c, 11, FR_CPU_AVX512VNNI);
+  /* `a` is the number of the last subleaf. */
+  if ((state & avx_state) == avx_state && a >= 1) {
+    __cpuid_count(7, 1, a, b, c, d);
+    features |= FR_IF_BIT(a, 4, FR_CPU_AVXVNNI);
+  }
   return features;
 }
 

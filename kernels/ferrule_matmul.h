@@ -9,21 +9,16 @@
  *   fr_dot_lanes(input, stride, n, count)  for each of `count` lanes, n inputs `stride` apart
  *   fr_dot(sums, inputs, weights)
  *
+ * It may have a faster way through several steps, of which it gives one or both of these:
+ *
+ *   fr_matmul_runs_i8(t, input, weights, ahead, sums)   takes a tap's first steps; says how many
+ *   fr_fma_lane(a, lane, b, c), with FR_BY_NOW(x)       c + a[lane] * b
+ *
  * A microcontroller has 8-bit kernels of its own, in serial/ and helium/. */
 #ifndef FERRULE_MATMUL_H
 #define FERRULE_MATMUL_H
 
 #include "ferrule_tile.h"
-
-#define FR_CACHE_LINE 64
-
-/* The address is an integer, since it may run past the end of the weights. */
-FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
-  FR_EACH(line, (int)((bytes + FR_CACHE_LINE - 1) / FR_CACHE_LINE)) {
-    FR_PREFETCH(ahead + (uintptr_t)line * FR_CACHE_LINE); /* NOLINT(performance-no-int-to-ptr) */
-  }
-  return ahead + (uintptr_t)bytes;
-}
 
 /* A vector of weights that take `size` bytes each: floats of four or two, or signed bytes. */
 FR_INLINE fr_f32v fr_load_weights(fr_tile t, const void *weights, size_t size, ptrdiff_t at,
@@ -38,6 +33,37 @@ FR_INLINE fr_f32v fr_load_weights(fr_tile t, const void *weights, size_t size, p
   return fr_load_f32((const float *)weights + at, count);
 }
 
+/* The weights of step `k`, less any zero points. */
+FR_INLINE void fr_load_row_f32(fr_tile t, const void *weights, size_t size,
+                               const float *zero_points, int has_zero_points, ptrdiff_t k,
+                               fr_f32v *row) {
+  FR_EACH(v, t.vectors) {
+    row[v] = fr_load_weights(t, weights, size, k * t.weight_strides[2] + v * FR_LANES,
+                             fr_lanes_in(t, v, t.padded_weights));
+    if (has_zero_points)
+      row[v] -= fr_load_f32(zero_points + v * FR_LANES, fr_lanes_in(t, v, 0));
+  }
+}
+
+#ifdef fr_fma_lane
+/* As many steps as a vector has lanes, with one load for each pixel. */
+FR_INLINE void fr_matmul_by_lane(fr_tile t, const float *x, fr_f32v rows[][FR_TILE_VECTORS],
+                                 fr_f32v *sums) {
+  fr_f32v inputs[FR_TILE_VECTORS];
+  FR_EACH(pixel, t.rows * t.columns) {
+    inputs[pixel] = fr_load_f32(x + fr_input_offset(t, pixel), FR_LANES);
+  }
+  __asm__ volatile("" ::: "memory");
+  FR_EACH(lane, FR_LANES) {
+    FR_EACH(n, t.rows * t.columns * t.vectors) {
+      fr_f32v sum = fr_fma_lane(inputs[n / t.vectors], lane, rows[lane][n % t.vectors], sums[n]);
+      FR_BY_NOW(sum);
+      sums[n] = sum;
+    }
+  }
+}
+#endif
+
 FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weights, size_t size,
                                const float *zero_points, int has_zero_points, const float *bias,
                                float *output) {
@@ -51,16 +77,24 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
       const float *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const void *w = (const char *)weights +
                       (i * t.weight_strides[0] + j * t.weight_strides[1]) * (ptrdiff_t)size;
+      ptrdiff_t k = 0;
+#ifdef fr_fma_lane
+      const ptrdiff_t by_lane = t.input_strides[4] == 1 ? t.depth - t.depth % FR_LANES : 0;
       FR_NO_UNROLL
-      for (ptrdiff_t k = 0; k < t.depth; ++k) {
+      for (; k < by_lane; k += FR_LANES) {
+        fr_f32v rows[FR_LANES][FR_TILE_VECTORS];
+        ahead = fr_prefetch_step(ahead, FR_LANES * t.prefetch[1] * (ptrdiff_t)size);
+        FR_EACH(lane, FR_LANES) {
+          fr_load_row_f32(t, w, size, zero_points, has_zero_points, k + lane, rows[lane]);
+        }
+        fr_matmul_by_lane(t, x + k, rows, sums);
+      }
+#endif
+      FR_NO_UNROLL
+      for (; k < t.depth; ++k) {
         fr_f32v row[FR_TILE_VECTORS];
         ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)size);
-        FR_EACH(v, t.vectors) {
-          row[v] = fr_load_weights(t, w, size, k * t.weight_strides[2] + v * FR_LANES,
-                                   fr_lanes_in(t, v, t.padded_weights));
-          if (has_zero_points)
-            row[v] -= fr_load_f32(zero_points + v * FR_LANES, fr_lanes_in(t, v, 0));
-        }
+        fr_load_row_f32(t, w, size, zero_points, has_zero_points, k, row);
         FR_EACH(pixel, t.rows * t.columns) {
           const fr_f32v a = fr_splat_f32(x[fr_input_offset(t, pixel) + k * t.input_strides[4]]);
           fr_f32v *sum = sums + pixel * t.vectors;
@@ -123,8 +157,13 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
     for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
       const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const fr_dot_weight *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+#ifdef fr_matmul_runs_i8
+      const ptrdiff_t done = fr_matmul_runs_i8(t, x, w, &ahead, sums);
+#else
+      const ptrdiff_t done = 0;
+#endif
       FR_NO_UNROLL
-      for (ptrdiff_t g = 0; g < groups; ++g) {
+      for (ptrdiff_t g = done; g < groups; ++g) {
         ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)sizeof *weights);
         fr_matmul_step_i8(t, x + g * FR_DOT_GROUP, FR_DOT_GROUP, w + g * t.weight_strides[2], sums);
       }
@@ -195,40 +234,5 @@ FR_INLINE void fr_tile_depthwise_i8(fr_tile t, const int8_t *input, const fr_dot
   fr_finish_i32(t, sums, output);
 }
 #endif
-
-/* 16-bit data sums in 64 bits, as plain C. Inputs lie `lane_stride` apart along the channels, and a
- * product fits 32 bits whatever the input's sign. */
-FR_INLINE void fr_contract_i16(fr_tile t, ptrdiff_t depth, ptrdiff_t lane_stride,
-                               ptrdiff_t row_stride, const int16_t *input, const int16_t *weights,
-                               const int64_t *bias, int64_t *output) {
-  int64_t sums[FR_WIDE_COLUMNS][FR_WIDE_CHANNELS] = {{0}};
-  for (ptrdiff_t i = 0; i < t.taps[0]; ++i)
-    for (ptrdiff_t j = 0; j < t.taps[1]; ++j)
-      for (ptrdiff_t k = 0; k < depth; ++k) {
-        const int16_t *w =
-            weights + i * row_stride + j * t.weight_strides[1] + k * t.weight_strides[2];
-        FR_EACH(pixel, t.columns) {
-          const int16_t *x = input + fr_input_offset(t, pixel) + i * t.input_strides[2] +
-                             j * t.input_strides[3] + k;
-          for (ptrdiff_t n = 0; n < t.channels; ++n) {
-            const int32_t a = t.is_unsigned ? (uint16_t)x[n * lane_stride] : x[n * lane_stride];
-            sums[pixel][n] += (int32_t)(a * w[n]);
-          }
-        }
-      }
-  for (int pixel = 0; pixel < t.columns; ++pixel)
-    for (ptrdiff_t n = 0; n < t.channels; ++n)
-      output[fr_output_offset(t, pixel) + n] = sums[pixel][n] + (t.has_bias ? bias[n] : 0);
-}
-
-FR_INLINE void fr_tile_matmul_i16(fr_tile t, const int16_t *input, const int16_t *weights,
-                                  const int64_t *bias, int64_t *output) {
-  fr_contract_i16(t, t.depth, 0, t.weight_strides[0], input, weights, bias, output);
-}
-
-FR_INLINE void fr_tile_depthwise_i16(fr_tile t, const int16_t *input, const int16_t *weights,
-                                     const int64_t *bias, int64_t *output) {
-  fr_contract_i16(t, 1, 1, t.weight_strides[2], input, weights, bias, output);
-}
 
 #endif

@@ -23,7 +23,8 @@ typedef struct fr_tile {
   int32_t zero_point;
   /* Where in the weights to fetch ahead, and how far to advance with each step; 0 for nowhere. */
   ptrdiff_t prefetch[2];
-  int is_bfloat; /* two-byte floats among the weights are bf16, and not f16 */
+  int weight_bound; /* no weight has a greater magnitude; 0 if that is not known */
+  int is_bfloat;    /* two-byte floats among the weights are bf16, and not f16 */
   /* For weights in blocks; see ferrule_blocks.h. */
   int code_bits, scale_bytes, zero_bytes;
   ptrdiff_t input_scale_stride;
@@ -45,6 +46,16 @@ FR_INLINE ptrdiff_t fr_input_offset(fr_tile t, int pixel) {
 
 FR_INLINE ptrdiff_t fr_output_offset(fr_tile t, int pixel) {
   return pixel / t.columns * t.output_strides[0] + pixel % t.columns * t.output_strides[1];
+}
+
+#define FR_CACHE_LINE 64
+
+/* The address is an integer, since it may run past the end of the weights. */
+FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
+  FR_EACH(line, (int)((bytes + FR_CACHE_LINE - 1) / FR_CACHE_LINE)) {
+    FR_PREFETCH(ahead + (uintptr_t)line * FR_CACHE_LINE); /* NOLINT(performance-no-int-to-ptr) */
+  }
+  return ahead + (uintptr_t)bytes;
 }
 
 /* Defines how the accumulators `sums[pixel * vectors + v]` of a type start and are stored. */

@@ -91,6 +91,7 @@ TileFields describe(loop::TileOp tile, int64_t lanes,
     add("weight_strides", ArrayRef(weights.getMixedStrides()).take_front(3));
     fields.addUnlessZero("padded_weights", hasPaddedWeights(tile, lanes));
   }
+  fields.addUnlessZero("weight_bound", static_cast<int64_t>(tile.getWeightBound().value_or(0)));
   fields.addUnlessZero("is_bfloat", tile.getWeightFloat() && tile.getWeightFloat()->isBF16());
   if (nn::BlockFormatAttr format = tile.getBlockFormatAttr()) {
     fields.addUnlessZero("code_bits", format.getBits());

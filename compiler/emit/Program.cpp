@@ -232,6 +232,11 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
                         "ferrule_matmul.h", "ferrule_pool.h", "ferrule_winograd.h"};
     if (hasBlocks || holdsTile(module, &loop::TileOp::getWeightFloat))
       program.includes.insert(program.includes.begin() + 1, "ferrule_half.h");
+    if (holdsAny(module, [](Operation *op) {
+          auto tile = dyn_cast<loop::TileOp>(op);
+          return tile && tile.getAccumulatorType().isInteger(64);
+        }))
+      program.includes.emplace_back("ferrule_halfwords.h");
     if (hasBlocks) {
       std::string own = llvm::formatv("ferrule_{0}_blocks.h", unit.kernels);
       program.includes.push_back(embeddedFile(own) ? (unit.kernels + "/" + own).str()

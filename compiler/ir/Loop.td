@@ -97,7 +97,8 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     `G`, the last dimension of the weights, is how many products a dot-product instruction sums.
     `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size.
     A float matmul takes `weight_zero_points[n]`, if given, from each weight before it multiplies.
-    With `weight_float`, its weights are the bits of f16 or bf16 numbers.
+    With `weight_float`, its weights are the bits of f16 or bf16 numbers. No integer weight has a
+    greater magnitude than `weight_bound`, which lets a kernel add products in fewer bits.
 
     A matmul with a `block_format` has one row, and weights of `[panels, blocks, 1, 1, bytes]`. Its
     term is `input[0, c, 0, j, k]` times weight `k` of block `j`. An input of bytes has
@@ -119,7 +120,7 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$input_unsigned,
     DefaultValuedOptionalAttr<SI64Attr, "0">:$input_zero_point, OptionalAttr<StrAttr>:$microkernel,
     UnitAttr:$padded_output, OptionalAttr<TypeAttr>:$weight_float,
-    OptionalAttr<Loop_BlockFormat>:$block_format);
+    OptionalAttr<I64Attr>:$weight_bound, OptionalAttr<Loop_BlockFormat>:$block_format);
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let builders = [OpBuilder<(ins "TileKind":$kind, "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output)>];

@@ -24,25 +24,34 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
                                 .stored = {false, unit.dot.weightBits},
                                 .group = unit.dot.group,
                                 .needsPadding = true};
+  WeightLayout matmulWeights = dotWeights;
+  matmulWeights.takesBound = unit.dot.pairsSteps;
+  const WeightLayout wideWeights =
+      unit.multipliesHalfwords
+          ? WeightLayout{.value = kI16, .group = 2, .needsPadding = true, .takesBound = true}
+          : WeightLayout{kI16};
   WeightLayout depthwiseWeights = dotWeights;
   if (!unit.dot.servesDepthwise)
     depthwiseWeights.group = 1;
+  const int64_t floatSteps = unit.multipliesByLane ? unit.lanes : 1;
   const TileLimits square{FR_MOST_POINTS, FR_MOST_POINTS, unit.lanes, kNoLimit};
   // clang-format off
   return {
       {.name = "fr_tile_matmul_f32", .kind = TileKind::Matmul, .input = kF32, .accumulator = kF32,
        .weights = {kF32}, .takesStridedInput = true, .arguments = {Input, Weights, Bias, Output},
-       .limits = kRegisterTile},
+       .limits = kRegisterTile, .stepsAtOnce = floatSteps},
       {.name = "fr_tile_matmul_f32_i8", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {kI8}, .takesStridedInput = true,
-       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
+       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
+       .stepsAtOnce = floatSteps},
       {.name = "fr_tile_matmul_f32_i8z", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {.value = kI8, .hasZeroPoints = true},
        .takesStridedInput = true, .arguments = {Input, Weights, WeightZeroPoints, Bias, Output},
-       .limits = kRegisterTile},
+       .limits = kRegisterTile, .stepsAtOnce = floatSteps},
       {.name = "fr_tile_matmul_f32_half", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {kI16}, .takesStridedInput = true,
-       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
+       .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
+       .stepsAtOnce = floatSteps},
       {.name = "fr_tile_matmul_f32_blocks", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {.value = kI8, .isInBlocks = true},
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
@@ -50,12 +59,17 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
        .accumulator = kF32, .weights = {.value = kI8, .isInBlocks = true},
        .arguments = {Input, InputScales, Weights, Bias, Output}, .limits = kRegisterTile},
       {.name = "fr_tile_matmul_i8", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
-       .weights = dotWeights, .inputForm = KernelInput::CentredInPreferredSign,
+       .weights = matmulWeights, .inputForm = KernelInput::CentredInPreferredSign,
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
-       .scratchRegisters = unit.dot.scratchRegisters},
+       .scratchRegisters = unit.dot.scratchRegisters,
+       .instructionsPerStep = unit.dot.pairsSteps ? 1.5 : 1,
+       .stepsAtOnce = unit.dot.pairsSteps ? 2 : 1},
       {.name = "fr_tile_matmul_i16", .kind = TileKind::Matmul, .input = kI16, .accumulator = kI64,
-       .weights = {kI16}, .inputForm = KernelInput::Centred,
-       .arguments = {Input, Weights, Bias, Output}, .limits = kWideTile, .usesRegisters = false},
+       .weights = wideWeights, .inputForm = KernelInput::Centred,
+       .arguments = {Input, Weights, Bias, Output},
+       .limits = unit.multipliesHalfwords ? kRegisterTile : kWideTile,
+       .usesRegisters = unit.multipliesHalfwords, .scratchRegisters = 1, .instructionsPerStep = 2,
+       .registersPerSum = 2},
 
       {.name = "fr_tile_depthwise_f32", .kind = TileKind::Depthwise, .input = kF32,
        .accumulator = kF32, .weights = {kF32}, .arguments = {Input, Weights, Bias, Output},

@@ -30,6 +30,8 @@ struct WeightLayout {
   bool hasZeroPoints = false;
   /// Whether it loads whole vectors, past the last channel. Only packing provides that padding.
   bool needsPadding = false;
+  /// Whether it is faster when it is told the `weight_bound` of its tile.
+  bool takesBound = false;
 };
 
 /// The largest tile that the arrays of a kernel's C hold.
@@ -77,6 +79,11 @@ struct Kernel {
   int64_t scratchRegisters = 0;
   /// Multiply instructions in a step, for each accumulator.
   double instructionsPerStep = 1;
+  /// Registers that hold one vector of sums.
+  int64_t registersPerSum = 1;
+  /// Steps whose operands are all loaded before any is multiplied. Above one, each pixel keeps its
+  /// inputs in a register.
+  int64_t stepsAtOnce = 1;
 };
 
 /// The kernels of one vector unit.

@@ -44,7 +44,12 @@ Toolchain cortexM(StringRef core, StringRef fpu, std::vector<StringRef> floatAbi
 }
 
 constexpr VectorUnit avx2(DotProduct dot) {
-  return {.kernels = "avx2", .lanes = 8, .registers = 16, .dot = dot, .hasShuffles = true};
+  return {.kernels = "avx2",
+          .lanes = 8,
+          .registers = 16,
+          .dot = dot,
+          .hasShuffles = true,
+          .multipliesHalfwords = true};
 }
 
 constexpr VectorUnit avx512(DotProduct dot) {
@@ -53,7 +58,8 @@ constexpr VectorUnit avx512(DotProduct dot) {
           .registers = 32,
           .dot = dot,
           .hasShuffles = true,
-          .looksUpInRegisters = true};
+          .looksUpInRegisters = true,
+          .multipliesHalfwords = true};
 }
 
 constexpr VectorUnit neon(DotProduct dot) {
@@ -62,7 +68,8 @@ constexpr VectorUnit neon(DotProduct dot) {
           .registers = 32,
           .dot = dot,
           .hasShuffles = true,
-          .multipliesByLane = true};
+          .multipliesByLane = true,
+          .multipliesHalfwords = true};
 }
 
 constexpr DotProduct kOneProduct{1, 8, 0, false};
@@ -100,6 +107,11 @@ std::vector<Target> knownCpus() {
        .memory = {32 * kKiB, 512 * kKiB, 12},
        .toolchain = x86("x86-64-v3", v3),
        .winograd = true},
+      {.cpu = "x86-64-v3-vnni",
+       .vector = avx2({4, 8, 0, true}),
+       .memory = {32 * kKiB, 1024 * kKiB, 12},
+       .toolchain = x86("x86-64-v3", v3, {"avxvnni"}),
+       .winograd = true},
       {.cpu = "x86-64-v4",
        .vector = avx512({2, 16, 1, true}),
        .memory = {32 * kKiB, 1024 * kKiB, 12},
@@ -111,8 +123,14 @@ std::vector<Target> knownCpus() {
        .toolchain = x86("x86-64-v4", v4, {"avx512vnni", "avx512vbmi"}),
        .winograd = true},
       {.cpu = "cortex-a53",
-       .vector = neon({2, 8, 1, false}),
+       .vector = neon({2, 8, 6, false, /*servesDepthwise=*/true, /*pairsSteps=*/true}),
        .memory = {32 * kKiB, 512 * kKiB, 2},
+       .costs = {.multipliesPerCycle = 1,
+                 .loadsPerCycle = 1,
+                 .multiplyLatency = 10,
+                 .issuesInOrder = true,
+                 .tileOverhead = 32,
+                 .cyclesPerAccumulator = 4},
        .toolchain = aarch64("cortex-a53", {"asimd"}),
        .winograd = true},
       {.cpu = "cortex-a76",

@@ -20,6 +20,8 @@ struct DotProduct {
   bool prefersUnsigned;
   /// Whether a depthwise convolution takes such steps too, and not one product at a time.
   bool servesDepthwise = true;
+  /// Whether two steps can share one widening of their products, if no weight is -128.
+  bool pairsSteps = false;
 };
 
 /// For a core that runs one instruction at a time and has few registers: the largest 8-bit tiles
@@ -54,6 +56,8 @@ struct VectorUnit {
   /// Whether a multiplication can take one lane of an operand for all its lanes. A matmul then
   /// loads several steps of each pixel at once, and keeps them in a register.
   bool multipliesByLane = false;
+  /// Whether it sums pairs of 16-bit products in a lane.
+  bool multipliesHalfwords = false;
   /// Whether it divides floats about as fast as it multiplies them.
   bool divides = true;
   /// Engines that fetch a loop's operands ahead of it.

@@ -1,5 +1,6 @@
-/* AVX2 with FMA, on unsigned activations. A step widens two bytes to 16 bits and sums their
- * products in 32, which is exact where the byte multiply would saturate. */
+/* AVX2 with FMA, on unsigned activations. With FR_DOT_GROUP 4 a step is one AVX-VNNI instruction.
+ * With 2 it widens two bytes to 16 bits and sums their products in 32, which is exact where the
+ * byte multiply would saturate. */
 #ifndef FERRULE_AVX2_H
 #define FERRULE_AVX2_H
 
@@ -8,14 +9,21 @@
 #include <immintrin.h>
 
 /* The kernels get their instructions even where the compiler was given no -march. */
-#if defined(__AVX2__) && defined(__FMA__)
+#if defined(__AVX2__) && defined(__FMA__) && (FR_DOT_GROUP == 2 || defined(__AVXVNNI__))
 #define FR_END_KERNELS
 #elif defined(__clang__)
+#if FR_DOT_GROUP == 4
+#pragma clang attribute push(__attribute__((target("avx2,fma,avxvnni"))), apply_to = function)
+#else
 #pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#endif
 #define FR_END_KERNELS _Pragma("clang attribute pop")
 #else
 #pragma GCC push_options
 #pragma GCC target("avx2,fma")
+#if FR_DOT_GROUP == 4
+#pragma GCC target("avxvnni")
+#endif
 #define FR_END_KERNELS _Pragma("GCC pop_options")
 #endif
 
@@ -134,13 +142,53 @@ FR_INLINE fr_i32v fr_lookup_avx2(const uint8_t *table, fr_i32v x) {
 }
 #define fr_lookup fr_lookup_avx2
 
-typedef int16_t fr_dot_weight;
+#define FR_BYTES 16
+typedef __m128i fr_bytes;
+
+#define fr_splat_bytes _mm_set1_epi8
+#define fr_load_bytes fr_load_half
+
+FR_INLINE void fr_store_bytes(int8_t *to, ptrdiff_t count, fr_bytes x) {
+  memcpy(to, &x, (size_t)count);
+}
+
+FR_INLINE fr_bytes fr_max_bytes(fr_bytes a, fr_bytes b, int is_unsigned) {
+  return is_unsigned ? _mm_max_epu8(a, b) : _mm_max_epi8(a, b);
+}
+
+#define fr_dot_i16(x, w) ((fr_i32v)_mm256_madd_epi16((__m256i)(x), (__m256i)(w)))
+
 typedef __m256i fr_dot_inputs;
 typedef __m256i fr_dot_weights;
+#define fr_dot_load(weights) _mm256_loadu_si256((const __m256i *)(const void *)(weights))
 
-FR_INLINE fr_dot_weights fr_dot_load(const fr_dot_weight *weights) {
-  return _mm256_loadu_si256((const __m256i *)(const void *)weights);
+#if FR_DOT_GROUP == 4
+typedef int8_t fr_dot_weight;
+
+FR_INLINE fr_dot_inputs fr_dot_splat(const int8_t *input) {
+  int32_t group;
+  memcpy(&group, input, sizeof group);
+  return _mm256_set1_epi32(group);
 }
+
+FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int n,
+                                     ptrdiff_t count) {
+  __m128i rows[4];
+  if (n == 1)
+    return (fr_dot_inputs)fr_load_u8(input, count);
+  FR_UNROLL
+  for (int row = 0; row < 4; ++row)
+    rows[row] = row < n ? fr_load_half(input + row * stride, count) : _mm_setzero_si128();
+  const __m128i first = _mm_unpacklo_epi8(rows[0], rows[1]);
+  const __m128i second = _mm_unpacklo_epi8(rows[2], rows[3]);
+  return _mm256_set_m128i(_mm_unpackhi_epi16(first, second), _mm_unpacklo_epi16(first, second));
+}
+
+FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
+  return (fr_i32v)_mm256_dpbusd_avx_epi32((__m256i)sums, x, w);
+}
+#else
+typedef int16_t fr_dot_weight;
 
 FR_INLINE fr_dot_inputs fr_dot_splat(const int8_t *input) {
   int16_t pair;
@@ -157,21 +205,10 @@ FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int 
 }
 
 FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
-  return sums + (fr_i32v)_mm256_madd_epi16(x, w);
+  return sums + fr_dot_i16(x, w);
 }
 
-#define FR_BYTES 16
-typedef __m128i fr_bytes;
-
-#define fr_splat_bytes _mm_set1_epi8
-#define fr_load_bytes fr_load_half
-
-FR_INLINE void fr_store_bytes(int8_t *to, ptrdiff_t count, fr_bytes x) {
-  memcpy(to, &x, (size_t)count);
-}
-
-FR_INLINE fr_bytes fr_max_bytes(fr_bytes a, fr_bytes b, int is_unsigned) {
-  return is_unsigned ? _mm_max_epu8(a, b) : _mm_max_epi8(a, b);
-}
+#include "ferrule_widened_runs.h"
+#endif
 
 #endif

@@ -150,6 +150,8 @@ FR_INLINE fr_i32v fr_lookup_avx512(const uint8_t *table, fr_i32v x) {
 
 #include "ferrule_avx512_strided.h"
 
+#define fr_dot_i16(x, w) ((fr_i32v)_mm512_madd_epi16((__m512i)(x), (__m512i)(w)))
+
 typedef __m512i fr_dot_inputs;
 typedef __m512i fr_dot_weights;
 #define fr_dot_load _mm512_loadu_si512
@@ -196,8 +198,10 @@ FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int 
 }
 
 FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
-  return sums + (fr_i32v)_mm512_madd_epi16(x, w);
+  return sums + fr_dot_i16(x, w);
 }
+
+#include "ferrule_widened_runs.h"
 #endif
 
 #endif

@@ -117,6 +117,12 @@ FR_INLINE fr_i32v fr_lookup_neon(const uint8_t *table, fr_i32v x) {
 }
 #define fr_lookup fr_lookup_neon
 
+FR_INLINE fr_i32v fr_dot_i16_neon(fr_i32v pairs, fr_i32v weights) {
+  const int16x8_t x = (int16x8_t)pairs, w = (int16x8_t)weights;
+  return vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(w)), vmull_high_s16(x, w));
+}
+#define fr_dot_i16 fr_dot_i16_neon
+
 typedef int8_t fr_dot_weight;
 
 #if FR_DOT_GROUP == 4
@@ -162,5 +168,7 @@ FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
   return vpadalq_s16(sums, vmull_s8(x, w));
 }
 #endif
+
+#include "ferrule_neon_runs.h"
 
 #endif

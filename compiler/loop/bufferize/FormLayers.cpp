@@ -79,9 +79,7 @@ loop::LayerInfo describe(Operation *main) {
         return {"matmul", nameOf(getElementTypeOrSelf(op.getInput()))};
       })
       .Case([](nn::BlockMatmulOp op) -> loop::LayerInfo {
-        return {"block_matmul", op.getQuantizesInput() ? "i8" : "f32",
-                largestElementCount(op, op.getOutput()) *
-                    op.getInput().getType().getShape().back()};
+        return {"block_matmul", op.getQuantizesInput() ? "i8" : "f32"};
       })
       .Case([](nn::PoolOp op) -> loop::LayerInfo {
         return {op.getKind() == nn::PoolKind::Max ? "max_pool" : "average_pool",

@@ -65,20 +65,28 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
   const CoreCosts &costs = target.costs;
   // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
   constexpr double kLoadPressure = 0.04;
+  // For a pixel's `stepsAtOnce`: floats take a lane each, and a group of bytes a whole register.
+  int64_t inputLoads = kernel.input.isFloat ? 1 : kernel.stepsAtOnce;
   return cheapestTile(
       target, kernel, shape, kMostTileRows,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
         int64_t pixels = rows * columns;
         bool thrashes = shape.columnStrideBytes % target.memory.l1WayBytes == 0 &&
                         columns > target.memory.l1Ways;
-        if (pixels * vectors + vectors + 1 + kernel.scratchRegisters > unit.registers || thrashes)
+        int64_t operands =
+            vectors * kernel.stepsAtOnce + (kernel.stepsAtOnce > 1 ? pixels * inputLoads : 1);
+        int64_t sums = pixels * vectors * kernel.registersPerSum;
+        if (sums + operands + kernel.scratchRegisters > unit.registers || thrashes)
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, unit.lanes, [&](int64_t used) {
-          double loads = real(pixels + used);
-          double multiplies = real(pixels * used) * kernel.instructionsPerStep;
-          double step = std::max({multiplies / costs.multipliesPerCycle,
-                                  loads / costs.loadsPerCycle, costs.multiplyLatency}) +
-                        kLoadPressure * (loads + real(used));
+          double loads = real(pixels * inputLoads) / real(kernel.stepsAtOnce) + real(used);
+          double multiplying =
+              std::max(real(pixels * used) * kernel.instructionsPerStep / costs.multipliesPerCycle,
+                       costs.multiplyLatency);
+          double loading = loads / costs.loadsPerCycle;
+          double step = costs.issuesInOrder
+                            ? multiplying + loading
+                            : std::max(multiplying, loading) + kLoadPressure * (loads + real(used));
           return real(shape.steps) * step + costs.tileOverhead +
                  costs.cyclesPerAccumulator * real(pixels * used);
         });

@@ -38,9 +38,9 @@ std::optional<Indices> productLoops(LoopBuilder &b, Operation *op) {
     llvm::append_range(loops, llvm::drop_begin(View::of(b, conv.getWeights()).sizes));
     return loops;
   }
-  if (auto matmul = dyn_cast<nn::MatmulOp>(op)) {
-    Indices loops = View::of(b, matmul.getOutput()).sizes;
-    loops.push_back(View::of(b, matmul.getInput()).sizes.back());
+  if (isa<nn::MatmulOp, nn::BlockMatmulOp>(op)) {
+    Indices loops = View::of(b, cast<DestinationStyleOpInterface>(op).getDpsInits()[0]).sizes;
+    loops.push_back(View::of(b, op->getOperand(0)).sizes.back());
     return loops;
   }
   auto structured = dyn_cast<linalg::LinalgOp>(op);

@@ -169,6 +169,7 @@ private:
   void layOutWeights(int64_t width) {
     if (isPacked) {
       c.weights = packWeights(b, packed, c.weights, outerRank, packingFor(width));
+      bound = kernel.weights.takesBound ? weightBound(c.weights) : std::nullopt;
       return;
     }
     if (packsLate) {
@@ -270,6 +271,7 @@ private:
     if (zeroPoints)
       tileOp.getWeightZeroPointsMutable().assign(zeroPoints);
     tileOp.setWeightFloatAttr(c.weightFloat);
+    tileOp.setWeightBound(bound);
     copyEpilogue(b, op, tileOp, llvm::map_to_vector(c.extras, [&](const View &extra) {
                    return pixels(extra).slice(2, n, count);
                  }));
@@ -297,6 +299,7 @@ private:
   Kernel kernel{};
   size_t outerRank = 0;
   bool isPacked = false, packsLate = false;
+  std::optional<int64_t> bound;
   /// The panels that `c.weights` holds, which in fast memory are only some.
   Index firstPanel, panels;
 };

@@ -125,6 +125,23 @@ std::optional<int64_t> earlierWidth(DerivedWeights &packed, const View &weights,
   return shared == packed.sharedWidths->end() ? std::nullopt : std::optional(shared->second);
 }
 
+std::optional<int64_t> weightBound(const View &weights) {
+  ConstantData data = ConstantData::of(weights.root).value_or(ConstantData());
+  int64_t largest = 0;
+  auto scan = [&](auto values) {
+    for (int64_t value : values)
+      largest = std::max(largest, std::abs(value));
+  };
+  if (weights.elementType().isInteger(8))
+    scan(data.as<int8_t>());
+  else
+    scan(data.as<int16_t>());
+  for (int64_t bound : {INT8_MAX, UINT8_MAX, INT16_MAX})
+    if (largest <= bound)
+      return bound;
+  return std::nullopt;
+}
+
 View packWeights(LoopBuilder &b, DerivedWeights &packed, const View &weights, size_t outerRank,
                  const Packing &packing) {
   SmallVector<int64_t> recipe = recipeOf(weights, outerRank, packing);

@@ -24,6 +24,10 @@ bool canPack(const View &weights, size_t outerRank);
 std::optional<int64_t> earlierWidth(DerivedWeights &packed, const View &weights, size_t outerRank,
                                     const Packing &packing);
 
+/// The first of 127, 255 and 32767 that no integer in the constant behind `weights` exceeds in
+/// magnitude. Layers share a tile's function more often with few bounds than with exact ones.
+std::optional<int64_t> weightBound(const View &weights);
+
 /// From `[outer..., channels, taps, taps, depth, depth]` to
 /// `[outer..., panels, taps, taps, steps, width, group]`, padded with zeros.
 View packWeights(LoopBuilder &b, DerivedWeights &packed, const View &weights, size_t outerRank,

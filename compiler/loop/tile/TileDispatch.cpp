@@ -182,6 +182,7 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
     if (inputScales)
       reduction.getInputScalesMutable().assign(inputScales);
     reduction.setWeightFloatAttr(tile.getWeightFloatAttr());
+    reduction.setWeightBoundAttr(tile.getWeightBoundAttr());
     reduction.setBlockFormatAttr(tile.getBlockFormatAttr());
     reduction.getPrefetchMutable().assign(prefetch);
     reduction.setInputUnsigned(tile.getInputUnsigned());

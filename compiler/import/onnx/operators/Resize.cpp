@@ -304,15 +304,13 @@ private:
             "cannot interpolate {0}", x.type);
     Tensor result = isFloat(x.type) ? x : node.cast(x, DType::F64);
     // The last axis is read element by element, so it goes where the tensor is smallest.
-    SmallVector<Axis, 2> order(llvm::reverse(axes));
-    llvm::stable_sort(order, [&](const Axis &a, const Axis &b) {
-      auto goesFirst = [&](const Axis &axis) {
-        return axis.number + 1 < x.rank() && alwaysAtMost(axis.to + 1, axis.from);
-      };
-      return goesFirst(a) && !goesFirst(b);
-    });
-    for (const Axis &axis : order)
-      result = interpolateAxis(result, axis);
+    auto goesFirst = [&](const Axis &axis) {
+      return axis.number + 1 < x.rank() && alwaysAtMost(axis.to + 1, axis.from);
+    };
+    for (bool first : {true, false})
+      for (const Axis &axis : llvm::reverse(axes))
+        if (goesFirst(axis) == first)
+          result = interpolateAxis(result, axis);
     if (isFloat(x.type))
       return result;
     return node.map(result, [&](X e) {

@@ -82,7 +82,9 @@ std::optional<Shape> orderByBlock(Builder &b, const Tensor &groups, int64_t size
   if (!known)
     return std::nullopt;
   auto order = llvm::to_vector(llvm::seq(std::ssize(*known)));
-  llvm::stable_sort(order, [&](int64_t i, int64_t j) { return (*known)[i] < (*known)[j]; });
+  llvm::sort(order, [&](int64_t i, int64_t j) {
+    return std::pair((*known)[i], i) < std::pair((*known)[j], j);
+  });
   for (auto [place, row] : llvm::enumerate(order))
     if (std::llround((*known)[row]) != static_cast<int64_t>(place) / size)
       return std::nullopt;
