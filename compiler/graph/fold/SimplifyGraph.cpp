@@ -185,12 +185,28 @@ bool endsLayer(Value value) {
                  : static_cast<bool>(value.getDefiningOp<nn::AccumulatingOpInterface>());
 }
 
+/// If `value` is the only part that is kept of a float layer's result, as of a transposed
+/// convolution's, that result. A function of the rest costs little in the layer's epilogue.
+Value beforeCrop(Value value, SmallVectorImpl<Operation *> &steps) {
+  auto crop = value.getDefiningOp<tensor::ExtractSliceOp>();
+  if (!crop || !value.hasOneUse() || !getElementTypeOrSelf(value).isF32())
+    return value;
+  SmallVector<Operation *> earlier{crop};
+  Value whole = beforeRearrangement(crop.getSource(), earlier);
+  if (!whole.hasOneUse() || (!whole.getDefiningOp<nn::ConvOp>() && !asConcatOfLayers(whole)))
+    return value;
+  steps.append(earlier);
+  return whole;
+}
+
 /// Moves `op` above the reshapes and transpositions between a layer and `input`.
 bool hoistAboveRearrangement(linalg::GenericOp op, OpOperand &input) {
   SmallVector<Operation *> steps;
   Value source = beforeRearrangement(input.get(), steps);
-  // With several inputs, transpositions alone are for `convert-layout` to settle.
   bool isAlone = op.getNumDpsInputs() == 1;
+  if (isAlone)
+    source = beforeCrop(source, steps);
+  // With several inputs, transpositions alone are for `convert-layout` to settle.
   if (steps.empty() || !readsInPlace(op, input) ||
       !(isAlone ? canFuseWith(source) || asConcatOfLayers(source)
                 : endsLayer(source) && llvm::any_of(steps, isReshape)))

@@ -15,6 +15,7 @@ import flow_recipes
 import input_patterns
 import large_recipes
 import node_recipes
+import product_recipes
 import quantised_recipes
 from graphs import Graph
 from node_evaluation import INPUT_NOISE, Evaluator, Trial, UnfitError, require
@@ -115,6 +116,10 @@ class RandomGraph:
             earlier = len(self.results)
             self.grow(1, [block_recipes.layers_in_blocks])
             self.outputs += self.results[earlier:]
+        if theme in (_LAYERS, quantised_recipes.RECIPES):
+            earlier = len(self.results)
+            self.grow(1, product_recipes.RECIPES)
+            self.outputs += self.results[earlier:][-1:]
 
     def _first_input(self, ranks, dtypes):
         rank = self.pick(ranks)

@@ -5,9 +5,11 @@ import pytest
 
 from graphs import Graph
 from running import (
+    assert_close,
     assert_matches,
     assert_within_units,
     compile_for,
+    onnx_reference,
     onnx_runtime,
     random_inputs,
     run_artifact,
@@ -21,6 +23,15 @@ def assert_on_kernels(artifact, products):
     layers = artifact.manifest["layers"]
     assert not [layer["name"] for layer in layers if "plain_loops" in layer]
     assert [layer["dtype"] for layer in layers if layer["macs"]] == ["i8"] * products
+
+
+def assert_matches_exact_sums(model, cpu="native", **options):
+    """Without VNNI, ONNX Runtime's sums of unsigned times signed bytes saturate."""
+    artifact = compile_for(model, cpu, **options)
+    inputs = random_inputs(artifact)
+    for pair in zip(run_artifact(artifact, inputs), onnx_reference(model, inputs), strict=True):
+        assert_close(*pair)
+    return artifact
 
 
 def random_bytes(g, shape, dtype):
@@ -44,7 +55,7 @@ def dynamic_layers(g):
 @pytest.mark.parametrize("cpu", [*CPUS, "cortex-a76"])
 def test_zero_points_from_a_run(cpu):
     g = Graph()
-    assert_on_kernels(assert_matches(g.model(*dynamic_layers(g)), cpu=cpu), 5)
+    assert_on_kernels(assert_matches_exact_sums(g.model(*dynamic_layers(g)), cpu), 5)
 
 
 @pytest.mark.parametrize("cpu", CPUS)

@@ -45,3 +45,45 @@ func.func @planar(%x: memref<1x2x4x4xf32>, %y: memref<1x2x1x1xf32>) {
   nn.pool sum nchw ins(%x : memref<1x2x4x4xf32>) outs(%y : memref<1x2x1x1xf32>)
   return
 }
+
+// -----
+
+// Four taps at a stride of two are two phases of two taps, which share one tile in a loop.
+// CHECK-LABEL: func @phases
+// CHECK: scf.for
+// CHECK: loop.tile matmul ins({{.*}} memref<1x4x1x2x3xf32
+// CHECK-NOT: loop.tile
+func.func @phases(%x: memref<1x1x5x3xf32>, %w: memref<2x3x1x4xf32>, %y: memref<1x1x8x2xf32>) {
+  nn.conv nhwc ins(%x, %w : memref<1x1x5x3xf32>, memref<2x3x1x4xf32>) outs(%y : memref<1x1x8x2xf32>)
+    {input_dilations = array<i64: 1, 2>, pads = array<i64: 0, 1, 0, 1>}
+  return
+}
+
+// -----
+
+// One column would leave seven lanes idle, so the lanes take the terms in turn.
+// CHECK-LABEL: func @along_lanes
+// CHECK: loop.tile depthwise ins({{.*}} memref<1x4x8x1x8xf32
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  func.func @along_lanes(%x: memref<4x64xf32>, %w: memref<64x1xf32>, %y: memref<4x1xf32>) {
+    nn.matmul ins(%x, %w : memref<4x64xf32>, memref<64x1xf32>) outs(%y : memref<4x1xf32>)
+    return
+  }
+}
+
+// -----
+
+// The dot product takes four weights side by side, which a layer arranges in scratch memory.
+// CHECK-LABEL: func @packed_at_run_time
+// CHECK: memref.alloc() {{.*}} memref<1x1x1x1x2x4x4xi8>
+// CHECK: loop.scope
+// CHECK: memref.store
+// CHECK: loop.tile matmul {{.*}} weights({{.*}} memref<1x1x2x4x4xi8
+module attributes {ferrule.target = "c_static -mcpu=cortex-a76"} {
+  func.func @packed_at_run_time(%x: memref<2x8xi8>, %w: memref<8x3xi8>, %y: memref<2x3xi32>) {
+    loop.scope "product" attributes {layer = {}} {
+      nn.matmul ins(%x, %w : memref<2x8xi8>, memref<8x3xi8>) outs(%y : memref<2x3xi32>)
+    }
+    return
+  }
+}
