@@ -178,6 +178,38 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
 }
 #endif
 
+#ifdef fr_small_dot
+/* For a depth that is a multiple of 8, and weights that the compiler has found too small to
+ * overflow `fr_small_dot`. They are in groups of four. */
+FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int8_t *weights,
+                                       const int32_t *bias, int32_t *output) {
+  fr_i32v sums[FR_TILE_VECTORS];
+  uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0];
+  fr_start_i32(t, bias, sums);
+  FR_NO_UNROLL
+  for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
+    FR_NO_UNROLL
+    for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
+      const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
+      const int8_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+      FR_NO_UNROLL
+      for (ptrdiff_t k = 0; k < t.depth; k += 8, w += 2 * t.weight_strides[2]) {
+        ahead = fr_prefetch_step(ahead, 2 * t.prefetch[1]);
+        FR_EACH(pixel, t.rows * t.columns) {
+          FR_EACH(v, t.vectors) {
+            const int8_t *first = w + v * FR_LANES * 4;
+            fr_i32v *sum = &sums[pixel * t.vectors + v];
+            *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
+                                first + t.weight_strides[2]);
+          }
+        }
+      }
+    }
+  }
+  fr_finish_i32(t, sums, output);
+}
+#endif
+
 /* Neighbouring windows overlap, and the C compiler merges their equal loads. */
 FR_INLINE void fr_tile_depthwise_f32(fr_tile t, const float *input, const float *weights,
                                      const float *bias, float *output) {

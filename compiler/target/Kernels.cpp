@@ -13,6 +13,8 @@ using loop::TileKind;
 
 constexpr KernelElement kF32{true, 32}, kI8{false, 8}, kI16{false, 16}, kI32{false, 32},
     kI64{false, 64};
+/// All weights of this width pass `hasSmallWeights`, as do some wider ones.
+constexpr KernelElement kSmall{false, 6};
 constexpr int64_t kNoLimit = INT64_MAX;
 constexpr TileLimits kRegisterTile{kNoLimit, kNoLimit, kNoLimit, FR_TILE_VECTORS};
 constexpr TileLimits kOnePixel{1, 1, kNoLimit, FR_TILE_VECTORS};
@@ -36,7 +38,7 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
   const int64_t floatSteps = unit.multipliesByLane ? unit.lanes : 1;
   const TileLimits square{FR_MOST_POINTS, FR_MOST_POINTS, unit.lanes, kNoLimit};
   // clang-format off
-  return {
+  std::vector<Kernel> rows{
       {.name = "fr_tile_matmul_f32", .kind = TileKind::Matmul, .input = kF32, .accumulator = kF32,
        .weights = {kF32}, .takesStridedInput = true, .arguments = {Input, Weights, Bias, Output},
        .limits = kRegisterTile, .stepsAtOnce = floatSteps},
@@ -96,7 +98,15 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
       {.name = "fr_tile_winograd_output_f32", .kind = TileKind::WinogradOutput, .input = kF32,
        .accumulator = kF32, .arguments = {Input, Bias, Output}, .limits = square},
   };
+  // It comes first, since the kernel for all bytes takes small weights too.
+  if (unit.kernels == "avx2" && unit.dot.weightBits == 16)
+    rows.insert(rows.begin(),
+      {.name = "fr_tile_matmul_i8_small", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
+       .weights = {.value = kSmall, .stored = kI8, .group = 4, .needsPadding = true},
+       .inputForm = KernelInput::CentredInPreferredSign, .arguments = {Input, Weights, Bias, Output},
+       .limits = kRegisterTile, .scratchRegisters = 5, .instructionsPerStep = 1.5});
   // clang-format on
+  return rows;
 }
 
 /// Everything but the type of the weights, which packing may change.
@@ -176,6 +186,9 @@ StringRef KernelTable::obstacleInShape(const Kernel &kernel, loop::TileOp tile) 
     return "its channels are not adjacent in memory";
   if (kernel.weights.needsPadding && unit.lanes > 1 && !hasPaddedWeights(tile, unit.lanes))
     return "its weights do not fill whole vectors";
+  if (kernel.weights.value.bits == kSmall.bits &&
+      tile.getInput().getType().getDimSize(4) % (2 * kernel.weights.group) != 0)
+    return "its depth does not fill whole pairs of steps";
   ArrayRef<int64_t> shape = tile.getOutput().getType().getShape();
   const TileLimits &most = kernel.limits;
   if (shape[0] > most.rows || shape[1] > most.columns || shape[2] > most.channels ||

@@ -208,6 +208,25 @@ FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
   return sums + fr_dot_i16(x, w);
 }
 
+/* Eight products for each lane, of which four at a time are summed in 16 bits. */
+FR_INLINE fr_i32v fr_small_dot_avx2(fr_i32v sums, const int8_t *input, const int8_t *first,
+                                    const int8_t *second) {
+  int32_t low, high;
+  __m256i halves;
+  memcpy(&low, input, sizeof low);
+  memcpy(&high, input + sizeof low, sizeof high);
+  halves = _mm256_add_epi16(
+      _mm256_maddubs_epi16(_mm256_set1_epi32(low),
+                           _mm256_loadu_si256((const __m256i *)(const void *)first)),
+      _mm256_maddubs_epi16(_mm256_set1_epi32(high),
+                           _mm256_loadu_si256((const __m256i *)(const void *)second)));
+  sums += (fr_i32v)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+  /* Or the C compiler starts every product of a tile before it adds any, and spills them. */
+  __asm__ volatile("" : "+x"(sums));
+  return sums;
+}
+#define fr_small_dot fr_small_dot_avx2
+
 #include "ferrule_widened_runs.h"
 #endif
 

@@ -106,6 +106,28 @@ def test_tiles(cpu, precision):
     sweep.check(cpu)
 
 
+def test_small_weights_fill_sixteen_bits_and_larger_ones_take_the_other_kernel():
+    g, cpu, inputs, outputs = Graph(), "x86-64-v3", [], []
+    edges = zip(channel_edges(cpu), (1, 7, 13, 4, 5, 9), (8, 16, 24, 40, 8, 64), strict=True)
+    for n, rows, depth in edges:
+        for total in (128, 129):
+            # Along the depth: eights, their two steps, the two sums in a lane, and a pair.
+            fours = g.random.multinomial(total, [0.25] * 4, (n, depth // 8, 2))
+            fours *= g.random.choice([-1, 1], (n, depth // 8, 2, 1))
+            weights = fours.reshape(n, -1, 2, 2, 2).swapaxes(2, 3).reshape(n, depth).T
+            x = g.random.integers(0, 256, (rows, depth), np.uint8)
+            x[0] = 255
+            name = g.input(f"x{len(inputs)}", x.shape, np.uint8)
+            outputs.append((g.MatMulInteger(name, weights.astype(np.int8)), x @ weights))
+            inputs.append(x)
+    artifact = compile_for(g.model(*(name for name, _ in outputs)), cpu)
+    source = "".join(file.read_text() for file in artifact.path.glob("*.c"))
+    assert "fr_tile_matmul_i8_small(" in source
+    assert "fr_tile_matmul_i8(" in source
+    for actual, (name, expected) in zip(run_artifact(artifact, inputs), outputs, strict=True):
+        np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
 @pytest.mark.parametrize("cpu", ["generic", "native", "cortex-m7"])
 def test_sixteen_bit_tiles(cpu):
     sweep = Sweep("i16")

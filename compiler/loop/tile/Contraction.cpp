@@ -8,6 +8,7 @@
 #include "loop/support/LayerBuffer.h"
 #include "loop/tile/PackAtRunTime.h"
 #include "loop/tile/PackWeights.h"
+#include "loop/tile/SmallWeights.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -34,6 +35,11 @@ public:
     packsLate = !isPacked && kernels.forLayer(types, false).name.empty() &&
                 !kernels.forLayer(types, true).name.empty() && canPackAtRunTime(b);
     kernel = kernels.forLayer(types, isPacked || packsLate);
+    types.weights = b.getI1Type();
+    if (Kernel narrowest = kernels.forLayer(types, true);
+        isPacked && narrowest.weights.value.bits < narrowest.weights.stored.bits &&
+        hasSmallWeights(c.weights, outerRank))
+      kernel = narrowest;
     TileShape tile = bestTile(largest(columns()));
     if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
