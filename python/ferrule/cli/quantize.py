@@ -17,12 +17,15 @@ from .progress import Progress
 from .table import printable
 
 _SUFFIXES = (".onnx", ".pt2")
+_WEIGHT_TYPES = ("int4", "int8")
+_PRECISIONS = (*Precision, "int4")
 
 _EXAMPLES = """\
   ferrule quantize model.onnx --calibration images.npy
   ferrule quantize model.onnx --calibration photos/ --mean 127.5 --std 127.5 --max-loss 0.05
   ferrule quantize stream.onnx --calibration recordings/ --state h=h_next
   ferrule quantize model.pt2 --calibration samples/ --override fc=float -o small.pt2
+  ferrule quantize decoder.onnx --weights int4
   ferrule compile model_int8.onnx -o out --require-integer
 """
 
@@ -31,7 +34,7 @@ def add_parser(subparsers: Any) -> None:
     parser = add_command(
         subparsers,
         "quantize",
-        "quantise a float model to int8 or int16",
+        "quantise a float model to int8 or int16, or its weights to 4 bits",
         "Run a float model on typical inputs to find each tensor's range, and write it with "
         "integer weights and Q/DQ operators, ready for `ferrule compile`. Some of the inputs are "
         "held out, to measure what each output loses and which layers cause that.",
@@ -42,7 +45,6 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--calibration",
         metavar="DATA",
-        required=True,
         help="inputs, stacked along the first axis: a .npy file, a .npz file with an array for "
         "each input, or a folder of such files or of images",
     )
@@ -51,7 +53,7 @@ def add_parser(subparsers: Any) -> None:
         "--output",
         metavar="FILE",
         type=Path,
-        help="an .onnx file, or for a .pt2 model also a .pt2 (default: MODEL with _int8 or _int16)",
+        help="an .onnx file, or for a .pt2 model also a .pt2 (default: such as MODEL_int8)",
     )
     parser.add_argument("--dtype", choices=DTYPES, default="int8", help="default: int8")
     parser.add_argument(
@@ -101,6 +103,23 @@ def add_parser(subparsers: Any) -> None:
         default=[],
         help="fix an input's value, as sr=16000; the quantised model no longer has that input",
     )
+    group = parser.add_argument_group(
+        "quantising only the weights", "--calibration is then optional, and measures the loss"
+    )
+    group.add_argument(
+        "--weights",
+        choices=_WEIGHT_TYPES,
+        help="round the weights of matrix products and embedding tables, in blocks; an override "
+        "is then int4, int8 or float",
+    )
+    group.add_argument(
+        "--block-size", metavar="N", type=int, help="the weights that share a scale (default: 32)"
+    )
+    group.add_argument(
+        "--quantize-activations",
+        action="store_true",
+        help="let each product round its input to 8 bits as it runs, for integer dot products",
+    )
     add_preprocessing_options(
         parser, "turn the samples into the model's input; give `compile` the same options"
     )
@@ -108,8 +127,8 @@ def add_parser(subparsers: Any) -> None:
 
 def _override(text: str) -> tuple[str, str]:
     module, equals, precision = text.rpartition("=")
-    if not equals or precision not in list(Precision):
-        raise argparse.ArgumentTypeError(f"'{text}' is not MODULE={', ='.join(Precision)}")
+    if not equals or precision not in _PRECISIONS:
+        raise argparse.ArgumentTypeError(f"'{text}' is not MODULE={', ='.join(_PRECISIONS)}")
     return module, precision
 
 
@@ -117,9 +136,12 @@ def _quantize(arguments: argparse.Namespace) -> int:
     model: Path = arguments.model
     if model.suffix.lower() not in _SUFFIXES:
         raise Error(f"{model}: expected an .onnx or a .pt2 file")
-    output = arguments.output or model.with_stem(f"{model.stem}_{arguments.dtype}")
-    if output.suffix.lower() not in (".onnx", model.suffix.lower()):
-        raise Error(f"{output}: a {model.suffix} model cannot be written as '{output.suffix}'")
+    label = arguments.weights or arguments.dtype
+    suffix = ".onnx" if arguments.weights else model.suffix.lower()
+    output = arguments.output or model.with_name(f"{model.stem}_{label}{suffix}")
+    if output.suffix.lower() not in (".onnx", suffix):
+        what = "weights in blocks" if arguments.weights else f"a {model.suffix} model"
+        raise Error(f"{output}: {what} cannot be written as '{output.suffix}'")
     if output.resolve() == model.resolve():
         raise Error(f"{output}: refusing to overwrite the float model")
     reports: list[Report] = []
@@ -135,12 +157,15 @@ def _quantize(arguments: argparse.Namespace) -> int:
             require_integer=arguments.require_integer,
             state=arguments.state,
             constants=arguments.const,
+            weights=arguments.weights,
+            block_size=arguments.block_size,
+            quantize_activations=arguments.quantize_activations,
             report=reports.append,
             progress=progress,
             **preprocessing_options(arguments),
         )
-        size = _save(result, model.suffix.lower(), output)
-    print(printable(f"wrote {output} ({arguments.dtype}, {format_bytes(size)})"))
+        size = _save(result, suffix, output)
+    print(printable(f"wrote {output} ({label}, {format_bytes(size)})"))
     for report in reports:
         print(report, flush=True)
         if report.warning:

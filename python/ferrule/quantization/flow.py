@@ -1,12 +1,11 @@
 """The steps of a quantisation, for a model of any format."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Error
-from ..host.environment import log
 from ..precision import overrides
 from ..precision.defaults import Defaults, Policy
 from ..precision.graph import STATIC, WEIGHTED, Op, Plan, Precision, Role
@@ -17,7 +16,7 @@ from .network import Network
 from .observations import Observations
 from .recipes import Recipes
 from .repair import repaired
-from .report import LayerLoss, Report
+from .report import LayerLoss, Report, override_flag
 from .search import search
 from .trials import Progress, Trials
 from .unlike_ranges import separated
@@ -32,10 +31,13 @@ class Request:
     clips_outliers: bool
     max_loss: float | None
     progress: Progress
-    report: Callable[[Report], None] | None
+    wants_layers: bool
+    """Whether to find the layers that lose most even if the loss is small."""
 
 
-def quantize_network(network: Network, items: Iterable[list[Sample]], request: Request) -> Any:
+def quantize_network(
+    network: Network, items: Iterable[list[Sample]], request: Request
+) -> tuple[Any, Report]:
     graph, policy, progress = network.graph, request.policy, request.progress
     given = overrides.parse(request.overrides)
     overrides.check_names(request.overrides, network.scopes)
@@ -80,29 +82,31 @@ def quantize_network(network: Network, items: Iterable[list[Sample]], request: R
         layers = layers_of(network, plan, seen)
 
     is_large = request.max_loss is None and any(output.is_large for output in losses)
-    needs_blame = layers and (request.report or is_large)
+    needs_blame = layers and (request.wants_layers or is_large)
     blamed = trials.blame(layers, judging, progress)[0] if needs_blame else {}
     worst = [LayerLoss(x.main.name, x.main.kind, str(x.precision), blamed[x]) for x in blamed]
     reason = "none fits within the bound" if chosen else "the overrides allow none" * bool(given)
     report = Report(
         dict(Counter(str(plan[op]) for op in plan if op.role in WEIGHTED).most_common()),
-        [op.name for op in base if by_structure[op] is not base[op] is plan[op]],
         losses,
-        worst[:_LAYERS_SHOWN],
         clips.sample_count,
         sum(len(clip.samples) for clip in clips.held_out),
+        worst[:_LAYERS_SHOWN],
+        [op.name for op in base if by_structure[op] is not base[op] is plan[op]],
         chosen,
         None if layers else reason or network.advice,
+        _next_step(worst, policy),
     )
     progress("Writing the model")
-    model = network.write(recipes.make(plan, covers_held_out=True), clips.fitted[0].samples[0])
-    if request.report:
-        request.report(report)
-    else:
-        log.info("%s", report)
-        if report.warning:
-            log.warning("%s", report.warning)
-    return model
+    recipe = recipes.make(plan, covers_held_out=True)
+    return network.write(recipe, clips.fitted[0].samples[0]), report
+
+
+def _next_step(worst: list[LayerLoss], policy: Policy) -> str:
+    step = "--max-loss 0.05 (max_loss= in Python) finds the layers that need more bits"
+    better = Precision.INT16 if policy.is_integer_only else Precision.FLOAT
+    first = next((layer for layer in worst if layer.precision != better), None)
+    return f"{step}, or start with {override_flag(first.name, better)}" if first else step
 
 
 def _candidates(*plans: Plan) -> dict[Op, set[Precision]]:

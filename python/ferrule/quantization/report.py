@@ -1,7 +1,7 @@
 """What a quantisation did, and what it lost."""
 
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import _native
 from ..units import plural
@@ -22,18 +22,21 @@ class LayerLoss:
 class Report:
     precisions: dict[str, int]
     """How many convolutions and matrix products have each precision."""
-    repaired: list[str]
-    """Those that stay in float because each was measured to cause much of the loss."""
-    outputs: list[OutputLoss]
-    layers: list[LayerLoss]
-    """Those that lose most, worst first."""
-    samples: int
-    held_out: int
+    outputs: list[OutputLoss] = field(default_factory=list)
+    """Empty if there were no samples."""
+    samples: int = 0
+    held_out: int = 0
     """How many of the samples the losses are from. With 0 they are from calibration's own."""
-    overrides: dict[str, str] | None
+    layers: list[LayerLoss] = field(default_factory=list)
+    """Those that lose most, worst first."""
+    repaired: list[str] = field(default_factory=list)
+    """Those that stay in float because each was measured to cause much of the loss."""
+    overrides: dict[str, str] | None = None
     """After a search, what gives the same model with no search."""
-    why_unchanged: str | None
+    why_unchanged: str | None = None
     """Set if no layer is quantised."""
+    next_step: str = ""
+    """What to try if a loss is large."""
 
     def __str__(self) -> str:
         counts = ", ".join(f"{count} in {name}" for name, count in self.precisions.items())
@@ -41,6 +44,8 @@ class Report:
         lines += [
             f"  {_printable(name)} lost too much, and stays in float" for name in self.repaired
         ]
+        if not self.outputs:
+            return "\n".join([*lines, "The loss was not measured, which needs --calibration."])
         lines.append("")
         source = f"{self.held_out} of the {self.samples} samples, held out"
         if not self.held_out:
@@ -55,7 +60,7 @@ class Report:
         if self.overrides == {}:
             lines += ["", "The defaults are within the bound, and need no overrides."]
         elif self.overrides:
-            flags = (_override_flag(name, value) for name, value in self.overrides.items())
+            flags = (override_flag(name, value) for name, value in self.overrides.items())
             lines += ["", "To get this model with no search, replace --max-loss with:"]
             lines.append(" \\\n".join(f"  {flag}" for flag in flags))
         return "\n".join(lines)
@@ -69,9 +74,6 @@ class Report:
         if not large or self.overrides is not None:
             return None
         worst = max(large, key=lambda output: output.loss)
-        by_hand = ""
-        if self.layers:
-            by_hand = _override_flag(self.layers[0].name, "float")
         name = _printable(worst.name)
         if worst.loss <= LARGE_LOSS:
             return (
@@ -79,11 +81,7 @@ class Report:
                 "channels, which are small beside the rest; if they matter, give the last layer "
                 "more bits with --override NAME=int16"
             )
-        return (
-            f"output '{name}' loses {worst.loss:.2g} of its norm; --max-loss 0.05 (max_loss= in "
-            "Python) finds the layers that need more bits"
-            + (by_hand and f", or start with {by_hand}")
-        )
+        return f"output '{name}' loses {worst.loss:.2g} of its norm; {self.next_step}"
 
 
 def _printable(text: str) -> str:
@@ -94,6 +92,6 @@ def _table(rows: list[list[str]]) -> str:
     return _native.format_table([list(map(_printable, row)) for row in rows], [], 2).rstrip("\n")
 
 
-def _override_flag(name: str, precision: str) -> str:
+def override_flag(name: str, precision: str) -> str:
     separator = "=" if name.startswith("-") else " "
     return f"--override{separator}{shlex.quote(_printable(f'{name}={precision}'))}"

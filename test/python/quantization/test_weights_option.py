@@ -1,0 +1,57 @@
+"""`weights=` and `--weights`, which round only the weights and need no samples."""
+
+import numpy as np
+import onnx
+import pytest
+
+import ferrule
+from graphs import Graph
+from running import onnx_runtime, run
+
+DATA = np.random.default_rng(0).standard_normal((8, 4, 64), np.float32)
+
+
+def mlp():
+    g = Graph()
+    hidden = g.Relu(g.MatMul(g.input("x", (4, 64)), g.weights(64, 48), name="up"))
+    return g.model(g.MatMul(hidden, g.weights(48, 16), name="down", outputs=["y"]))
+
+
+def attributes(model, name):
+    products = (node for node in model.graph.node if node.op_type == "MatMulNBits")
+    return [x.i for node in products for x in node.attribute if x.name == name]
+
+
+def test_the_options_reach_each_product(cli, save):
+    file = save("mlp.onnx", mlp())
+    flags = ("--block-size", 16, "--quantize-activations", "--override", "down=int8")
+    outcome = cli("quantize", file, "--weights", "int4", *flags)
+    assert outcome.status == 0, outcome.err
+    assert "1 in int4, 1 in int8" in outcome.out
+    assert "not measured" in outcome.out
+    result = onnx.load(file.with_name("mlp_int4.onnx"))
+    assert attributes(result, "bits") == [4, 8]
+    assert attributes(result, "block_size") == [16, 16]
+    assert attributes(result, "accuracy_level") == [4, 4]
+
+
+@pytest.mark.parametrize(("weights", "is_large"), [("int4", True), ("int8", False)])
+def test_samples_measure_the_loss(weights, is_large):
+    model, reports = mlp(), []
+    result = ferrule.quantize(model, DATA[:4], weights=weights, report=reports.append)
+    assert model == mlp()
+    ours, floats = (np.array([onnx_runtime(m, [x]) for x in DATA[:4]]) for m in (result, model))
+    loss = np.linalg.norm(ours - floats) / np.linalg.norm(floats)
+    assert reports[0].outputs[0].loss == pytest.approx(loss, rel=0.01)
+    assert ("--weights int8" in (reports[0].warning or "")) == is_large
+
+
+def test_a_module_becomes_onnx():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    layer, x = torch.nn.Linear(64, 16), torch.from_numpy(DATA[0])
+    result = ferrule.quantize(layer, weights="int8", example_inputs=(x,))
+    assert attributes(result, "bits") == [8]
+    np.testing.assert_allclose(run(result, [DATA[0]])[0], layer(x).detach(), atol=0.02)
+    with pytest.raises(ferrule.Error, match="needs example_inputs"):
+        ferrule.quantize(layer, weights="int8")
