@@ -26,6 +26,11 @@ class Layer:
     def main(self) -> Op:
         return self.ops[0]
 
+    def plan_at(self, precision: Precision) -> Plan:
+        """A layer with scales per token writes floats, so the clamp that ends it takes those."""
+        rest = Precision.FLOAT if precision is Precision.PER_TOKEN else precision
+        return dict.fromkeys(self.ops, rest) | {self.main: precision}
+
 
 def layers_of(network: Network, plan: Plan, seen: Observations) -> list[Layer]:
     """Those that round anything, in the order in which they start."""

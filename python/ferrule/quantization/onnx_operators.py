@@ -152,12 +152,13 @@ def _attribute(node: onnx.NodeProto, name: str, default: Any) -> Any:
 
 
 def _output_channel_axis(node: onnx.NodeProto, index: int, rank: int) -> int | None:
-    """The axis along which a constant factor may change its scale: one that is not summed over."""
+    """The axis along which a constant factor may change its scale. An integer layer takes one
+    scale for its first factor."""
+    if not index or rank < 2:
+        return None
     if node.op_type in ("Conv", "ConvTranspose"):
-        return int(node.op_type == "ConvTranspose") if index else None
-    if node.op_type == "Gemm":
-        return index ^ bool(_attribute(node, ("transA", "transB")[index], 0))
-    return rank - 2 + index if rank >= 2 else None
+        return int(node.op_type == "ConvTranspose")
+    return 0 if _attribute(node, "transB", 0) else rank - 1
 
 
 def _window(node: onnx.NodeProto, values: Array) -> Window:

@@ -125,7 +125,13 @@ class Recipes:
         step = None
         if precision is Precision.INT8 and op.inputs:
             step = self._scale(self._seen.fitted[op.inputs[0]], precision).step
-        return round_weights(weights, "int8", rows, step)
+        return round_weights(
+            weights,
+            "int8",
+            rows,
+            step,
+            precision is Precision.PER_TOKEN,
+        )
 
 
 def _times_input_channels(weights: Weights, factors: Array) -> Weights:

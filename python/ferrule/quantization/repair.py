@@ -12,7 +12,8 @@ from .layers import Layer
 from .loss import OutputLoss
 from .trials import Progress, Trials
 
-_TOLERATED_LOSS = 0.06
+_TOLERATED_LOSS = 0.04
+"""On any held-out sample. Unlike inputs may lose twice as much, which is near a large loss."""
 _LEAST_SHARE_OF_THE_LOSS = 0.4
 _MOST_LOSS_LEFT = 0.9
 _MOST_WORK_IN_FLOAT = 0.15

@@ -81,7 +81,7 @@ def _bound(losses: list[OutputLoss]) -> float:
 
 
 def _changes(steps: list[_Step]) -> dict[Op, Precision]:
-    return {op: step.precision for step in steps for op in step.layer.ops}
+    return {op: x for step in steps for op, x in step.layer.plan_at(step.precision).items()}
 
 
 def _ladder(layer: Layer, policy: Policy) -> list[Precision]:

@@ -59,7 +59,11 @@ class Trials:
         self, layers: Iterable[Layer], clips: Sequence[Clip], precision: Precision | None = None
     ) -> float:
         """The loss, over all outputs, with the rest of the model in float."""
-        plan = {op: precision or layer.precision for layer in layers for op in layer.ops}
+        plan = {
+            op: x
+            for layer in layers
+            for op, x in layer.plan_at(precision or layer.precision).items()
+        }
         recipe = self._recipes.make(self._in_float | plan, covers_held_out=False)
         return math.hypot(*(output.loss for output in measure(self._network, recipe, clips)))
 

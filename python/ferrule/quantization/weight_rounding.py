@@ -21,6 +21,8 @@ _PANEL = 16
 _DAMPING = 0.05
 _LEAST_SCALE = 2.0**-64
 _LARGEST_BIAS_STEPS = 2.0**30
+_LARGEST_SUM_OF_FOUR = 128
+"""Times 255, it fits the 16 bits in which a processor with no 8-bit dot product sums."""
 
 
 def as_matrix(values: Array, axis: int) -> Array:
@@ -29,13 +31,23 @@ def as_matrix(values: Array, axis: int) -> Array:
 
 
 def round_weights(
-    weights: Weights, dtype: str, rows: Array | None = None, input_step: float | None = None
+    weights: Weights,
+    dtype: str,
+    rows: Array | None = None,
+    input_step: float | None = None,
+    keeps_small: bool = False,
 ) -> IntegerWeights:
-    """Symmetric, with a scale for each output channel. `rows` are a sample of the layer's input."""
+    """Symmetric, with a scale for each output channel. `rows` are a sample of the layer's input.
+
+    `keeps_small` gives up less than a bit, for what the compiler calls small weights.
+    """
     values, axis, bias = weights.values, weights.axis, None
     limit = np.iinfo(dtype).max
     matrix = values.reshape(1, -1) if axis is None else as_matrix(values, axis)
     scales = np.abs(matrix).max(1, initial=0) / np.float32(limit)
+    if keeps_small := keeps_small and matrix.shape[1] % 8 == 0:
+        # Rounding may add two steps to a sum.
+        scales = _sums_of_four(matrix).max((1, 2, 3, 4)) / np.float32(_LARGEST_SUM_OF_FOUR - 2)
     if input_step and weights.bias is not None and weights.bias.shape == scales.shape:
         # A channel with almost no weights would leave its bias no room in 32 bits.
         scales = np.maximum(scales, np.abs(weights.bias) / (input_step * _LARGEST_BIAS_STEPS))
@@ -47,11 +59,30 @@ def round_weights(
         layer = _Layer(steps, scales, rows, groups, weights.bias is not None)
         integers, shift = layer.best(integers, limit)
         bias = None if shift is None or weights.bias is None else weights.bias + shift
+    if keeps_small:
+        sums = _sums_of_four(integers).clip(min=_LARGEST_SUM_OF_FOUR)
+        integers = np.trunc(_in_fours(integers) * (_LARGEST_SUM_OF_FOUR / sums))
     if axis is None:
         return IntegerWeights(integers.reshape(values.shape).astype(dtype), scales[0], None, bias)
     shape = np.moveaxis(values, axis, 0).shape
     restored = np.moveaxis(integers.astype(dtype).reshape(shape), 0, axis)
     return IntegerWeights(np.ascontiguousarray(restored), scales, axis, bias)
+
+
+def _in_fours(matrix: Array) -> Array:
+    """The four weights that share a 16-bit sum lie along axes 2 and 4."""
+    return matrix.reshape(len(matrix), -1, 2, 2, 2)
+
+
+def _sums_of_four(matrix: Array) -> Array:
+    """The larger of what the positive weights and the negative ones add up to."""
+
+    def summed(fours: Array) -> Array:
+        pairs = fours[:, :, :1] + fours[:, :, 1:]
+        return np.asarray(pairs[..., :1] + pairs[..., 1:])
+
+    fours = _in_fours(matrix)
+    return np.asarray((summed(np.abs(fours)) + np.abs(summed(fours))) / 2)
 
 
 class _Layer:

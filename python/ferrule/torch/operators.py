@@ -135,10 +135,10 @@ def output_channel_axis(node: Node, weight: Node) -> int | None:
     if name in _CONVOLUTIONS:
         return 1 if is_transposed(node) else 0
     rank: int = weight.meta["val"].dim()
-    if rank < 2:
+    # An integer layer takes one scale for its first factor.
+    if rank < 2 or weight is not product_operands(node)[1]:
         return None
-    is_second = weight is product_operands(node)[1]
-    return rank - 1 if is_second and name != "linear" else rank - 2
+    return rank - 2 if name == "linear" else rank - 1
 
 
 def _has_integer_form(node: Node, name: str, constants: set[Node]) -> bool:
