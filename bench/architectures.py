@@ -42,7 +42,11 @@ def build(name: str, size: int) -> nn.Module:
         pretrained: nn.Module = timm.create_model(name.removeprefix("timm/"), pretrained=True)
         return pretrained.eval().requires_grad_(False)
     torch.manual_seed(0)
-    model: nn.Module = torchvision.models.get_model(name, **_CONSTRUCTOR_ARGUMENTS.get(name, {}))
+    return settle(torchvision.models.get_model(name, **_CONSTRUCTOR_ARGUMENTS.get(name, {})), size)
+
+
+def settle(model: nn.Module, size: int) -> nn.Module:
+    """Gives a new image model the parameters and statistics that a trained one might have."""
     model.eval().requires_grad_(False)
     _randomise_constant_parameters(model)
     _calibrate_batch_norms(model, size)

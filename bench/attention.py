@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,38 +15,13 @@ from huggingface_hub import hf_hub_download
 import ferrule
 from bench import models
 from bench.markdown import DOCS, replace_section, table
-from bench.measure import check_outputs
-from bench.process import RuntimeFailedError
+from bench.race import HEADER, Case, measure, stateless
 from bench.runtimes import Array, onnxruntime, openvino
+from bench.turns import Run
 
 _TOKENS = 128
 _DECODED_TOKENS = 64
 _EXPORT_DECODER = Path(__file__).parents[1] / "examples/distilgpt2/export.py"
-_PEERS = ("ONNX Runtime", "OpenVINO")
-
-Run = Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class Case:
-    title: str
-    runs: dict[str, list[Run]]
-    """For each runtime, the ways in which it can run the model. The fastest counts."""
-    steps: int = 1
-
-
-def _stateless(title: str, file: Path, feeds: dict[str, Any], shapes: Any = None) -> Case:
-    ours = ferrule.VirtualMachine(ferrule.compile(file, shapes=shapes).path)["main"]
-    session = onnxruntime.open_session(str(file), 1)
-    request = openvino.open_request(str(file), 1, "f32")
-    return Case(
-        title,
-        {
-            "Ferrule": [lambda: ours(*feeds.values())],
-            "ONNX Runtime": [lambda: session.run(None, feeds)[0]],
-            "OpenVINO": [lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]],
-        },
-    )
 
 
 def minilm(cache: Path) -> Case:
@@ -58,12 +30,12 @@ def minilm(cache: Path) -> Case:
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
     file = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
     shapes = dict.fromkeys(feeds, (1, (1, _TOKENS)))
-    return _stateless(f"MiniLM, {_TOKENS} tokens", file, feeds, shapes)
+    return stateless(f"MiniLM, {_TOKENS} tokens", file, feeds, shapes)
 
 
 def vit(cache: Path) -> Case:
     file = models.float_file("vit_b_16", cache)
-    return _stateless("ViT-B/16", file, {"x": models.sample_inputs(file, [0])[0]})
+    return stateless("ViT-B/16", file, {"x": models.sample_inputs(file, [0])[0]})
 
 
 def distilgpt2(cache: Path) -> Case:
@@ -114,35 +86,6 @@ def distilgpt2(cache: Path) -> Case:
 _CASES = {build.__name__: build for build in (minilm, vit, distilgpt2)}
 
 
-def measure(case: Case, seconds: float) -> list[str]:
-    """A row of the table. Every output is checked against ONNX Runtime's first."""
-    references = {"f32": np.array(case.runs["ONNX Runtime"][0]())}
-    turns: list[tuple[str, Run, list[float]]] = []
-    for name, runs in case.runs.items():
-        for run in runs:
-            try:
-                check_outputs(np.array(run()), references, "f32", ours=name == "Ferrule")
-            except RuntimeFailedError as error:
-                print(f"{case.title}, {name}, way {runs.index(run) + 1}: {error}", file=sys.stderr)
-            else:
-                turns.append((name, run, []))
-        if not turns or turns[-1][0] != name:
-            raise SystemExit(f"{case.title}: {name} has no right result to time")
-    end = time.perf_counter() + seconds
-    while time.perf_counter() < end or len(turns[0][2]) < 3:
-        for _, run, samples in turns:
-            start = time.perf_counter()
-            run()
-            samples.append((time.perf_counter() - start) / case.steps)
-        turns.append(turns.pop(0))
-    best = {
-        runtime: min(statistics.median(samples) for name, _, samples in turns if name == runtime)
-        for runtime in case.runs
-    }
-    speed_up = min(best[peer] for peer in _PEERS) / best["Ferrule"]
-    return [case.title, *(f"{value * 1e3:.1f}" for value in best.values()), f"{speed_up:.2f}"]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.attention", description=__doc__)
     add = parser.add_argument
@@ -155,8 +98,8 @@ def main() -> None:
         parser.error(f"no such model: {', '.join(sorted(unknown))}")
     arguments.cache.mkdir(parents=True, exist_ok=True)
     names = arguments.cases or _CASES
-    rows = [measure(_CASES[name](arguments.cache), arguments.seconds) for name in names]
-    text = table(["Model", "Ferrule", *_PEERS, "Speed-up"], rows)
+    rows = [measure(_CASES[name](arguments.cache), arguments.seconds).cells() for name in names]
+    text = table(HEADER, rows)
     print(text)
     if arguments.publish:
         replace_section(DOCS / "transformers.md", "times", text)

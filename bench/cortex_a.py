@@ -29,7 +29,7 @@ from ferrule.runtime.standalone import StandaloneMachine
 _REPETITIONS = 20
 _EXECUTED = re.compile(rb"Trace .*\[\w+/(\w+)/\w+/\w+\] (\S*)")
 _TRANSLATED = re.compile(rb"0x(\w+):  \w{8}  (.*)")
-_ADDRESS = re.compile(r"^((?:b|bl|b\.\w+|adrp?|[ct]bn?z|ldr)\s(?:.*\s)?)#0x\w+$")
+_ADDRESS = re.compile(r"^((?:b|bl|b\.\w+|adrp?|[ct]bn?z|ldr)\s(?:[^[]*\s)?)#0x\w+$")
 
 
 @dataclass(frozen=True)
@@ -92,9 +92,9 @@ def _price(blocks: list[Block], cpu: str) -> list[float]:
     views = ["-resource-pressure=0", "-instruction-info=0"]
     report = subprocess.run(
         ["llvm-mca-22", *options, *views],
-        input="\n".join(lines),
+        input="".join(f"{line}\n" for line in lines),
         text=True,
-        stdout=subprocess.PIPE,
+        capture_output=True,
         check=True,
     )
     regions = json.loads(report.stdout)["CodeRegions"]

@@ -7,13 +7,17 @@ import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
-import onnxruntime
 from numpy.typing import NDArray
 
 from bench.images import CALIBRATION_SEEDS, IMAGE_SIZE, noise_images
+from bench.runtimes.onnxruntime import open_as_written
+
+if TYPE_CHECKING:
+    import torch
 
 TUNED = (
     "resnet18",
@@ -40,7 +44,7 @@ def variants(model: str, cache: Path) -> dict[str, Path]:
     for kind, path in files.items():
         if not path.exists() or path.stat().st_mtime < source.stat().st_mtime:
             print(f"quantising {path}", flush=True)
-            _save(_quantise(source, kind), path)
+            save(_quantise(source, kind), path)
     return {"f32": source, **files}
 
 
@@ -51,7 +55,7 @@ def float_file(model: str, cache: Path) -> Path:
         if model.endswith(".onnx"):
             raise SystemExit(f"{model}: no such file")
         print(f"exporting {source}", flush=True)
-        _save(_export(model), source)
+        save(_export(model), source)
     return source
 
 
@@ -69,15 +73,12 @@ def sample_inputs(path: Path, seeds: Sequence[int]) -> list[NDArray[np.float32]]
 
 def reference_outputs(path: Path, inputs: NDArray[np.float32]) -> NDArray[np.float32]:
     """What the graph gives as written: ONNX Runtime with its optimiser off."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = open_as_written(path)
     name = session.get_inputs()[0].name
     return np.stack([session.run(None, {name: x})[0] for x in inputs])
 
 
-def _save(model: onnx.ModelProto, path: Path) -> None:
+def save(model: onnx.ModelProto, path: Path) -> None:
     """Write through a rename, so that an interrupted run leaves no half file in the cache."""
     partial = path.with_suffix(".partial")
     partial.write_bytes(model.SerializeToString())
@@ -85,16 +86,20 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
 
 
 def _export(model: str) -> onnx.ModelProto:
-    import torch
-
     from bench import architectures
 
     if not model.startswith("timm/") and model not in architectures.names():
         raise SystemExit(f"{model}: not a torchvision architecture, timm/NAME or an .onnx file")
     network = architectures.build(model, IMAGE_SIZE)
-    example = (architectures.images(1, IMAGE_SIZE, seed=0),)
+    return to_onnx(network, architectures.images(1, IMAGE_SIZE, seed=0))
+
+
+def to_onnx(network: torch.nn.Module, example: torch.Tensor) -> onnx.ModelProto:
+    """The network with the input `x` and the first output `y`, as the peers like it best."""
+    import torch
+
     program = torch.onnx.export(
-        network, example, input_names=["x"], output_names=["y"], opset_version=18, verbose=False
+        network, (example,), input_names=["x"], output_names=["y"], opset_version=18, verbose=False
     )
     assert program is not None
     result: onnx.ModelProto = program.model_proto
@@ -111,13 +116,14 @@ def _use_global_average_pool(graph: onnx.GraphProto) -> None:
     for ReduceMean. Leaving the mean would slow the peer down for no fault of its own.
     """
     constants = {tensor.name: tensor for tensor in graph.initializer}
+    ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.value_info}
     nodes = []
     for node in graph.node:
         if node.op_type != "ReduceMean" or node.input[-1] not in constants:
             nodes.append(node)
             continue
         axes = onnx.numpy_helper.to_array(constants[node.input[-1]])
-        if sorted(axes.flatten() % 4) != [2, 3]:
+        if ranks.get(node.input[0]) != 4 or sorted(axes.flatten() % 4) != [2, 3]:
             nodes.append(node)
             continue
         keeps = all(a.i for a in node.attribute if a.name == "keepdims")

@@ -12,7 +12,7 @@
  * It may have a faster way through several steps, of which it gives one or both of these:
  *
  *   fr_matmul_runs_i8(t, input, weights, ahead, sums)   takes a tap's first steps; says how many
- *   fr_fma_lane(a, lane, b, c), with FR_BY_NOW(x)       c + a[lane] * b
+ *   fr_fma_lane(a, lane, b, c)                          c + a[lane] * b
  *
  * A microcontroller has 8-bit kernels of its own, in serial/ and helium/. */
 #ifndef FERRULE_MATMUL_H
@@ -56,9 +56,7 @@ FR_INLINE void fr_matmul_by_lane(fr_tile t, const float *x, fr_f32v rows[][FR_TI
   __asm__ volatile("" ::: "memory");
   FR_EACH(lane, FR_LANES) {
     FR_EACH(n, t.rows * t.columns * t.vectors) {
-      fr_f32v sum = fr_fma_lane(inputs[n / t.vectors], lane, rows[lane][n % t.vectors], sums[n]);
-      FR_BY_NOW(sum);
-      sums[n] = sum;
+      sums[n] = fr_fma_lane(inputs[n / t.vectors], lane, rows[lane][n % t.vectors], sums[n]);
     }
   }
 }
@@ -234,7 +232,7 @@ FR_INLINE void fr_tile_depthwise_f32(fr_tile t, const float *input, const float 
   fr_finish_f32(t, sums, output);
 }
 
-#ifndef FR_SERIAL_KERNELS
+#if !defined(FR_SERIAL_KERNELS) && !defined(fr_tile_depthwise_i8)
 /* `count` rows of every window, as one group. */
 FR_INLINE void fr_depthwise_step_i8(fr_tile t, const int8_t *x, int count, const fr_dot_weight *w,
                                     fr_i32v *sums) {

@@ -123,7 +123,7 @@ std::vector<Target> knownCpus() {
        .toolchain = x86("x86-64-v4", v4, {"avx512vnni", "avx512vbmi"}),
        .winograd = true},
       {.cpu = "cortex-a53",
-       .vector = neon({2, 8, 6, false, /*servesDepthwise=*/true, /*pairsSteps=*/true}),
+       .vector = neon({2, 8, 6, false, /*servesDepthwise=*/false, /*pairsSteps=*/true}),
        .memory = {32 * kKiB, 512 * kKiB, 2},
        .costs = {.multipliesPerCycle = 1,
                  .loadsPerCycle = 1,

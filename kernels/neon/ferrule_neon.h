@@ -20,6 +20,8 @@ FR_INLINE fr_bytes fr_load_bytes(const void *from, ptrdiff_t count) {
   uint64_t halves[2] = {0, 0};
   if (count == FR_BYTES)
     return vld1q_s8((const int8_t *)from);
+  if (count == 8)
+    return vcombine_s8(vld1_s8((const int8_t *)from), vdup_n_s8(0));
   memcpy(halves, from, (size_t)count);
   return vcombine_s8(vcreate_s8(halves[0]), vcreate_s8(halves[1]));
 }
@@ -156,12 +158,6 @@ FR_INLINE fr_dot_inputs fr_dot_splat(const int8_t *input) {
   int16_t group;
   memcpy(&group, input, sizeof group);
   return (fr_dot_inputs)vdup_n_s16(group);
-}
-
-FR_INLINE fr_dot_inputs fr_dot_lanes(const int8_t *input, ptrdiff_t stride, int n,
-                                     ptrdiff_t count) {
-  const fr_bytes second = n > 1 ? fr_load_bytes(input + stride, count) : vdupq_n_s8(0);
-  return vget_low_s8(vzip1q_s8(fr_load_bytes(input, count), second));
 }
 
 FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {

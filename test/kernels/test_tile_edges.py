@@ -58,7 +58,8 @@ class Sweep:
     def check(self, cpu):
         model = self.g.model(*self.outputs)
         whole_layers = {"disable_passes": "stream-rows"} if cpu in MICROCONTROLLERS else {}
-        artifact = compile_for(model, f"{cpu} -winograd=0 -rounding=nearest-even", **whole_layers)
+        options = f"{cpu} -winograd=0 -rounding=nearest-even"
+        artifact = compile_for(model, options, emulated=True, **whole_layers)
         layers = artifact.manifest["layers"]
         assert not [layer for layer in layers if layer["declined"]]
         heavy = {layer["dtype"] for layer in layers if layer["macs"] or "pool" in layer["kernel"]}
@@ -77,6 +78,10 @@ def add_contractions(sweep, channels):
         x = sweep.input(1, depth, 3, width)
         sweep.output(g.Conv(x, sweep.weights(n, depth, 3, 3), pads=[1, 1, 1, 1]))
         sweep.output(g.MatMul(sweep.input(width, depth), sweep.weights(depth, n)))
+    # Some cores take steps in runs of 4, 16 or 64.
+    for width, depth in ((5, 16), (7, 67), (3, 150)):
+        x = sweep.input(width, depth)
+        sweep.output(g.MatMul(x, sweep.weights(depth, channels[-1])), 2048.0)
     for n, width, size, stride in zip(
         channels, (23, 1, 7, 13, 14, 5), (3, 5, 2, 3, 7, 4), (1, 1, 2, 2, 1, 1), strict=False
     ):
@@ -128,14 +133,52 @@ def test_small_weights_fill_sixteen_bits_and_larger_ones_take_the_other_kernel()
         np.testing.assert_array_equal(actual, expected, err_msg=name)
 
 
-@pytest.mark.parametrize("cpu", ["generic", "native", "cortex-m7"])
+@pytest.mark.parametrize("cpu", ["generic", "native", "cortex-a53", "cortex-m7"])
 def test_sixteen_bit_tiles(cpu):
     sweep = Sweep("i16")
     add_contractions(sweep, [15, 16, 17])
     sweep.check(cpu)
 
 
-@pytest.mark.parametrize("cpu", [*X86_CPUS[:2], "cortex-a53"])
+def extremes(random, shape, least, greatest, dtype):
+    """The first row is all `least`, the second all `greatest`, and the rest a mix of both."""
+    values = random.choice([least, greatest], shape)
+    values[0], values[1] = least, greatest
+    return values.astype(dtype)
+
+
+@pytest.mark.parametrize("cpu", [*X86_CPUS, "cortex-a53"])
+def test_extreme_integers_overflow_no_narrow_sum(cpu):
+    g, inputs, outputs, expected = Graph(), [], [], []
+    for input_type, weight_type, least, depth in (
+        (np.int8, np.int8, -128, 70),
+        (np.uint8, np.int8, -127, 70),
+        (np.int16, np.int8, -127, 1031),
+        (np.uint16, np.int8, -128, 1031),
+        (np.int16, np.int16, -32768, 9),
+        (np.uint16, np.int16, -32767, 1),
+        (np.uint16, np.int16, -32768, 70001),
+    ):
+        limits, most = np.iinfo(input_type), np.iinfo(weight_type).max
+        x = extremes(g.random, (5, depth), limits.min, limits.max, input_type)
+        w = extremes(g.random, (9, depth), least, most, weight_type).T
+        sums = x.astype("i8") @ w.astype("i8")
+        result_type = np.dtype(f"i{x.itemsize}")
+        scale = 2.0 ** np.ceil(np.log2(np.abs(sums).max() / np.iinfo(result_type).max))
+        source = g.input(f"x{len(inputs)}", x.shape, input_type)
+        product = g.MatMul(g.DequantizeLinear(source, 1.0), g.DequantizeLinear(w, 1.0))
+        outputs.append(g.QuantizeLinear(product, float(scale), np.zeros((), result_type)))
+        inputs.append(x)
+        expected.append(np.rint(sums.astype("f") / scale))
+    artifact = compile_for(g.model(*outputs), cpu, emulated=True)
+    products = [layer for layer in artifact.manifest["layers"] if layer["macs"]]
+    assert [layer["dtype"] for layer in products] == ["i8"] * 2 + ["i16"] * 5
+    assert not [layer for layer in products if layer["declined"]]
+    for actual, wanted in zip(run_artifact(artifact, inputs), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "x86-64-v4", "cortex-a53"])
 def test_winograd_tiles(cpu):
     g = Graph()
     outputs = []

@@ -37,6 +37,8 @@ ARM_CPUS = (*_cpus("aarch64"), "cortex-m7")
 ALL_CPUS = ("generic", *X86_CPUS, *ARM_CPUS)
 """One microcontroller stands for them all. The DSP's quantised layers round in their own way."""
 
+_EMULATED = {"avxvnni"}
+_EMULATION_FLAGS = ("-include", str(Path(__file__).with_name("emulated_avx_vnni.h")))
 SANITIZER_FLAGS = ("-O1", "-g", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
 
@@ -56,20 +58,27 @@ def _host_flags():
     return set(Path("/proc/cpuinfo").read_text().replace("_", "").split())
 
 
-def require_cpu(cpu):
-    """Skips the test unless this machine can run code for `cpu`, itself or under QEMU."""
+def _missing_features(parsed):
+    return {"bmi1" if f == "bmi" else f for f in parsed.cpu_features} - _host_flags()
+
+
+def require_cpu(cpu, emulated=False):
+    """Skips the test unless this machine can run code for `cpu`, itself or under QEMU.
+
+    With `emulated`, the test runs the code through `run_artifact`, which can do without AVX-VNNI.
+    """
     parsed = _native.Target(target(cpu))
     if parsed.bare_metal:
         require_tools(parsed.cross_compiler, BOARDS[parsed.cpu].emulator[0])
     elif parsed.architecture not in ("", platform.machine()):
         require_tools(parsed.cross_compiler, f"qemu-{parsed.architecture}")
-    elif missing := {"bmi1" if f == "bmi" else f for f in parsed.cpu_features} - _host_flags():
+    elif missing := _missing_features(parsed) - (_EMULATED if emulated else set()):
         pytest.skip(f"this processor lacks {', '.join(sorted(missing))}")
 
 
-def compile_for(model, cpu="native", **options):
+def compile_for(model, cpu="native", emulated=False, **options):
     """`ferrule.compile`, for a CPU that the test will go on to run."""
-    require_cpu(cpu)
+    require_cpu(cpu, emulated)
     return ferrule.compile(model, target(cpu), **options)
 
 
@@ -90,6 +99,8 @@ def run_artifact(artifact, inputs, threads=1, sanitize=False):
         # The harness never frees, so there is nothing to learn from leaks.
         launcher = ("env", "ASAN_OPTIONS=detect_leaks=0")
         machine = StandaloneMachine(artifact.path, SANITIZER_FLAGS, launcher)
+    elif _missing_features(_native.Target(artifact.manifest["target"])) == _EMULATED:
+        machine = StandaloneMachine(artifact.path, (f"-I{artifact.path}", *_EMULATION_FLAGS))
     else:
         machine = open_machine(artifact, threads)
     with machine:

@@ -19,6 +19,8 @@ constexpr int64_t kFloatBytes = 4;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
+int64_t roundUp(int64_t value, int64_t unit) { return divideCeilSigned(value, unit) * unit; }
+
 /// Sums `tileCycles(vectors)` over the tiles of a contraction.
 double totalCycles(const ContractionShape &shape, int64_t rows, int64_t columns, int64_t vectors,
                    int64_t lanes, llvm::function_ref<double(int64_t)> tileCycles) {
@@ -59,6 +61,13 @@ double overlap(double computeCycles, double bytes, const Target &target) {
   return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
 }
 
+/// A kernel that pairs its steps takes two vectors at a time, and fills all its scratch registers.
+int64_t sumsComputed(const Target &target, const Kernel &kernel, int64_t pixels, int64_t vectors) {
+  if (!target.vector.dot.pairsSteps || kernel.input.isFloat || kernel.stepsAtOnce == 1)
+    return pixels * vectors;
+  return roundUp(pixels * roundUp(vectors, 2), kernel.scratchRegisters);
+}
+
 TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
                            const ContractionShape &shape) {
   const VectorUnit &unit = target.vector;
@@ -80,9 +89,9 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, unit.lanes, [&](int64_t used) {
           double loads = real(pixels * inputLoads) / real(kernel.stepsAtOnce) + real(used);
-          double multiplying =
-              std::max(real(pixels * used) * kernel.instructionsPerStep / costs.multipliesPerCycle,
-                       costs.multiplyLatency);
+          double multiplying = std::max(real(sumsComputed(target, kernel, pixels, used)) *
+                                            kernel.instructionsPerStep / costs.multipliesPerCycle,
+                                        costs.multiplyLatency);
           double loading = loads / costs.loadsPerCycle;
           double step = costs.issuesInOrder
                             ? multiplying + loading
@@ -100,13 +109,19 @@ TileShape chooseDepthwiseTile(const Target &target, const Kernel &kernel,
   constexpr int64_t kWindowRegisters = 8;
   constexpr int64_t kHalo = 2;
   int64_t mostAccumulators = std::max<int64_t>(4, target.vector.registers - kWindowRegisters);
+  // Bytes that are widened to halfwords fill a register with two vectors of channels, and all the
+  // inputs under a row of taps are loaded first.
+  int64_t vectorsAtOnce = kernel.input.bits == 8 && !target.vector.dot.servesDepthwise ? 2 : 1;
+  if (vectorsAtOnce > 1)
+    mostAccumulators = (target.vector.registers - 2 * kHalo) / 2;
   return cheapestTile(
       target, kernel, shape, /*mostRows=*/1,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {
         if (columns * vectors > mostAccumulators)
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, target.vector.lanes, [&](int64_t used) {
-          return real(shape.steps * used) * (real(columns) + kHalo) / costs.loadsPerCycle +
+          return real(shape.steps * roundUp(used, vectorsAtOnce)) * (real(columns) + kHalo) /
+                     costs.loadsPerCycle +
                  costs.tileOverhead + costs.cyclesPerAccumulator * real(columns * used);
         });
       });

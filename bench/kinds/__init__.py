@@ -1,0 +1,1 @@
+"""Whole models of other kinds than image classifiers."""
