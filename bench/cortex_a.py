@@ -142,9 +142,8 @@ def main() -> None:
             for cost, block in sorted(costs, key=lambda pair: -pair[0])[: arguments.blocks]:
                 mix = collections.Counter(x.split()[0] for x in block.instructions).most_common(8)
                 counts = ", ".join(f"{count} {name}" for name, count in mix)
-                print(
-                    f"{cost / cycles:4.0%} {block.function}, {cost / block.runs:.0f} cycles: {counts}"
-                )
+                each = cost / block.runs
+                print(f"{cost / cycles:4.0%} {block.function}, {each:.0f} cycles: {counts}")
     print(table(["Model", "Precision", "Estimated cycles, millions", "MACs a cycle"], rows))
 
 
