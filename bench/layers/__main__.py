@@ -73,7 +73,9 @@ def measure(row: Row, folder: Path, target: str, seconds: float) -> Result:
     is_quantised = "QuantizeLinear" in model.graph.node[-1].op_type
     with ferrule.VirtualMachine(ferrule.compile(file, target, folder / "out").path) as machine:
         runs = [lambda: machine.run(inputs), lambda: session.run(None, graph.feeds)]
-        for ours, theirs in zip(*(run() for run in runs), strict=True):
+        # Its optimiser may quantise what the graph computes in float.
+        expected = onnxruntime.open_as_written(file).run(None, graph.feeds)
+        for ours, theirs in zip(machine.run(inputs), expected, strict=True):
             _check(ours, theirs, is_quantised)
         return Result(row.title, *time_in_turns(runs, seconds))
 

@@ -103,7 +103,7 @@ def _resampling() -> Iterator[Row]:
     yield _resize((1, 128, 40, 40), 2, "nearest", "asymmetric")
     yield _resize((1, 64, 28, 28), 2, "linear")
     yield _resize((1, 21, 24, 24), 16, "linear", "align_corners")
-    yield _resize((1, 3, 480, 640), 0.35, "linear")
+    yield _resize((1, 3, 480, 640), 0.375, "linear")
     yield _resize((1, 3, 128, 128), 2, "cubic")
     yield _resize((1, 64, 500), 4, "linear")
     yield _resize((1, 16, 8, 16, 16), 2, "linear")
