@@ -58,6 +58,17 @@ FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
   return ahead + (uintptr_t)bytes;
 }
 
+/* An epilogue needs registers of its own. Where too few are left, GCC keeps an accumulator on the
+ * stack all through the reduction, which halves its speed. So an instruction set may say how many
+ * sums stay in registers afterwards, and the rest wait in memory. */
+#ifdef FR_KEPT_SUMS
+#define FR_PARK(t, number, scalar, at)                                                             \
+  if ((t).padded_output && (number) >= FR_KEPT_SUMS)                                               \
+  __asm__("" : "+m"(*(scalar(*)[FR_LANES])(at)))
+#else
+#define FR_PARK(t, number, scalar, at) (void)0
+#endif
+
 /* Defines how the accumulators `sums[pixel * vectors + v]` of a type start and are stored. */
 #define FR_DEFINE_ACCUMULATORS(suffix, scalar)                                                     \
   FR_INLINE void fr_start_##suffix(fr_tile t, const scalar *bias, fr_##suffix##v *sums) {          \
@@ -71,8 +82,10 @@ FR_INLINE uintptr_t fr_prefetch_step(uintptr_t ahead, ptrdiff_t bytes) {
   FR_INLINE void fr_finish_##suffix(fr_tile t, const fr_##suffix##v *sums, scalar *output) {       \
     FR_EACH(pixel, t.rows * t.columns) {                                                           \
       FR_EACH(v, t.vectors) {                                                                      \
-        fr_store_##suffix(output + fr_output_offset(t, pixel) + v * FR_LANES,                      \
-                          fr_lanes_in(t, v, t.padded_output), sums[pixel * t.vectors + v]);        \
+        const int number = pixel * t.vectors + v;                                                  \
+        const ptrdiff_t at = fr_output_offset(t, pixel) + v * FR_LANES;                            \
+        fr_store_##suffix(output + at, fr_lanes_in(t, v, t.padded_output), sums[number]);          \
+        FR_PARK(t, number, scalar, output + at);                                                   \
       }                                                                                            \
     }                                                                                              \
   }

@@ -31,6 +31,8 @@
 
 #include "ferrule_sse_rows.h"
 
+#define FR_KEPT_SUMS 8
+
 FR_INLINE __m256i fr_first_lanes(ptrdiff_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32((int)count),
                             _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));

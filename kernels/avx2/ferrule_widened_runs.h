@@ -10,6 +10,15 @@
 #define FR_WIDENED_AT_ONCE 16
 #define FR_WIDENED_RUN 64
 
+/* fr_dot, in one piece. GCC would start the next product first, for which no register is left. */
+FR_INLINE fr_i32v fr_dot_in_order(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
+  fr_i32v products;
+  __asm__ volatile("vpmaddwd %2, %3, %1\n\tvpaddd %1, %0, %0"
+                   : "+v"(sums), "=v"(products)
+                   : "v"(x), "v"(w));
+  return sums;
+}
+
 FR_INLINE ptrdiff_t fr_widened_runs(fr_tile t, const int8_t *x, const fr_dot_weight *w,
                                     uintptr_t *ahead, fr_i32v *sums) {
   const ptrdiff_t depth = t.depth - t.depth % FR_WIDENED_AT_ONCE;
@@ -35,12 +44,7 @@ FR_INLINE ptrdiff_t fr_widened_runs(fr_tile t, const int8_t *x, const fr_dot_wei
         FR_EACH(pixel, t.rows * t.columns) {
           const fr_dot_inputs a = (fr_dot_inputs)fr_splat_i32(pairs[pixel][g + step]);
           fr_i32v *sum = sums + pixel * t.vectors;
-          FR_EACH(v, t.vectors) {
-            fr_i32v total = fr_dot(sum[v], a, row[v]);
-            /* A C compiler would otherwise add the two steps' products first, on the stack. */
-            __asm__("" : "+v"(total));
-            sum[v] = total;
-          }
+          FR_EACH(v, t.vectors) { sum[v] = fr_dot_in_order(sum[v], a, row[v]); }
         }
       }
     }

@@ -35,6 +35,8 @@
 
 #include "ferrule_sse_rows.h"
 
+#define FR_KEPT_SUMS 22
+
 #define FR_BYTES 64
 typedef __m512i fr_bytes;
 

@@ -40,6 +40,19 @@ AffineMap reorderLoops(AffineMap map, ArrayRef<int64_t> loops) {
       map.getContext()));
 }
 
+/// Whether `op` gathers a larger result from `source`, and only elementwise work lies between that
+/// and the end of the graph, where it must be in its natural order.
+bool enlargesForOutput(linalg::GenericOp op, Value source) {
+  RankedTensorType from = tensorType(source), to = tensorType(op.getResult(0));
+  if (!from.hasStaticShape() || !to.hasStaticShape() ||
+      from.getNumElements() >= to.getNumElements())
+    return false;
+  Operation *user = op;
+  while (user && user->getNumResults() == 1 && asParallel(user))
+    user = soleUser(user->getResult(0));
+  return user && user->hasTrait<OpTrait::IsTerminator>();
+}
+
 /// Up to this many rows, summing across lanes is cheaper than transposing a matmul's weights.
 constexpr int64_t kMostDotRows = 8;
 
@@ -319,6 +332,11 @@ private:
                  : WalkResult::advance();
     });
     if (op.getNumResults() != 1 || !readsStored.wasInterrupted())
+      return false;
+    // It is then the small tensor that is transposed.
+    if (llvm::any_of(op.getBody()->getOps<tensor::ExtractOp>(), [&](tensor::ExtractOp read) {
+          return isReordered(read.getTensor()) && enlargesForOutput(op, read.getTensor());
+        }))
       return false;
     Order loops = chooseLoopOrder(op);
     SmallVector<Value> operands;
