@@ -21,7 +21,7 @@ import numpy as np
 
 import ferrule
 from bench import models
-from bench.markdown import table
+from bench.markdown import DOCS, replace_section, table
 from bench.measure import check_outputs
 from bench.runtimes import Array
 from ferrule.runtime.standalone import StandaloneMachine
@@ -125,6 +125,7 @@ def main() -> None:
     add("--precision", nargs="+", default=["f32", "int8"], choices=["f32", "int8"])
     add("--blocks", type=int, default=0, metavar="N", help="also list the N costliest blocks")
     add("--cache", type=Path, default=models.DEFAULT_CACHE, metavar="DIR")
+    add("--publish", action="store_true", help="write the table into docs/performance.md")
     arguments = parser.parse_args()
     rows = []
     for model in arguments.models:
@@ -144,7 +145,10 @@ def main() -> None:
                 counts = ", ".join(f"{count} {name}" for name, count in mix)
                 each = cost / block.runs
                 print(f"{cost / cycles:4.0%} {block.function}, {each:.0f} cycles: {counts}")
-    print(table(["Model", "Precision", "Estimated cycles, millions", "MACs a cycle"], rows))
+    text = table(["Model", "Precision", "Estimated cycles, millions", "MACs a cycle"], rows)
+    print(text)
+    if arguments.publish:
+        replace_section(DOCS / "performance.md", arguments.mcpu, text)
 
 
 if __name__ == "__main__":

@@ -35,25 +35,25 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
   WeightLayout depthwiseWeights = dotWeights;
   if (!unit.dot.servesDepthwise)
     depthwiseWeights.group = 1;
-  const int64_t floatSteps = unit.multipliesByLane ? unit.lanes : 1;
+  const int64_t laneSteps = unit.multipliesByLane ? unit.lanes : 1;
   const TileLimits square{FR_MOST_POINTS, FR_MOST_POINTS, unit.lanes, kNoLimit};
   // clang-format off
   std::vector<Kernel> rows{
       {.name = "fr_tile_matmul_f32", .kind = TileKind::Matmul, .input = kF32, .accumulator = kF32,
        .weights = {kF32}, .takesStridedInput = true, .arguments = {Input, Weights, Bias, Output},
-       .limits = kRegisterTile, .stepsAtOnce = floatSteps},
+       .limits = kRegisterTile, .stepsAtOnce = laneSteps},
       {.name = "fr_tile_matmul_f32_i8", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {kI8}, .takesStridedInput = true,
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
-       .stepsAtOnce = floatSteps},
+       .stepsAtOnce = laneSteps},
       {.name = "fr_tile_matmul_f32_i8z", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {.value = kI8, .hasZeroPoints = true},
        .takesStridedInput = true, .arguments = {Input, Weights, WeightZeroPoints, Bias, Output},
-       .limits = kRegisterTile, .stepsAtOnce = floatSteps},
+       .limits = kRegisterTile, .stepsAtOnce = laneSteps},
       {.name = "fr_tile_matmul_f32_half", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {kI16}, .takesStridedInput = true,
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
-       .stepsAtOnce = floatSteps},
+       .stepsAtOnce = laneSteps},
       {.name = "fr_tile_matmul_f32_blocks", .kind = TileKind::Matmul, .input = kF32,
        .accumulator = kF32, .weights = {.value = kI8, .isInBlocks = true},
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile},
@@ -65,7 +65,7 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
        .arguments = {Input, Weights, Bias, Output}, .limits = kRegisterTile,
        .scratchRegisters = unit.dot.scratchRegisters,
        .instructionsPerStep = unit.dot.pairsSteps ? 1.5 : 1,
-       .stepsAtOnce = unit.dot.pairsSteps ? 2 : 1},
+       .stepsAtOnce = unit.dot.pairsSteps ? 2 : laneSteps},
       {.name = "fr_tile_matmul_i16", .kind = TileKind::Matmul, .input = kI16, .accumulator = kI64,
        .weights = wideWeights, .inputForm = KernelInput::Centred,
        .arguments = {Input, Weights, Bias, Output},

@@ -23,7 +23,44 @@ FR_INLINE fr_f32v fr_fma_lane_neon(fr_f32v a, int lane, fr_f32v b, fr_f32v c) {
 }
 #define fr_fma_lane fr_fma_lane_neon
 
-#if FR_DOT_GROUP == 2
+#if FR_DOT_GROUP == 4
+/* fr_dot, with the inputs that lie in one lane of `x`. */
+FR_INLINE fr_i32v fr_dot_lane(fr_i32v sums, int8x16_t x, int lane, int8x16_t w) {
+  if (lane == 0)
+    FR_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sums) : "w"(w), "w"(x));
+  else if (lane == 1)
+    FR_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[1]" : "+w"(sums) : "w"(w), "w"(x));
+  else if (lane == 2)
+    FR_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[2]" : "+w"(sums) : "w"(w), "w"(x));
+  else
+    FR_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[3]" : "+w"(sums) : "w"(w), "w"(x));
+  return sums;
+}
+
+/* As many steps at a time as a vector has lanes, with one load for each pixel. */
+FR_INLINE ptrdiff_t fr_steps_by_lane(fr_tile t, const int8_t *x, const int8_t *w, uintptr_t *ahead,
+                                     fr_i32v *sums) {
+  const ptrdiff_t steps = t.depth / FR_BYTES * FR_LANES;
+  FR_NO_UNROLL
+  for (ptrdiff_t g = 0; g < steps; g += FR_LANES) {
+    int8x16_t inputs[FR_TILE_VECTORS], row[FR_TILE_VECTORS];
+    *ahead = fr_prefetch_step(*ahead, FR_LANES * t.prefetch[1]);
+    FR_EACH(pixel, t.rows * t.columns) {
+      inputs[pixel] = vld1q_s8(x + fr_input_offset(t, pixel) + g * FR_DOT_GROUP);
+    }
+    FR_EACH(lane, FR_LANES) {
+      FR_EACH(v, t.vectors) {
+        row[v] = vld1q_s8(w + (g + lane) * t.weight_strides[2] + v * FR_BYTES);
+      }
+      FR_EACH(n, t.rows * t.columns * t.vectors) {
+        sums[n] = fr_dot_lane(sums[n], inputs[n / t.vectors], lane, row[n % t.vectors]);
+      }
+    }
+  }
+  return steps;
+}
+#define fr_matmul_runs_i8 fr_steps_by_lane
+#else
 /* The first or the second pair of bytes, in every halfword. */
 FR_INLINE int8x16_t fr_spread_pair(float pairs, int which) {
   int8x16_t spread;

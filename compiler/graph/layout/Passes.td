@@ -8,7 +8,8 @@ def ConvertLayoutPass : GraphPass<"convert-layout"> {
     other operations adopt the order of their operands. A copy is made, once, where an operation
     needs another order; it is elementwise, so it can fuse. A flatten that feeds constant weights
     permutes the weights instead. A matmul of a few rows by a matrix that lies transposed, such as
-    one query by a cache of keys, becomes dot products along memory.
+    one query by a cache of keys, becomes dot products along memory. A gather that enlarges a tensor
+    for an output, such as a last `Resize`, has its input transposed and not its result.
   }];
   let options = [Option<"planarPools", "planar-pools", "bool", "false",
                         "A pool whose input lies in planes stays channels-first">];

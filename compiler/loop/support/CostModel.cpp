@@ -61,9 +61,13 @@ double overlap(double computeCycles, double bytes, const Target &target) {
   return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
 }
 
+bool pairsSteps(const Target &target, const Kernel &kernel) {
+  return target.vector.dot.pairsSteps && kernel.input.bits == 8 && kernel.stepsAtOnce > 1;
+}
+
 /// A kernel that pairs its steps takes two vectors at a time, and fills all its scratch registers.
 int64_t sumsComputed(const Target &target, const Kernel &kernel, int64_t pixels, int64_t vectors) {
-  if (!target.vector.dot.pairsSteps || kernel.input.isFloat || kernel.stepsAtOnce == 1)
+  if (!pairsSteps(target, kernel))
     return pixels * vectors;
   return roundUp(pixels * roundUp(vectors, 2), kernel.scratchRegisters);
 }
@@ -74,8 +78,8 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
   const CoreCosts &costs = target.costs;
   // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
   constexpr double kLoadPressure = 0.04;
-  // For a pixel's `stepsAtOnce`: floats take a lane each, and a group of bytes a whole register.
-  int64_t inputLoads = kernel.input.isFloat ? 1 : kernel.stepsAtOnce;
+  // A pixel's `stepsAtOnce` take a lane each, but paired ones a whole register.
+  int64_t inputLoads = pairsSteps(target, kernel) ? kernel.stepsAtOnce : 1;
   return cheapestTile(
       target, kernel, shape, kMostTileRows,
       [&](int64_t rows, int64_t columns, int64_t vectors) -> std::optional<double> {

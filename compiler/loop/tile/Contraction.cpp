@@ -230,7 +230,16 @@ private:
     ranges.append({{perBlock == 1 ? "tile" : "block", tiles.ceilDiv(perBlock)},
                    {"panel", panels},
                    {"tile", blockTiles}});
-    auto body = [&](ArrayRef<Index> at) {
+    // Groups lie side by side in each pixel, so a tile's pixels go through all of them in turn.
+    bool groupsInside = perBlock == 1 && isPacked && batchRank > 0 &&
+                        !streamsWeights(target, allWeightBytes()) &&
+                        b.isAtMost(c.input.strides[batchRank - 1], c.input.strides[outerRank - 1]);
+    if (groupsInside)
+      std::swap(ranges[batchRank - 1], ranges[batchRank]);
+    auto body = [&](ArrayRef<Index> loops) {
+      Indices at(loops);
+      if (groupsInside)
+        std::swap(at[batchRank - 1], at[batchRank]);
       Index number = at[batchRank] * perBlock + at.back();
       auto emit = [&] {
         Index y = equals(rows(), tile.rows) ? b.constant(0) : number.floorDiv(tilesPerRow);
@@ -240,8 +249,8 @@ private:
         Index panel = at[batchRank + 1];
         withPanel(b, firstPanel + panel, channels(), tile.channels, target.vector.lanes,
                   [&](Index n, Index count) {
-                    loop::TileOp tileOp =
-                        emitTile(tile, at.take_front(batchRank), row, column, panel, n, count);
+                    loop::TileOp tileOp = emitTile(tile, ArrayRef(at).take_front(batchRank), row,
+                                                   column, panel, n, count);
                     if (prefetches)
                       prefetchNextPanel(tileOp, at.back(), perBlock);
                   });

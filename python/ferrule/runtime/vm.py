@@ -1,13 +1,12 @@
 """Runs a compiled model in this process."""
 
 import abc
-import contextlib
 import copy
 import mmap
 import os
 import platform
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -168,22 +167,19 @@ class VirtualMachine(Machine):
             raise Error(f"{self.artifact.path}: has no emulator, since it is not for -mcpu=c7x")
         return self._emulator
 
-    @contextlib.contextmanager
-    def _naming_cause(self, arrays: Sequence[Array]) -> Iterator[None]:
-        emulator = self._emulator
-        try:
-            yield
-        except InputError as error:
-            raise InputError(self.interface.with_sizes(str(error), arrays)) from None
-        except RunError:
-            if emulator is None:
-                raise
-            raise RunError(f"{self.artifact.path}: {emulator.failure()}") from None
+    def _with_cause(self, error: Error, arrays: Sequence[Array]) -> Error:
+        if isinstance(error, InputError):
+            return InputError(self.interface.with_sizes(str(error), arrays))
+        if self._emulator is None:
+            return error
+        return RunError(f"{self.artifact.path}: {self._emulator.failure()}")
 
     def run(self, inputs: Inputs) -> list[Array]:
         session, given = self._open_session(), self._accept(inputs)
-        with self._naming_cause(given):
+        try:
             arrays = session.run(self._number, given)
+        except (InputError, RunError) as error:
+            raise self._with_cause(error, given) from None
         return [
             array if array.dtype == info.dtype else array.view(info.dtype)
             for array, info in zip(arrays, self.interface.outputs, strict=True)
@@ -195,8 +191,10 @@ class VirtualMachine(Machine):
     def measure(self, inputs: Inputs, runs: int) -> Timing:
         """Times `runs` runs back to back, with no Python between them. A full state is reset."""
         session, given = self._open_session(), self._accept(inputs)
-        with self._naming_cause(given):
+        try:
             return Timing(*session.measure(self._number, given, runs))
+        except (InputError, RunError) as error:
+            raise self._with_cause(error, given) from None
 
     def reset_state(self) -> None:
         self._open_session().reset_state()

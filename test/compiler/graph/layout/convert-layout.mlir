@@ -70,3 +70,27 @@ func.func @single_pixels_need_no_copy(%x: tensor<1x2x1x1xf32>, %w: tensor<2x2x1x
       outs(%y_out : tensor<1x2x1x1xf32>) -> tensor<1x2x1x1xf32>
   return %y : tensor<1x2x1x1xf32>
 }
+
+// CHECK-LABEL: func @output_is_enlarged_after_its_transposition
+// CHECK: linalg.generic {{.*}} ins(%arg0 : tensor<1x2x2x3xf32>) outs({{.*}} : tensor<1x3x2x2xf32>)
+// CHECK: %[[Y:.*]] = linalg.generic {{.*}} outs({{.*}} : tensor<1x3x2x8xf32>)
+// CHECK-NOT: linalg.generic
+// CHECK: return %[[Y]]
+func.func @output_is_enlarged_after_its_transposition(%x: tensor<1x2x2x3xf32>) -> tensor<1x3x2x8xf32> {
+  %four = arith.constant 4 : index
+  %t_out = tensor.empty() : tensor<1x3x2x2xf32>
+  %t = linalg.transpose ins(%x : tensor<1x2x2x3xf32>) outs(%t_out : tensor<1x3x2x2xf32>) permutation = [0, 3, 1, 2]
+  %y_out = tensor.empty() : tensor<1x3x2x8xf32>
+  %y = linalg.generic {indexing_maps = [#id4], iterator_types = ["parallel", "parallel", "parallel", "parallel"]}
+      outs(%y_out : tensor<1x3x2x8xf32>) {
+  ^bb0(%unused: f32):
+    %n = linalg.index 0 : index
+    %c = linalg.index 1 : index
+    %row = linalg.index 2 : index
+    %column = linalg.index 3 : index
+    %source = arith.divui %column, %four : index
+    %element = tensor.extract %t[%n, %c, %row, %source] : tensor<1x3x2x2xf32>
+    linalg.yield %element : f32
+  } -> tensor<1x3x2x8xf32>
+  return %y : tensor<1x3x2x8xf32>
+}

@@ -56,3 +56,11 @@ def test_open_sizes():
         expected = onnx_runtime(model, [values])
         for actual, wanted in zip(run_artifact(artifact, [values], 2), expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_an_enlarged_output_of_grouped_convolutions(mode):
+    g = Graph()
+    x = g.Conv(g.input("x", (2, 24, 9, 17)), g.weights(18, 4, 3, 3), group=6, pads=[1] * 4)
+    scales = g.constant([1, 1, 3, 4], np.float32)
+    assert_matches(g.model(g.Sigmoid(g.Resize(x, None, scales, mode=mode))), threads=2)

@@ -87,3 +87,21 @@ module attributes {ferrule.target = "c_static -mcpu=cortex-a76"} {
     return
   }
 }
+
+// -----
+
+// A Cortex-A53 adds two steps' products in 16 bits, unless a weight is -128.
+// CHECK-LABEL: func @weight_bound
+// CHECK: loop.tile matmul {{.*}} {weight_bound = 127 : i64}
+// CHECK: loop.tile matmul {{.*}} {weight_bound = 255 : i64}
+module attributes {ferrule.target = "c_static -mcpu=cortex-a53"} {
+  memref.global "private" constant @symmetric : memref<2x4xi8> = dense<-127>
+  memref.global "private" constant @least : memref<2x4xi8> = dense<-128>
+  func.func @weight_bound(%x: memref<2x2xi8>, %y: memref<2x4xi32>) {
+    %v = memref.get_global @symmetric : memref<2x4xi8>
+    nn.matmul ins(%x, %v : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
+    %w = memref.get_global @least : memref<2x4xi8>
+    nn.matmul ins(%x, %w : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
+    return
+  }
+}
