@@ -29,16 +29,18 @@ FR_INLINE const void *fr_in_record(fr_tile t, const int8_t *record, int v, ptrdi
 
 FR_INLINE fr_f32v fr_block_scales(fr_tile t, const int8_t *record, int v) {
   const void *scales = fr_in_record(t, record, v, 0, t.scale_bytes);
-  return t.scale_bytes == 2 ? fr_load_halves((const int16_t *)scales, FR_LANES, t.is_bfloat)
-                            : fr_load_f32((const float *)scales, FR_LANES);
+  if (t.scale_bytes == 2)
+    return fr_load_halves((const int16_t *)scales, FR_LANES, t.is_bfloat);
+  return fr_load_f32((const float *)scales, FR_LANES);
 }
 
 FR_INLINE fr_f32v fr_block_zeros(fr_tile t, const int8_t *record, int v) {
   const void *zeros = fr_in_record(t, record, v, t.scale_bytes, t.zero_bytes);
   if (t.zero_bytes == 0)
     return fr_splat_f32((float)(1 << (t.code_bits - 1)));
-  return t.zero_bytes == 1 ? fr_to_f32(fr_load_u8((const int8_t *)zeros, FR_LANES))
-                           : fr_load_f32((const float *)zeros, FR_LANES);
+  if (t.zero_bytes == 1)
+    return fr_to_f32(fr_load_u8((const int8_t *)zeros, FR_LANES));
+  return fr_load_f32((const float *)zeros, FR_LANES);
 }
 
 /* Of the eight codes from `k` on, the first or the second `half`: one in the lowest bits of each

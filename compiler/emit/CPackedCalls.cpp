@@ -1,8 +1,10 @@
 // Assertions, and the statements of the packed calling convention. Each returns from its function
 // if it fails.
+#include "analysis/StateChecks.h"
 #include "emit/CExpressions.h"
 #include "emit/CStatementPrinter.h"
 
+#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -54,8 +56,10 @@ LogicalResult CStatementPrinter::print(loop::AssertOp op) {
       out.line(line);
     if (op.getGot())
       out.line("(void)" + operand(op.getGot()) + ";", op.getLoc());
-    out.line(op.getKind() == kShapeError ? "return FERRULE_ERROR_SHAPE;"
-                                         : "return FERRULE_ERROR_KERNEL;",
+    out.line(llvm::StringSwitch<const char *>(op.getKind())
+                 .Case(kShapeError, "return FERRULE_ERROR_SHAPE;")
+                 .Case(kStateFullError, "return FERRULE_ERROR_STATE_FULL;")
+                 .Default("return FERRULE_ERROR_KERNEL;"),
              op.getLoc());
   }
   out.close("}");

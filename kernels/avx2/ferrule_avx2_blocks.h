@@ -13,7 +13,7 @@ typedef __m256i fr_partial;
 #define FR_PARTIAL_TERMS 32
 #define fr_no_partial _mm256_setzero_si256
 
-#ifdef __AVXVNNI__
+#if FR_DOT_GROUP == 4
 #define FR_CODE_OFFSET(bits) 0
 #define fr_total(sums, bits) ((fr_i32v)(sums))
 #else
@@ -32,7 +32,7 @@ FR_INLINE fr_partial fr_add_codes(fr_partial sums, fr_codes codes, const int8_t 
   int32_t four;
   memcpy(&four, input, sizeof four);
   const __m256i x = _mm256_set1_epi32(four);
-#ifdef __AVXVNNI__
+#if FR_DOT_GROUP == 4
   (void)bits;
   sums = _mm256_dpbusd_avx_epi32(sums, codes, x);
 #else

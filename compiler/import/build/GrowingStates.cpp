@@ -2,7 +2,9 @@
 
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
+#include "analysis/StateChecks.h"
 #include "import/build/Refusal.h"
+#include "ir/Loop.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
@@ -95,17 +97,23 @@ public:
     };
     length = affine::AffineMaxOp::create(builder, loc, against(0), length);
     length = affine::AffineMinOp::create(builder, loc, against(counted.max), length);
+    checkConditions(dim, loc);
     body.getArgument(dim).replaceAllUsesWith(length);
-    eraseDim(dim);
+    body.eraseArgument(dim);
+    signature.eraseDim(dim, builder.getContext());
   }
 
 private:
   AffineExpr symbol(unsigned position) { return builder.getAffineSymbolExpr(position); }
 
-  void eraseDim(unsigned dim) {
-    // The count's own check covers its range, but nothing else about it.
-    auto rangeOf = [&](unsigned i) {
-      return Interval{signature.dims[i].min, signature.dims[i].max};
+  /// No caller gives dimension `dim`, so the run itself checks the conditions on it. It can do so
+  /// for those that an empty state meets, since one that fails then means that the state is full.
+  void checkConditions(unsigned dim, Location loc) {
+    auto holdsUpTo = [&](AffineExpr gap, int64_t rows) {
+      auto rangeOf = [&](unsigned i) {
+        return Interval{signature.dims[i].min, i == dim ? rows : signature.dims[i].max};
+      };
+      return boundsOver(gap, 0, rangeOf).value_or(Interval{-1, 0}).min >= 0;
     };
     SmallVector<SizeCondition, 0> others;
     for (const SizeCondition &condition : signature.conditions) {
@@ -114,15 +122,22 @@ private:
         others.push_back(condition);
         continue;
       }
-      for (auto [gap, isEquality] : llvm::zip(gaps, condition.valid.getEqFlags()))
-        require(!isEquality && boundsOver(gap, 0, rangeOf).value_or(Interval{-1, 0}).min >= 0,
+      for (auto [gap, isEquality] : llvm::zip(gaps, condition.valid.getEqFlags())) {
+        if (!isEquality && holdsUpTo(gap, signature.dims[dim].max))
+          continue;
+        require(!isEquality && condition.branch.empty() && holdsUpTo(gap, 0),
                 "--state: {0}, which no run can check, since '{1}' is the length of a state; give "
                 "--shape ranges in which that always holds",
                 condition.text, signature.dims[dim].name);
+        size_t dims = signature.dims.size();
+        Value spare = affine::AffineApplyOp::create(builder, loc, AffineMap::get(0, dims, gap),
+                                                    ValueRange(body.getArguments().take_front(dims)));
+        Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
+        Value fits = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::sge, spare, zero);
+        loop::AssertOp::create(builder, loc, fits, kStateFullError, condition.text, Value());
+      }
     }
     signature.conditions = others;
-    body.eraseArgument(dim);
-    signature.eraseDim(dim, builder.getContext());
   }
 
   Block &body;

@@ -215,10 +215,13 @@ private:
       std::optional<Tensor> tensor = graph.output(builder, output.name());
       if (!tensor)
         return;
-      for (const StatePair &state : states)
-        require(state.output != output.name() ||
-                    (tensor->isTensor() && !stacks.contains(state.input)),
+      for (const StatePair &state : states) {
+        if (state.output != output.name())
+          continue;
+        require(tensor->isTensor() && !stacks.contains(state.input),
                 "a state must be a tensor, not a sequence or an optional");
+        limitGrowth(output, tensor->shape);
+      }
       // A declared shape is often stale after a model was edited, so only the type is held to.
       if (output.type().tensor_type().elem_type() != onnx::TensorProto::UNDEFINED)
         require(declaredType(output) == tensor->type, "it is declared as {0}, but computed as {1}",
@@ -229,6 +232,14 @@ private:
         outputShapes.push_back(part.shape);
       }
     });
+  }
+
+  /// The model's metadata may bound the length of a state's new value.
+  void limitGrowth(const onnx::ValueInfoProto &output, const Shape &shape) {
+    for (auto [declared, size] : llvm::zip(output.type().tensor_type().shape().dim(), shape))
+      if (std::optional<int64_t> most = shapes.statedBoundOn(model, declared.dim_param()))
+        require(mustBeAtMost(size, *most), "its dimension '{0}' is {1}, but may be at most {2}",
+                declared.dim_param(), size, *most);
   }
 
   void pairStates(ArrayRef<Value> results) {

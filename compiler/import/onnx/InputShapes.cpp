@@ -82,6 +82,13 @@ bool namesDataSize(const onnx::GraphProto &graph, StringRef name) {
   });
 }
 
+std::optional<SmallVector<Interval>> statedRange(const onnx::ModelProto &model, StringRef name) {
+  for (const onnx::StringStringEntryProto &entry : llvm::reverse(model.metadata_props()))
+    if (entry.key() == "ferrule.dim." + name.str() && !entry.value().empty())
+      return parseRanges(entry.value(), entry.key());
+  return std::nullopt;
+}
+
 bool startsOpen(const Shape &shape) { return !shape.empty() && shape.front().isUnbounded(); }
 
 } // namespace
@@ -170,9 +177,7 @@ void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::Value
     }
     std::string label = dimensionName(input, size, axis);
     SmallVector<Interval> range{{mayBeEmpty.contains(label) ? 0 : 1, kOpen}};
-    for (const onnx::StringStringEntryProto &entry : model.metadata_props())
-      if (entry.key() == "ferrule.dim." + name.str() && !entry.value().empty())
-        range = parseRanges(entry.value(), entry.key());
+    range = statedRange(model, name).value_or(range);
     if (wanted.contains(label))
       range = {wanted.at(label)};
     require(!range.empty(), "the model's metadata gives dimension '{0}' no size", label);
@@ -184,6 +189,14 @@ void InputShapes::bindRemaining(const onnx::ModelProto &model, const onnx::Value
       named[name] = shape.back();
   }
   given[input.name()] = shape;
+}
+
+std::optional<int64_t> InputShapes::statedBoundOn(const onnx::ModelProto &model,
+                                                  StringRef name) const {
+  std::optional<SmallVector<Interval>> range = statedRange(model, name);
+  if (named.contains(name) || !range || range->empty() || range->front().max == kOpen)
+    return std::nullopt;
+  return range->front().max;
 }
 
 Dim InputShapes::sizeFor(std::string name, Interval range, bool isLength) {

@@ -37,6 +37,10 @@ public:
   /// The upper end of the range that an option gives the data size `name`.
   [[nodiscard]] std::optional<int64_t> boundOn(llvm::StringRef name) const;
 
+  /// That of the range in the model's metadata for a dimension that no input has.
+  [[nodiscard]] std::optional<int64_t> statedBoundOn(const onnx::ModelProto &model,
+                                                     llvm::StringRef name) const;
+
   /// Whether symbol `i` is the first axis of an input that has another open one.
   [[nodiscard]] bool isBatch(unsigned i) const;
 

@@ -100,21 +100,23 @@ def _verified_step(decoder: Any, all_logits: bool) -> tuple[Step, list[torch.Ten
 
 
 def _name_interface(model: onnx.ModelProto, context: int, chunk: int) -> None:
-    """Also marks the cache as state, and gives the two dimensions their ranges."""
+    """Also marks the cache as state, and gives the dimensions their ranges."""
     graph = model.graph
     tokens, *past = graph.input
     logits, *present = graph.output
     names = {logits.name: "logits"}
-    metadata = {f"{RANGE_KEY}count": f"1..{chunk}", f"{RANGE_KEY}length": f"0..{context - 1}"}
+    ranges = {"count": f"1..{chunk}", "length": f"0..{context - 1}", "total": f"1..{context}"}
+    metadata = {RANGE_KEY + name: bounds for name, bounds in ranges.items()}
+    for output in graph.output:
+        for size in output.type.tensor_type.shape.dim:
+            size.ClearField("dim_param")
     for place, (old, new) in enumerate(zip(past, present, strict=True)):
         name = f"{('keys', 'values')[place % 2]}{place // 2}"
         names |= {old.name: name, new.name: f"{name}.next"}
         metadata[STATE_KEY + name] = names[new.name]
         old.type.tensor_type.shape.dim[3 - place % 2].dim_param = "length"
+        new.type.tensor_type.shape.dim[3 - place % 2].dim_param = "total"
     tokens.type.tensor_type.shape.dim[0].dim_param = "count"
-    for output in graph.output:
-        for size in output.type.tensor_type.shape.dim:
-            size.ClearField("dim_param")
     for value in (*graph.input, *graph.output):
         value.name = names.get(value.name, value.name)
     for node in graph.node:

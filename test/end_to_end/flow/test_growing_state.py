@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.helper import make_tensor_value_info, set_metadata_props
 
 import ferrule
 from graphs import Graph
@@ -45,6 +46,23 @@ def test_the_state_counts_its_rows_and_says_when_it_is_full(after):
             vm["main"](np.zeros((1, HEADS, 1, SIZE), "f"))
         vm.reset_state()
         assert_decodes(model, vm, [2, 1])
+
+
+@pytest.mark.parametrize("after", ["import", None], ids=["reference", "optimised"])
+def test_a_run_that_would_pass_the_stated_length_changes_nothing(after):
+    model = decoder()
+    for output in model.graph.output[1:]:
+        output.CopyFrom(make_tensor_value_info(output.name, 1, (1, HEADS, "total", SIZE)))
+    set_metadata_props(model, {"ferrule.dim.total": "1..7"})
+    artifact = compile_for(model, shapes=SHAPES, state=STATE, reference_after=after)
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        assert_decodes(model, vm, [3, 2])
+        before = {name: rows.copy() for name, rows in vm.state.items()}
+        with pytest.raises(ferrule.RunError, match="the state is full"):
+            vm["main"](np.ones((1, HEADS, 3, SIZE), "f"))
+        np.testing.assert_equal(dict(vm.state), before)
+        vm["main"](np.ones((1, HEADS, 2, SIZE), "f"))
+        assert vm.state["length"] == 7
 
 
 def test_one_new_token_copies_none_of_the_cache():

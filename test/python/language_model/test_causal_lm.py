@@ -54,9 +54,11 @@ def test_small_weights_and_a_16_bit_cache():
     expected = expected_logits(model.float())
     with ferrule.VirtualMachine(artifact.path) as vm:
         for _ in range(2):
-            for start in range(0, 19, 3):
-                logits = vm["main"](TOKENS[start : start + 3])
-                assert_close(logits, expected[min(start + 2, 18)], 0.04)
+            for start in range(0, 18, 3):
+                assert_close(vm["main"](TOKENS[start : start + 3]), expected[start + 2], 0.04)
+            with pytest.raises(ferrule.RunError, match="full"):
+                vm["main"](TOKENS[:2])
+            assert_close(vm["main"](TOKENS[18:]), expected[18], 0.04)
             with pytest.raises(ferrule.RunError, match="full"):
                 vm["main"](TOKENS[:1])
             vm.reset_state()
