@@ -10,11 +10,16 @@
  *
  * So a 32-bit lane holds four neighbouring codes of one column, as a dot product takes them. A
  * block is padded to a multiple of FR_BLOCK_MULTIPLE codes, and a last panel with columns of zeros.
+ *
+ * The panels are dealt in turn into 4, 2 or 1 streams, the most that divide their number, and one
+ * stream follows another. A tile of neighbouring panels thus reads from places far apart, for each
+ * of which a processor fetches ahead on its own. One stream gets a core only two thirds as far.
  */
 #ifndef FERRULE_BLOCK_LAYOUT_H
 #define FERRULE_BLOCK_LAYOUT_H
 
 #define FR_PANEL_COLUMNS 16
+#define FR_MOST_STREAMS 4
 #define FR_STEP_BYTES 4
 #define FR_BLOCK_MULTIPLE 8
 /* The products of this many codes and bytes have a sum that a float holds exactly. */

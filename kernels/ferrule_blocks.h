@@ -1,8 +1,8 @@
 /* Microkernels that multiply by weights in blocks, which lie as ferrule_block_layout.h says.
  *
  * A tile's columns are rows of the input, taps[1] counts the blocks, and the depth is that of one
- * block. weight_strides are the bytes of a panel and of a record. A tile of one row spends its time
- * fetching weights, and one of many rows unpacks each weight once for all of them.
+ * block. weight_strides are the bytes from panel to panel, and of a record. A tile of one row
+ * spends its time fetching weights, and one of many rows unpacks each weight once for all of them.
  *
  * For inputs of bytes, which are never -128, the instruction set supplies:
  *
@@ -25,6 +25,14 @@ FR_INLINE const void *fr_in_record(fr_tile t, const int8_t *record, int v, ptrdi
   const ptrdiff_t column = (ptrdiff_t)v * FR_LANES;
   return record + column / FR_PANEL_COLUMNS * t.weight_strides[0] + before * FR_PANEL_COLUMNS +
          column % FR_PANEL_COLUMNS * size;
+}
+
+FR_INLINE uintptr_t fr_prefetch_panels(fr_tile t, uintptr_t ahead) {
+  const int panels = (t.vectors * FR_LANES + FR_PANEL_COLUMNS - 1) / FR_PANEL_COLUMNS;
+  FR_EACH(panel, panels) {
+    fr_prefetch_step(ahead + (uintptr_t)(panel * t.weight_strides[0]), t.prefetch[1]);
+  }
+  return ahead + (uintptr_t)t.prefetch[1];
 }
 
 FR_INLINE fr_f32v fr_block_scales(fr_tile t, const int8_t *record, int v) {
@@ -66,7 +74,7 @@ FR_INLINE void fr_tile_matmul_f32_blocks(fr_tile t, const float *input, const in
     const int8_t *record = weights + block * t.weight_strides[1];
     const float *x = input + block * t.input_strides[3];
     fr_f32v scales[FR_TILE_VECTORS], zeros[FR_TILE_VECTORS], own[2][FR_TILE_VECTORS];
-    ahead = fr_prefetch_step(ahead, t.prefetch[1]);
+    ahead = fr_prefetch_panels(t, ahead);
     FR_EACH(v, t.vectors) {
       scales[v] = fr_block_scales(t, record, v);
       zeros[v] = fr_block_zeros(t, record, v);
@@ -131,7 +139,7 @@ FR_INLINE void fr_tile_matmul_i8_blocks(fr_tile t, const int8_t *input, const fl
     const int8_t *record = weights + block * t.weight_strides[1];
     const int8_t *x = input + block * t.input_strides[3];
     fr_i32v dots[FR_TILE_VECTORS];
-    ahead = fr_prefetch_step(ahead, t.prefetch[1]);
+    ahead = fr_prefetch_panels(t, ahead);
     FR_EACH(i, t.columns * t.vectors) { dots[i] = fr_splat_i32(0); }
     FR_NO_UNROLL
     for (ptrdiff_t k = 0; k < whole; k += FR_PARTIAL_TERMS)

@@ -37,6 +37,10 @@ FR_INLINE fr_f32v fr_load_weights(fr_tile t, const void *weights, size_t size, p
 FR_INLINE void fr_load_row_f32(fr_tile t, const void *weights, size_t size,
                                const float *zero_points, int has_zero_points, ptrdiff_t k,
                                fr_f32v *row) {
+  if (t.prefetch[0] != 0 && t.prefetch[1] == 0)
+    fr_prefetch_step((uintptr_t)weights +
+                         (uintptr_t)(k * t.weight_strides[2] + t.prefetch[0]) * size,
+                     t.channels * (ptrdiff_t)size);
   FR_EACH(v, t.vectors) {
     row[v] = fr_load_weights(t, weights, size, k * t.weight_strides[2] + v * FR_LANES,
                              fr_lanes_in(t, v, t.padded_weights));

@@ -21,7 +21,8 @@ typedef struct fr_tile {
   int padded_weights, padded_output; /* whole vectors may be read or written */
   int has_bias, is_unsigned;
   int32_t zero_point;
-  /* Where in the weights to fetch ahead, and how far to advance with each step; 0 for nowhere. */
+  /* Where in the weights to fetch ahead, and how far to advance with each step; 0 for nowhere.
+   * An offset with no advance counts from the weights of each step. */
   ptrdiff_t prefetch[2];
   int weight_bound; /* no weight has a greater magnitude; 0 if that is not known */
   int is_bfloat;    /* two-byte floats among the weights are bf16, and not f16 */

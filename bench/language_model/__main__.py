@@ -117,6 +117,19 @@ def _check(name: str, decoders: Sequence[Decoder], prompt: Tokens) -> None:
             raise SystemExit(f"{name}: prefill is {error:.3f} (relative L2) from decoding")
 
 
+def _perplexity_row(
+    ways: Mapping[str, Sequence[Decoder]], windows: Tokens, folder: Path
+) -> list[str]:
+    exact, scores = _float_perplexity(windows, folder), []
+    for name in (_OURS, _THEIRS):
+        scores.append(_perplexity(windows, functools.partial(_decoded_logits, ways[name][0])))
+        if not scores[-1] <= _MOST_PERPLEXITY_RATIO * exact:
+            raise SystemExit(f"{name}: a perplexity of {scores[-1]:.2f}, against {exact:.2f}")
+    ours, theirs = scores
+    label = f"Perplexity ({exact:.2f} in f32)"
+    return [label, f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.3f}", ""]
+
+
 def _least_times(
     ways: Mapping[str, Sequence[Decoder]],
     read: Callable[[], object],
@@ -128,25 +141,31 @@ def _least_times(
     clock = time.thread_time if threads == 1 else time.perf_counter
     least: dict[tuple[str, str], float] = {}
 
-    def measure(key: tuple[str, str], run: Callable[..., object], *calls: tuple[Any, ...]) -> None:
+    def measure(key: tuple[str, str], run: Callable[..., object], *arguments: Any) -> None:
         start = clock()
-        for arguments in calls:
-            run(*arguments)
+        run(*arguments)
         least[key] = min(least.get(key, math.inf), clock() - start)
 
-    steps = [(token,) for token in tokens[_PROMPT : _PROMPT + _DECODED, None]]
     for _ in range(rounds):
         for name, decoders in ways.items():
-            for decoder in decoders:
+            for way, decoder in enumerate(decoders):
                 decoder.reset()
-                measure((name, "prefill"), decoder, (tokens[:_PROMPT],))
-                measure((name, "decode"), decoder, *steps)
-        measure(("memory", "read"), read, ())
+                measure((name, "prefill"), decoder, tokens[:_PROMPT])
+                for step, token in enumerate(tokens[_PROMPT : _PROMPT + _DECODED, None]):
+                    measure((name, f"way {way}, step {step}"), decoder, token)
+        for _ in range(_DECODED // 2):
+            measure(("memory", "read"), read)
+    # Each step counts at its fastest, since few whole rounds pass undisturbed.
+    for name, decoders in ways.items():
+        least[name, "decode"] = min(
+            sum(least[name, f"way {way}, step {step}"] for step in range(_DECODED))
+            for way in range(len(decoders))
+        )
     return least
 
 
 def _speed_rows(least: Mapping[tuple[str, str], float], size: int, threads: int) -> list[list[str]]:
-    memory = size * bandwidth.PASSES / least["memory", "read"]
+    memory = size / least["memory", "read"]
     rows = []
     for phase, count in (("prefill", _PROMPT), ("decode", _DECODED)):
         ours, theirs = (count / least[name, phase] for name in (_OURS, _THEIRS))
@@ -166,10 +185,13 @@ def main() -> None:
     add("--windows", type=int, default=6, help=f"of {_WINDOW} tokens, to score (default: 6)")
     add("--threads", type=int, nargs="+", default=[1, 2], help="default: 1 2")
     add("--rounds", type=int, default=5, help="of which the fastest counts (default: 5)")
+    add("--speed-only", action="store_true", help="leave out the perplexity")
     add("--publish", action="store_true", help="write the table into docs/language-models.md")
     arguments = parser.parse_args()
     if min(arguments.windows, arguments.rounds, *arguments.threads) < 1:
         parser.error("--windows, --rounds and --threads must be at least 1")
+    if arguments.speed_only and arguments.publish:
+        parser.error("--publish needs the perplexity")
     folder = arguments.cache / "language_model"
     folder.mkdir(parents=True, exist_ok=True)
     tokens = _read_tokens(arguments.text, arguments.windows * _WINDOW)
@@ -188,19 +210,12 @@ def main() -> None:
         for threads in arguments.threads
     }
 
-    exact, scores = _float_perplexity(windows, folder), []
     for name in (_OURS, _THEIRS):
-        decoders = [decoder for own in ways.values() for decoder in own[name]]
-        _check(name, decoders, tokens[:32])
-        scores.append(_perplexity(windows, functools.partial(_decoded_logits, decoders[0])))
-        if not scores[-1] <= _MOST_PERPLEXITY_RATIO * exact:
-            raise SystemExit(f"{name}: a perplexity of {scores[-1]:.2f}, against {exact:.2f}")
+        _check(name, [decoder for own in ways.values() for decoder in own[name]], tokens[:32])
     sizes = size / 1e6, q4_0.stat().st_size / 1e6
-    rows = [
-        ["Weights, MB", *(f"{x:.1f}" for x in sizes), f"{sizes[0] / sizes[1]:.2f}", ""],
-        [f"Perplexity ({exact:.2f} in f32)", *(f"{x:.2f}" for x in scores)],
-    ]
-    rows[1] += [f"{scores[0] / scores[1]:.3f}", ""]
+    rows = [["Weights, MB", *(f"{x:.1f}" for x in sizes), f"{sizes[0] / sizes[1]:.2f}", ""]]
+    if not arguments.speed_only:
+        rows.append(_perplexity_row(ways[min(ways)], windows, folder))
     for threads, own in ways.items():
         read = bandwidth.reader(folder, size, threads)
         least = _least_times(own, read, tokens, arguments.rounds, threads)

@@ -11,23 +11,19 @@ from pathlib import Path
 
 import numpy as np
 
-PASSES = 8
-
 
 def reader(folder: Path, size: int, threads: int) -> Callable[[], object]:
-    """A function that reads `size` bytes `PASSES` times, with a share for each thread."""
-    library = folder / "read_memory.so"
-    if not library.exists():
-        source = Path(__file__).with_name("read_memory.c")
-        flags = ["-O2", "-march=native", "-shared", "-fPIC"]
-        subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
+    """A function that reads `size` bytes, with a share for each thread."""
+    library = folder / f"read_memory_{threads}.so"
+    source = Path(__file__).with_name("read_memory.c")
+    flags = ["-O2", "-march=native", "-shared", "-fPIC"]
+    subprocess.run([os.environ.get("CC", "cc"), *flags, source, "-o", library], check=True)
     read = ctypes.CDLL(str(library)).read_memory
     read.argtypes = ctypes.c_void_p, ctypes.c_size_t
     shares = np.array_split(np.ones(size, np.uint8), threads)
     pool = ThreadPoolExecutor(threads)
 
     def read_share(number: int) -> None:
-        for _ in range(PASSES):
-            read(shares[number].ctypes.data, shares[number].size)
+        read(shares[number].ctypes.data, shares[number].size)
 
     return lambda: read_share(0) if threads == 1 else list(pool.map(read_share, range(threads)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -22,7 +23,8 @@ def install(folder: Path) -> Any:
     if not (find_spec("llama_cpp") and find_spec("gguf")):
         print("building llama.cpp, which takes some minutes", file=sys.stderr)
         pip = [sys.executable, "-m", "pip", "install", "-q", "--target", str(folder)]
-        subprocess.run([*pip, "--no-binary", _PACKAGES[0], *_PACKAGES], check=True)
+        environment = {"CMAKE_ARGS": "-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF", **os.environ}
+        subprocess.run([*pip, "--no-binary", _PACKAGES[0], *_PACKAGES], check=True, env=environment)
         importlib.invalidate_caches()
     library = importlib.import_module("llama_cpp")
     importlib.import_module("llama_cpp._logger").set_verbose(False)

@@ -6,6 +6,8 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
+#include <numeric>
+
 using namespace mlir;
 
 namespace ferrule {
@@ -31,9 +33,15 @@ BlockLayout::BlockLayout(nn::BlockFormatAttr format)
       bytes(codesAt + kPanel * depth * format.getBits() / 8) {}
 
 SmallVector<int64_t> BlockLayout::shapeFor(int64_t rows, int64_t columns) const {
-  return {llvm::divideCeilSigned(columns, kPanel), llvm::divideCeilSigned(rows, format.getSize()),
-          bytes};
+  // From this many on, the panels that fill all the streams add at most 3%.
+  constexpr int64_t kLeastPanelsToPad = 96;
+  int64_t panels = llvm::divideCeilSigned(columns, kPanel);
+  if (panels >= kLeastPanelsToPad)
+    panels = llvm::divideCeilSigned(panels, FR_MOST_STREAMS) * FR_MOST_STREAMS;
+  return {panels, llvm::divideCeilSigned(rows, format.getSize()), bytes};
 }
+
+int64_t BlockLayout::streamsOf(int64_t panels) { return std::gcd(panels, FR_MOST_STREAMS); }
 
 void BlockLayout::writeCodes(char *record, int64_t lane, const uint8_t *codes) const {
   bool isHalved = format.getBits() == 4;
@@ -45,7 +53,7 @@ void BlockLayout::writeCodes(char *record, int64_t lane, const uint8_t *codes) c
 }
 
 Value BlockLayout::decode(ImplicitLocOpBuilder &b, Value column, Value block, Value k,
-                          function_ref<Value(ValueRange)> byteAt) const {
+                          int64_t dealt, function_ref<Value(ValueRange)> byteAt) const {
   auto index = [&](int64_t value) -> Value { return arith::ConstantIndexOp::create(b, value); };
   auto word = [&](int64_t value) -> Value { return arith::ConstantIntOp::create(b, value, 32); };
   auto over = [&](Value x, int64_t n) -> Value { return arith::DivSIOp::create(b, x, index(n)); };
@@ -54,6 +62,8 @@ Value BlockLayout::decode(ImplicitLocOpBuilder &b, Value column, Value block, Va
     return arith::AddIOp::create(b, start, arith::MulIOp::create(b, count, index(stride)));
   };
   Value panel = over(column, kPanel);
+  if (int64_t streams = streamsOf(dealt); streams > 1)
+    panel = plus(over(panel, streams), modulo(panel, streams), dealt / streams);
   Value lane = modulo(column, kPanel);
   auto unsignedAt = [&](Value at) -> Value {
     return arith::ExtUIOp::create(b, b.getI32Type(), byteAt({panel, block, at}));

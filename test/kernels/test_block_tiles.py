@@ -13,13 +13,14 @@ from running import ALL_CPUS, compile_for, run_artifact
 MOST_ROWS = 17
 
 # Bits, block, zero points, type of the scales, depth, columns and rows. Panels have 16 columns, and
-# tiles up to two panels and 14 rows.
+# lie in one, two or four streams. Tiles have up to four panels, or two panels and 14 rows.
 LAYERS = [
-    (4, 32, None, np.float16, 96, 33, None),
+    (4, 32, None, np.float16, 96, 49, None),
     (4, 16, "whole", np.float32, 41, 15, 1),
     (4, 64, "fraction", ml_dtypes.bfloat16, 128, 16, 7),
     (8, 32, None, np.float16, 64, 17, 9),
     (8, 44, "whole", np.float16, 100, 48, 2),
+    (8, 16, None, np.float16, 16, 1553, 1),
 ]
 
 
@@ -97,7 +98,7 @@ def test_blocks_by_floats(cpu):
 
 @pytest.mark.parametrize("step", ["keep-weights-in-blocks", "tile-dispatch"])
 def test_the_reference_lowering_of_blocks(step):
-    check_blocks("native", True, LAYERS[:3:2] + LAYERS[-1:], reference_after=step)
+    check_blocks("native", True, LAYERS[:3:2] + LAYERS[-2:], reference_after=step)
 
 
 @pytest.mark.parametrize("cpu", CPUS)

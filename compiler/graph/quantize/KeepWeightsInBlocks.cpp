@@ -63,7 +63,7 @@ public:
     Value size = arith::ConstantIndexOp::create(b, packing->layout.format.getSize());
     Value block = arith::DivSIOp::create(b, row, size);
     Value element = packing->layout.decode(
-        b, column, block, arith::RemSIOp::create(b, row, size),
+        b, column, block, arith::RemSIOp::create(b, row, size), tensorType(bytes).getDimSize(0),
         [&](ValueRange at) -> Value { return tensor::ExtractOp::create(b, bytes, at); });
     for (Operation *conversion : matrix->conversions) {
       Block &body = conversion->getRegion(0).front();
@@ -137,12 +137,19 @@ private:
     return "";
   }
 
-  /// Equal bytes are stored once in the end, whichever constant they belong to.
-  static Value constantFor(const QuantizedMatrix &matrix, const QuantizedMatrix::Packing &packing) {
+  /// A table and a layer with equal weights get the same bytes.
+  Value constantFor(const QuantizedMatrix &matrix, const QuantizedMatrix::Packing &packing) {
+    TypedAttr bytes = matrix.pack(packing);
+    SmallVector<TypedAttr> &alike = packed[bytes.getType()];
+    auto *equal = llvm::find_if(alike, [&](TypedAttr other) {
+      return ConstantData::of(other)->bytes() == ConstantData::of(bytes)->bytes();
+    });
     OpBuilder builder(matrix.source);
-    return arith::ConstantOp::create(builder, matrix.source->getLoc(), matrix.pack(packing));
+    return arith::ConstantOp::create(builder, matrix.source->getLoc(),
+                                     equal != alike.end() ? *equal : alike.emplace_back(bytes));
   }
 
+  DenseMap<Type, SmallVector<TypedAttr>> packed;
   bool takesProducts, quantizesInputs;
   /// The shapes of the tables so far. A layer of such a shape may have the same weights.
   std::set<std::pair<int64_t, int64_t>> tables;

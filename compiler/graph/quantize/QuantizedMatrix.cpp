@@ -221,12 +221,14 @@ std::optional<QuantizedMatrix::Packing> QuantizedMatrix::choosePacking() const {
 TypedAttr QuantizedMatrix::pack(const Packing &packing) const {
   const BlockLayout &layout = packing.layout;
   SmallVector<int64_t> records = layout.shapeFor(rows(), columns());
-  int64_t size = layout.format.getSize();
+  int64_t size = layout.format.getSize(), streams = BlockLayout::streamsOf(records[0]);
   auto fill = [&](MutableArrayRef<char> bytes) {
     std::vector<uint8_t> codes(layout.depth);
     for (int64_t column = 0; column < columns(); ++column) {
       int64_t lane = column % BlockLayout::kPanel;
-      char *record = &bytes[column / BlockLayout::kPanel * records[1] * layout.bytes];
+      int64_t panel = column / BlockLayout::kPanel;
+      int64_t place = panel % streams * (records[0] / streams) + panel / streams;
+      char *record = &bytes[place * records[1] * layout.bytes];
       for (int64_t row = 0; row < rows(); row += size, record += layout.bytes) {
         int64_t first = placeOf(row, column), count = std::min(size, rows() - row);
         int64_t parameter = parameterOf(first);

@@ -190,13 +190,14 @@ void lower(LoopBuilder &b, nn::MatmulOp matmul) {
 
 /// Takes in the products of one `row` of a `BlockInput` and column `n` of `weights`.
 void addBlocks(LoopBuilder &b, Accumulator &accumulator, const BlockInput &row, const View &weights,
-               const BlockLayout &layout, Index n) {
+               const BlockLayout &layout, int64_t dealt, Index n) {
   auto byteAt = [&](ValueRange at) { return weights.load(b, b.indices(getAsOpFoldResult(at))); };
   b.nest({{"block", row.values.sizes[0]}, {"k", b.constant(layout.format.getSize())}},
          [&](ArrayRef<Index> at) {
            Value element = row.values.load(b, at);
            std::array place{b.value(n), b.value(at[0]), b.value(at[1])};
-           SmallVector<Value> factors{layout.decode(b, place[0], place[1], place[2], byteAt)};
+           SmallVector<Value> factors{
+               layout.decode(b, place[0], place[1], place[2], dealt, byteAt)};
            if (row.scales)
              factors.push_back(row.scales.load(b, {at[0], b.constant(0)}));
            accumulator.add(element, factors);
@@ -211,7 +212,8 @@ void lower(LoopBuilder &b, nn::BlockMatmulOp matmul) {
   accumulator.forEachOutput(View::of(b, matmul.getBias()), input.rank() - 1,
                             [&](ArrayRef<Index> at) {
                               addBlocks(b, accumulator, blocks.at(at.drop_back()), weights,
-                                        BlockLayout(matmul.getFormat()), at.back());
+                                        BlockLayout(matmul.getFormat()),
+                                        matmul.getWeights().getType().getDimSize(0), at.back());
                             });
 }
 
@@ -225,7 +227,7 @@ void lowerBlockTile(LoopBuilder &b, loop::TileOp tile) {
   Accumulator accumulator(b, tile, /*isMax=*/false, ArrayRef(input.values.sizes).drop_front());
   auto reduce = [&](ArrayRef<Index> at) {
     addBlocks(b, accumulator, input.at(at[1]), weights, BlockLayout(tile.getBlockFormatAttr()),
-              at[2]);
+              /*dealt=*/1, at[2]);
   };
   accumulator.forEachOutput(View::of(b, tile.getBias()), 2, reduce,
                             b.indices(getAsOpFoldResult(tile.getSkip())));

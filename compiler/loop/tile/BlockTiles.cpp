@@ -17,8 +17,10 @@ namespace ferrule {
 namespace {
 
 /// A lone row uses each weight once, so memory sets its pace. This far ahead, a fetch has arrived
-/// by the time it is needed.
-constexpr int64_t kStreamAheadBytes = 4096;
+/// by the time it is needed. Several streams each advance more slowly, and take half of it.
+constexpr int64_t kStreamAheadBytes = 1024;
+/// Fewer tiles than this are hard to share evenly among threads.
+constexpr int64_t kLeastSharedTiles = 16;
 constexpr int64_t kFetchedBytes = 64;
 /// Stands for a count with no bound, in choices that only affect speed.
 constexpr int64_t kMostRowsWeighed = 1 << 20;
@@ -33,7 +35,10 @@ public:
   BlockEmitter(LoopBuilder &b, const Target &target, nn::BlockMatmulOp op)
       : b(b), target(target), op(op), layout(op.getFormat()), weights(View::of(b, op.getWeights())),
         bias(View::of(b, op.getBias())), output(View::of(b, op.getOutput())),
-        extras(extraViews(b, op)), panels(op.getWeights().getType().getDimSize(0)),
+        extras(extraViews(b, op)),
+        panels(llvm::divideCeilSigned(op.getOutput().getType().getShape().back(),
+                                      BlockLayout::kPanel)),
+        dealt(op.getWeights().getType().getDimSize(0)), streams(BlockLayout::streamsOf(dealt)),
         blocks(op.getWeights().getType().getDimSize(1)) {}
 
   void run() {
@@ -54,7 +59,8 @@ public:
                                             tile.panels * BlockLayout::kPanel));
     if (tile.rows == 1)
       return emitLoops(tile);
-    b.ifLess(rows(), b.constant(tile.rows), [&] { emitLoops({1, 1}); }, [&] { emitLoops(tile); });
+    b.ifLess(
+        rows(), b.constant(tile.rows), [&] { emitLoops(loneRowTile()); }, [&] { emitLoops(tile); });
   }
 
 private:
@@ -74,20 +80,34 @@ private:
     const VectorUnit &unit = target.vector;
     // Each input that is loaded should serve two vectors.
     int64_t wide = std::min(panels, llvm::divideCeilSigned(2 * unit.lanes, BlockLayout::kPanel));
+    wide = streams > 1 ? std::min(wide, streams) : wide;
     int64_t vectors = wide * BlockLayout::kPanel / unit.lanes;
     int64_t sums = unit.registers - vectors - 2;
-    if (op.getQuantizesInput()) {
-      // A block has integer sums beside the floats. A widening multiply needs two for each.
-      bool widens = unit.dot.group < 4 && unit.dot.weightBits == 8;
-      sums = unit.registers / (widens ? 4 : 2);
-    }
+    if (op.getQuantizesInput())
+      sums = integerSums();
     int64_t most = std::max<int64_t>(1, sums / vectors);
     int64_t count = largest(rows());
     // Tiles of one height, as few as can be, repeat the fewest rows.
     int64_t height = constantOf(rows()) || count < most
                          ? llvm::divideCeilSigned(count, llvm::divideCeilSigned(count, most))
                          : most;
-    return {height, height == 1 ? 1 : wide};
+    return height == 1 ? loneRowTile() : BlockTile{height, wide};
+  }
+
+  /// A block has integer sums beside the floats. A widening multiply needs two for each.
+  [[nodiscard]] int64_t integerSums() const {
+    const VectorUnit &unit = target.vector;
+    return unit.registers / (unit.dot.group < 4 && unit.dot.weightBits == 8 ? 4 : 2);
+  }
+
+  /// Reads several streams at once. Floats are multiplied more slowly than even one delivers.
+  BlockTile loneRowTile() {
+    int64_t wide = op.getQuantizesInput() && !target.vector.serial ? streams : 1;
+    if (target.parallel && panels < wide * kLeastSharedTiles)
+      wide = std::min<int64_t>(wide, 2);
+    while (wide > 1 && wide * BlockLayout::kPanel > integerSums() * target.vector.lanes)
+      wide /= 2;
+    return {1, wide};
   }
 
   void emitLoops(BlockTile tile) {
@@ -132,7 +152,10 @@ private:
       return part;
     };
     View values = ownRows(input.values);
-    View records = weights.slice(0, panel, count.ceilDiv(BlockLayout::kPanel));
+    View records = weights.slice(0, panel % streams * (dealt / streams) + panel.floorDiv(streams),
+                                 count.ceilDiv(BlockLayout::kPanel));
+    if (streams > 1)
+      records.strides[0] = records.strides[0] * (dealt / streams);
     for (size_t axis : {0, 2}) {
       values.insertAxis(axis, one, one);
       records.insertAxis(2, one, one);
@@ -151,18 +174,19 @@ private:
     setSkip(b, tileOp, {b.constant(0), b.constant(0)}, span);
   }
 
-  /// A step is a block. The tiles that share some panels each fetch a part of the next ones.
+  /// The offsets count from each of a tile's panels, and a step is a block. The tiles that share
+  /// some panels each fetch a part of what follows those in memory.
   SmallVector<Value> prefetchFor(BlockTile tile, Index turn) {
     if (target.vector.serial)
       return {};
     if (tile.rows == 1)
-      return {b.value(b.constant(kStreamAheadBytes)), b.value(b.constant(layout.bytes))};
-    int64_t stepBytes = tile.panels * layout.bytes;
+      return {b.value(b.constant(kStreamAheadBytes / (tile.panels > 1 ? 2 : 1))),
+              b.value(b.constant(layout.bytes))};
     int64_t turns = std::min(largest(rows().ceilDiv(tile.rows)),
-                             llvm::divideCeilSigned(stepBytes, 2 * kFetchedBytes));
-    int64_t advance = llvm::divideCeilSigned(stepBytes, turns);
-    return {b.value(turn % turns * (advance * blocks) + stepBytes * blocks),
-            b.value(b.constant(advance))};
+                             llvm::divideCeilSigned(layout.bytes, 2 * kFetchedBytes));
+    int64_t advance = llvm::divideCeilSigned(layout.bytes, turns);
+    int64_t next = (streams > 1 ? 1 : tile.panels) * layout.bytes * blocks;
+    return {b.value(turn % turns * (advance * blocks) + next), b.value(b.constant(advance))};
   }
 
   LoopBuilder &b;
@@ -171,7 +195,7 @@ private:
   BlockLayout layout;
   View weights, bias, output;
   SmallVector<View> extras;
-  int64_t panels, blocks;
+  int64_t panels, dealt, streams, blocks;
   BlockInput input;
 };
 

@@ -253,6 +253,8 @@ private:
                                                    column, panel, n, count);
                     if (prefetches)
                       prefetchNextPanel(tileOp, at.back(), perBlock);
+                    else if (tile.rows * tile.columns == 1 && hasDistantSteps())
+                      prefetchAlongSteps(tileOp, tile.channels);
                   });
       };
       if (perBlock == 1)
@@ -304,6 +306,25 @@ private:
     int64_t advance = llvm::divideCeilSigned(stepSize, tiles);
     tileOp.getPrefetchMutable().assign(
         {b.value(tile * advance * steps + steps * stepSize), b.value(b.constant(advance))});
+  }
+
+  /// Whether floats that are read where they lie are many, and each step's far from the last's, as
+  /// the keys in a cache are. A processor follows too few such rows to fetch ahead in them itself.
+  bool hasDistantSteps() {
+    constexpr int64_t kDistantBytes = 1024;
+    if (isPacked || packsLate || !isMatmul() || !target.blocksForCache || target.vector.serial ||
+        !op.getAccumulatorType().isF32())
+      return false;
+    int64_t stride = constantOf(c.weights.strides[outerRank + 2]).value_or(0);
+    return stride * elementBytes(c.weights.elementType()) >= kDistantBytes &&
+           bytesOf(c.weights, outerRank) > target.memory.l1Bytes;
+  }
+
+  /// Each step fetches its weights for the second panel from this one.
+  void prefetchAlongSteps(loop::TileOp tileOp, int64_t width) {
+    OpBuilder::InsertionGuard guard(b);
+    b.setInsertionPoint(tileOp);
+    tileOp.getPrefetchMutable().assign({b.value(b.constant(2 * width)), b.value(b.constant(0))});
   }
 
   LoopBuilder &b;

@@ -38,7 +38,12 @@ def position_limit(decoder: Any) -> int | None:
         raise CompileError(
             f"{type(decoder).__name__} has an encoder; give each part an entry point"
         )
-    limit = getattr(decoder.config.get_text_config(), "max_position_embeddings", None)
+    config = decoder.config.get_text_config()
+    limit = getattr(config, "max_position_embeddings", None)
+    rope = getattr(config, "rope_parameters", None) or {}
+    for parameters in (rope, *rope.values()):
+        if isinstance(parameters, dict) and parameters.get("rope_type") == "longrope":
+            limit = parameters.get("original_max_position_embeddings", limit)
     return limit if isinstance(limit, int) and limit > 0 else None
 
 
@@ -71,6 +76,23 @@ def _in_f32(decoder: Any) -> Any:
     return copy.deepcopy(decoder, weights).float().eval()
 
 
+def _fix_frequencies(decoder: Any) -> None:
+    """Some rotary embeddings test on each run if the text has passed `position_limit`.
+
+    It never does, so they can keep the frequencies that a run on a short text has left.
+    """
+
+    def fixed(kind: str) -> str:
+        return "default" if "dynamic" in kind or kind == "longrope" else kind
+
+    for module in decoder.modules():
+        kinds = getattr(module, "rope_type", None)
+        if isinstance(kinds, str):
+            module.rope_type = fixed(kinds)
+        elif isinstance(kinds, dict):
+            module.rope_type = {layer: fixed(kind) for layer, kind in kinds.items()}
+
+
 def _verified_step(decoder: Any, all_logits: bool) -> tuple[Step, list[torch.Tensor]]:
     """A step that continues a text as the decoder does, and the cache that it was tried on."""
     name = type(decoder).__name__
@@ -79,6 +101,7 @@ def _verified_step(decoder: Any, all_logits: bool) -> tuple[Step, list[torch.Ten
     decoder.set_attn_implementation("eager")
     expected = decoder(input_ids=tokens[None], use_cache=False).logits[0, _EXAMPLE_PAST:]
     expected = expected if all_logits else expected[-1]
+    _fix_frequencies(decoder)
     cache = Cache(layer_class_to_replicate=DynamicLayer)
     refusal = f"{name} keeps something other than keys and values from token to token"
     try:
@@ -87,7 +110,7 @@ def _verified_step(decoder: Any, all_logits: bool) -> tuple[Step, list[torch.Ten
         layers: list[Any] = cache.layers
         past = [tensor for layer in layers for tensor in (layer.keys.mT, layer.values)]
     except Exception as error:  # A model may refuse a plain cache in any way.
-        raise CompileError(f"{refusal}: {error}") from error
+        raise CompileError(refusal) from error
 
     step = Step(decoder, all_logits)
     # A model may not take our attention, or may have more in its own.

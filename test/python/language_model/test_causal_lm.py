@@ -16,6 +16,17 @@ CONFIGURATIONS = {
     "gpt2": {"n_positions": 40, "bos_token_id": 0, "eos_token_id": 0},
     "gemma2": GROUPED | {"sliding_window": 6, "attn_logit_softcapping": 0.5},
     "qwen3": GROUPED,
+    "phi3": {
+        "intermediate_size": 83,
+        "pad_token_id": 0,
+        "max_position_embeddings": 128,
+        "original_max_position_embeddings": 32,
+        "rope_parameters": {
+            "rope_type": "longrope",
+            "short_factor": [2] * 6,
+            "long_factor": [5] * 6,
+        },
+    },
     "gpt_neox": {"intermediate_size": 80},
     "gptj": {"rotary_dim": 4, "bos_token_id": 0, "eos_token_id": 0},
 }
@@ -68,6 +79,7 @@ def test_small_weights_and_a_16_bit_cache():
     ("kind", "options", "message"),
     [
         ("gpt2", {"context": 41}, "has only 40 positions"),
+        ("phi3", {"context": 33}, "has only 32 positions"),
         ("gpt2", {"weights": "int3"}, "weights must be one of int4, int8"),
         ("gpt2", {"quantize_activations": True}, 'need weights="int4"'),
         ("mamba", {}, "keeps something other than keys and values"),
