@@ -43,8 +43,10 @@ FR_INLINE fr_partial fr_add_codes(fr_partial sums, fr_codes codes, const int8_t 
     sums = _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
   }
 #endif
+#ifdef FERRULE_AVX2_H
   /* A C compiler would otherwise gather the products first and add them as a tree, on the stack. */
   __asm__("" : "+x"(sums));
+#endif
   return sums;
 }
 

@@ -33,7 +33,7 @@ FR_INLINE fr_partial fr_add_codes(fr_partial sums, fr_codes codes, const int8_t 
     sums = _mm512_add_epi32(sums, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
   }
 #endif
-#ifdef __AVX512F__
+#ifdef FERRULE_AVX512_H
   /* A C compiler would otherwise gather the products first and add them as a tree, on the stack. */
   __asm__("" : "+v"(sums));
 #endif

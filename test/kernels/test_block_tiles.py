@@ -3,12 +3,17 @@
 Operands are small integers and scales are powers of two, so every result is exact.
 """
 
+import shutil
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+import ferrule
+from ferrule.runtime.standalone import StandaloneMachine, open_machine
 from graphs import Graph
-from running import ALL_CPUS, compile_for, run_artifact
+from running import ALL_CPUS, X86_CPUS, compile_for, require_cpu, run_artifact, target
 
 MOST_ROWS = 17
 
@@ -58,7 +63,21 @@ def bytes_in_blocks(random, rows, depth, block):
     return np.float32(x)
 
 
-def check_blocks(cpu, quantizes, layers, **options):
+def emulate(artifact):
+    """Runs code for any x86-64 on the least of them."""
+    here = Path(__file__).parent
+    for header in ("ferrule_avx2.h", "ferrule_avx512.h"):
+        shutil.copy(here / "emulated_x86.h", artifact.path / header)
+    check = artifact.path / "ferrule_cpu.h"
+    check.write_text(check.read_text() + "#define fr_cpu_features() UINT32_MAX\n")
+    kernels = here.parents[1] / "kernels"
+    includes = [f"-I{kernels}", f"-I{kernels / 'portable'}"]
+    return StandaloneMachine(artifact.path, ["-march=x86-64", "-mno-avx", "-O0", "-w", *includes])
+
+
+def check_blocks(cpu, quantizes, layers, start=open_machine, **options):
+    if start is open_machine:
+        require_cpu(cpu)
     g, outputs, weights = Graph(), [], []
     for number, (*form, rows) in enumerate(layers):
         x = g.input(f"x{number}", (rows or "rows", form[-2]))
@@ -66,34 +85,38 @@ def check_blocks(cpu, quantizes, layers, **options):
         outputs.append(y)
         weights.append(matrix)
     shapes = {"rows": ((1, MOST_ROWS),)} if any(layer[-1] is None for layer in layers) else None
-    target = f"{cpu} -quantize-activations={int(quantizes)}"
-    artifact = compile_for(g.model(*outputs), target, shapes=shapes, **options)
+    cpu += f" -quantize-activations={int(quantizes)}"
+    artifact = ferrule.compile(g.model(*outputs), target(cpu), shapes=shapes, **options)
     kinds = {(x["kernel"], x["dtype"], *x["declined"]) for x in artifact.manifest["layers"]}
-    assert kinds == {("block_matmul", "i8" if quantizes else "f32")} or options
-    for varying in (1, 3, MOST_ROWS) if shapes else (None,):
-        inputs = [bytes_in_blocks(g.random, x[-1] or varying, x[-3], x[1]) for x in layers]
-        for x, matrix, y in zip(inputs, weights, run_artifact(artifact, inputs), strict=True):
-            np.testing.assert_array_equal(y, np.float64(x) @ matrix, err_msg=str(matrix.shape))
+    assert kinds == {("block_matmul", "i8" if quantizes else "f32")} or "reference_after" in options
+    with start(artifact) as machine:
+        for varying in (1, 3, MOST_ROWS) if shapes else (None,):
+            inputs = [bytes_in_blocks(g.random, x[-1] or varying, x[-3], x[1]) for x in layers]
+            for x, matrix, y in zip(inputs, weights, machine.run(inputs), strict=True):
+                np.testing.assert_array_equal(y, np.float64(x) @ matrix, err_msg=str(matrix.shape))
 
 
-def is_quick(cpu):
-    return cpu in ("generic", "cortex-a53", "cortex-a76") or cpu.startswith("x86")
+def cpus(*quick, among=(*ALL_CPUS, "cortex-m55", "cortex-m0plus", "rv32imc")):
+    marked = [pytest.param(x, marks=() if x in quick else pytest.mark.slow) for x in among]
+    return pytest.mark.parametrize("cpu", marked)
 
 
-CPUS = [
-    pytest.param(cpu, marks=() if is_quick(cpu) else pytest.mark.slow)
-    for cpu in (*ALL_CPUS, "cortex-m55", "cortex-m0plus", "rv32imc")
-]
-
-
-@pytest.mark.parametrize("cpu", CPUS)
+@cpus("generic", "cortex-a53", "cortex-a76", *X86_CPUS)
 def test_blocks_by_bytes(cpu):
     check_blocks(cpu, True, LAYERS)
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@cpus("x86-64-v3")
 def test_blocks_by_floats(cpu):
     check_blocks(cpu, False, LAYERS)
+
+
+@cpus("x86-64-v4-vnni", among=[x for x in X86_CPUS if x != "x86-64-v3"])
+def test_blocks_by_bytes_on_emulated_instructions(cpu, tmp_path):
+    require_cpu("x86-64-v3")
+    if not Path("/usr/include/simde").exists():
+        pytest.skip("needs libsimde-dev")
+    check_blocks(cpu, True, LAYERS, emulate, output_dir=tmp_path / "out")
 
 
 @pytest.mark.parametrize("step", ["keep-weights-in-blocks", "tile-dispatch"])
@@ -101,7 +124,7 @@ def test_the_reference_lowering_of_blocks(step):
     check_blocks("native", True, LAYERS[:3:2] + LAYERS[-2:], reference_after=step)
 
 
-@pytest.mark.parametrize("cpu", CPUS)
+@cpus("x86-64-v3")
 def test_sixteen_bit_floats(cpu):
     """The last product reads every finite f16 at run time, and infinity and NaN."""
     g, inputs, outputs, expected = Graph(), [], [], []

@@ -130,8 +130,9 @@ private:
                 "--shape ranges in which that always holds",
                 condition.text, signature.dims[dim].name);
         size_t dims = signature.dims.size();
-        Value spare = affine::AffineApplyOp::create(builder, loc, AffineMap::get(0, dims, gap),
-                                                    ValueRange(body.getArguments().take_front(dims)));
+        Value spare =
+            affine::AffineApplyOp::create(builder, loc, AffineMap::get(0, dims, gap),
+                                          ValueRange(body.getArguments().take_front(dims)));
         Value zero = arith::ConstantIndexOp::create(builder, loc, 0);
         Value fits = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::sge, spare, zero);
         loop::AssertOp::create(builder, loc, fits, kStateFullError, condition.text, Value());
