@@ -96,9 +96,9 @@ void addGraphSteps(Steps &steps, const Target &target, const PipelineOptions &op
   steps.push_back({createFitIntegerProductsPass(
       {target.vector.dot.prefersUnsigned, target.vector.dot.weightBits})});
   // Only channels-last pools can run a row at a time, or through a fast memory.
-  bool planarPools = target.vector.hasShuffles && target.blocksForCache && !options.maxArena &&
+  bool keepsPlanes = target.vector.hasShuffles && target.blocksForCache && !options.maxArena &&
                      options.optimize != kOptimizeRam && !options.savesMemory;
-  steps.push_back({createConvertLayoutPass({planarPools})});
+  steps.push_back({createConvertLayoutPass({keepsPlanes})});
   // An activation that reads its input twice must be one operation before it can be an epilogue.
   steps.push_back({createFuseElementwisePass()});
   steps.push_back({createFuseEpiloguesPass()});

@@ -10,6 +10,7 @@
 #include "ir/Projection.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -83,6 +84,50 @@ linalg::GenericOp createDotProducts(OpBuilder &builder, nn::MatmulOp op) {
       });
 }
 
+/// Whether `value` only leaves the function, perhaps after elementwise work and reshapes.
+bool isOnlyReturned(Value value) {
+  constexpr int kLongestChain = 16;
+  for (int step = 0; step < kLongestChain; ++step) {
+    Operation *user = soleUser(value);
+    if (!user || (!isReshape(user) && !asElementwise(user)))
+      return isa_and_nonnull<func::ReturnOp>(user);
+    value = user->getResult(0);
+  }
+  return false;
+}
+
+/// Whether `conv` is faster on an input in planes, with vectors along its rows. That is so if it
+/// has too few filters to fill a vector, or if its sums cost less than transposing its result.
+bool prefersPlanes(nn::ConvOp conv) {
+  constexpr int64_t kFewFilters = 4, kShortSum = 64, kShortestRow = 24, kResultsPerCopy = 4;
+  if (conv.getLayout() != nn::Layout::NCHW || !getElementTypeOrSelf(conv.getInput()).isF32() ||
+      !getElementTypeOrSelf(conv.getWeights()).isF32() || !conv.getEpilogue().empty() ||
+      conv.getInputDilations() != ArrayRef<int64_t>{1, 1} || isConstant(conv.getInput()))
+    return false;
+  ArrayRef<int64_t> weights = tensorType(conv.getWeights()).getShape();
+  int64_t width = tensorType(conv.getResult()).getDimSize(3);
+  int64_t terms = llvm::product_of(weights.drop_front());
+  bool isStrided = conv.getStrides()[1] != 1;
+  if (weights[0] <= kFewFilters && !isStrided)
+    return ShapedType::isDynamic(width) || width >= kShortestRow;
+  // A stride means copying each window, and that copy must be much smaller than the result.
+  return ShapedType::isStatic(width) && width >= kShortestRow && terms <= kShortSum &&
+         (!isStrided || terms * kResultsPerCopy <= weights[0] / conv.getGroups()) &&
+         isOnlyReturned(conv.getResult());
+}
+
+/// Takes the bias from `conv`, which is channels-first, and adds it to the result.
+Value addBiasAfter(OpBuilder &builder, nn::ConvOp conv) {
+  Location loc = conv.getLoc();
+  BodyBuilder body(loc);
+  AffineMap identity = body.getMultiDimIdentityMap(4);
+  Value sum = body.read(conv.getResult(), identity);
+  sum = arith::AddFOp::create(body, loc, sum, body.read(conv.getBias(), identity.getSubMap(1)));
+  conv.getBiasMutable().clear();
+  LayerTag::removeFrom(conv);
+  return body.finishGeneric(builder, sum, conv.getResult()).getResult(0);
+}
+
 /// How a value of the original graph is stored.
 struct Stored {
   Value tensor;
@@ -94,8 +139,8 @@ struct Stored {
 /// Converts one block, in a single walk that leaves the replaced operations dead.
 class LayoutConverter {
 public:
-  LayoutConverter(MLIRContext *context, bool planarPools)
-      : builder(context), planarPools(planarPools) {}
+  LayoutConverter(MLIRContext *context, bool keepsPlanes)
+      : builder(context), keepsPlanes(keepsPlanes) {}
 
   void convert(Operation *op) {
     builder.setInsertionPoint(op);
@@ -226,8 +271,14 @@ private:
   /// The order in which `op` can take its input as planes with no copy. To a pool, images and
   /// channels are alike.
   std::optional<Order> planarOrder(Operation *op) {
-    auto pool = dyn_cast<nn::PoolOp>(op);
-    if (!planarPools || !pool || !suitsPlanes(pool))
+    if (!keepsPlanes)
+      return std::nullopt;
+    if (auto conv = dyn_cast<nn::ConvOp>(op))
+      return !isReordered(conv.getInput()) && prefersPlanes(conv)
+                 ? std::optional(naturalOrder(conv.getInput()))
+                 : std::nullopt;
+    auto pool = cast<nn::PoolOp>(op);
+    if (!suitsPlanes(pool))
       return std::nullopt;
     Value input = pool.getInput();
     for (const Order &order : {Order{0, 1, 2, 3}, Order{1, 0, 2, 3}})
@@ -241,7 +292,8 @@ private:
       return false;
     nn::Layout layout = LibraryCall::marks(op) ? op.getLayout() : nn::Layout::NHWC;
     Order order = op.getLayout() != layout ? Order{0, 2, 3, 1} : Order{0, 1, 2, 3};
-    if (std::optional<Order> planes = planarOrder(op)) {
+    std::optional<Order> planes = planarOrder(op);
+    if (planes) {
       layout = nn::Layout::NCHW;
       order = *planes;
     }
@@ -259,6 +311,9 @@ private:
     converted.setLayout(layout);
     if (!maps.empty())
       converted.setExtraMapsAttr(builder.getAffineMapArrayAttr(maps));
+    // A kernel's bias runs along its vectors, which here run along a row.
+    if (auto conv = dyn_cast<nn::ConvOp>(*converted); conv && planes && conv.getBias())
+      return define(op, addBiasAfter(builder, conv), order);
     return define(op, converted.getResult(), order);
   }
 
@@ -517,7 +572,7 @@ private:
   }
 
   OpBuilder builder;
-  bool planarPools;
+  bool keepsPlanes;
   DenseMap<Value, Stored> stored;
   DenseMap<std::pair<Value, Attribute>, Value> copies;
   /// The pending transpositions of what the current operation reads.
@@ -530,7 +585,7 @@ struct ConvertLayout : impl::ConvertLayoutPassBase<ConvertLayout> {
   void runOnOperation() override {
     eraseDeadOps(getOperation());
     for (Block *block : graphBlocks(getOperation())) {
-      LayoutConverter converter(&getContext(), planarPools);
+      LayoutConverter converter(&getContext(), keepsPlanes);
       for (Operation &op : *block)
         converter.convert(&op);
     }

@@ -11,8 +11,8 @@ def ConvertLayoutPass : GraphPass<"convert-layout"> {
     one query by a cache of keys, becomes dot products along memory. A gather that enlarges a tensor
     for an output, such as a last `Resize`, has its input transposed and not its result.
   }];
-  let options = [Option<"planarPools", "planar-pools", "bool", "false",
-                        "A pool whose input lies in planes stays channels-first">];
+  let options = [Option<"keepsPlanes", "planes", "bool", "false",
+                        "A pool or a light convolution whose input lies in planes stays channels-first">];
 }
 
 def RouteChannelsPass : GraphPass<"route-channels"> {

@@ -51,7 +51,8 @@ class Narrower {
 public:
   void visit(nn::ConvOp conv) {
     // A depthwise kernel loads a weight for each product, and has few weights.
-    if (conv.getWeights().getType().getDimSize(1) > 1 || conv.getGroups() == 1)
+    if (conv.getLayout() == nn::Layout::NHWC &&
+        (conv.getWeights().getType().getDimSize(1) > 1 || conv.getGroups() == 1))
       multiplyBy(conv, narrowed(conv.getWeights()));
   }
 

@@ -1,5 +1,6 @@
 #include "loop/tile/Contraction.h"
 
+#include "analysis/ControlFlow.h"
 #include "analysis/Decisions.h"
 #include "analysis/Sources.h"
 #include "ir/Constants.h"
@@ -32,7 +33,7 @@ public:
     KernelTypes types{c.kind, c.input.elementType(), c.weights.elementType(),
                       op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)};
     KernelTable kernels(target.vector);
-    packsLate = !isPacked && kernels.forLayer(types, false).name.empty() &&
+    packsLate = !isPacked && (c.gathersWeights || kernels.forLayer(types, false).name.empty()) &&
                 !kernels.forLayer(types, true).name.empty() && canPackAtRunTime(b);
     kernel = kernels.forLayer(types, isPacked || packsLate);
     types.weights = b.getI1Type();
@@ -262,7 +263,42 @@ private:
       else
         b.ifLess(number, tiles, emit);
     };
-    b.nest(ranges, body, isWorthThreads(target, cycles) ? ranges.size() : 0);
+    bool threads = isWorthThreads(target, cycles);
+    scf::ForOp steps = repeatingLoop();
+    if (!steps || !equals(b.product(ArrayRef(c.output.sizes).take_front(batchRank)) * tiles, 1))
+      return b.nest(ranges, body, threads ? ranges.size() : 0);
+    forEachPanelToAndFro(steps, threads, [&](Index panel) {
+      Indices at(ranges.size(), b.constant(0));
+      at[batchRank + 1] = panel;
+      body(at);
+    });
+  }
+
+  /// The model's loop around the layer, if each iteration reads more weights than the cache holds.
+  scf::ForOp repeatingLoop() {
+    auto loop = op->getParentOfType<scf::ForOp>();
+    return loop && isControlFlow(loop) && target.blocksForCache && isPacked && isMatmul() &&
+                   streamsWeights(target, allWeightBytes())
+               ? loop
+               : nullptr;
+  }
+
+  /// In every other iteration of `steps`, each thread takes its panels backwards. It then starts
+  /// with those that are still in its cache.
+  void forEachPanelToAndFro(scf::ForOp steps, bool threads, function_ref<void(Index)> body) {
+    noteDecision(op.getLoc(), "reads its weights backwards in every other step of its loop");
+    auto walk = [&](Index begin, Index end) {
+      Value isEven = b.isLess(b.index(steps.getInductionVar()) % 2, b.constant(1));
+      b.forLoop("turn", begin, end, 1, [&](Index turn) {
+        Value forwards = b.value(turn);
+        Value panel = arith::SelectOp::create(b, isEven, forwards, b.value(begin + end - 1 - turn));
+        body(b.let("panel", b.max(b.min(b.index(panel), panels - 1), b.constant(0))));
+      });
+    };
+    if (threads && !b.isInThread())
+      b.shareOut(panels, walk);
+    else
+      walk(b.constant(0), panels);
   }
 
   loop::TileOp emitTile(const TileShape &tile, ArrayRef<Index> batch, TileSpan row, TileSpan column,

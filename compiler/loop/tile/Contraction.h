@@ -24,6 +24,8 @@ struct Contraction {
   View weightZeroPoints;
   /// The 16-bit float whose bits the weights hold, if any.
   mlir::TypeAttr weightFloat;
+  /// Whether weights that are computed at run time must first be copied side by side.
+  bool gathersWeights = false;
 };
 
 /// Emits the tiles of `contraction`, with the epilogue of `op`. `packed` serves all the layers.

@@ -53,7 +53,50 @@ void splitGroups(LoopBuilder &b, View &view, size_t axis, int64_t groups) {
   view.insertAxis(1, b.constant(groups), view.sizes[axis] * view.strides[axis]);
 }
 
+/// On planes the roles are swapped: the filters are a tile's input, and the image's rows are its
+/// weights. The outer dimensions are batch, group, row and filter.
+Contraction alongRows(LoopBuilder &b, nn::ConvOp conv) {
+  Contraction c{.kind = loop::TileKind::Matmul,
+                .input = View::of(b, conv.getWeights()),
+                .weights = View::of(b, conv.getInput()),
+                .output = View::of(b, conv.getOutput()),
+                .extras = extraViews(b, conv),
+                .gathersWeights = conv.getStrides()[1] != 1};
+  auto splitFilters = [&](View &view) {
+    splitGroups(b, view, 1, conv.getGroups());
+    view = view.permute({0, 1, 3, 2, 4});
+  };
+  splitFilters(c.output);
+  llvm::for_each(c.extras, splitFilters);
+  ArrayRef<Index> outer = c.output.sizes;
+  Indices window(ArrayRef(c.input.sizes).drop_front());
+  Indices image = c.weights.strides, filter = c.input.strides;
+  Index zero = b.constant(0), one = b.constant(1);
+  c.weights.sizes = c.output.sizes;
+  c.weights.sizes.append({window[0], window[1], window[2], one});
+  c.weights.strides = {image[0],
+                       image[1] * window[0],
+                       image[2] * conv.getStrides()[0],
+                       zero,
+                       image[3] * conv.getStrides()[1],
+                       image[1],
+                       image[2] * conv.getDilations()[0],
+                       image[3] * conv.getDilations()[1],
+                       one};
+  c.input.sizes = {outer[0], outer[1], outer[2], outer[3], window[0], window[1], window[2]};
+  c.input.strides = {zero, filter[0] * outer[3], zero, filter[0], filter[1], filter[2], filter[3]};
+  // The longest run of the sum is the kernel's inner loop.
+  ArrayRef<int64_t> lengths = conv.getWeights().getType().getShape().drop_front();
+  size_t longest = llvm::max_element(lengths) - lengths.begin();
+  for (auto [view, first] : {std::pair(&c.input, 4), std::pair(&c.weights, 5)})
+    for (Indices *list : {&view->sizes, &view->strides})
+      std::swap((*list)[first + longest], (*list)[first + 2]);
+  return c;
+}
+
 Contraction toContraction(LoopBuilder &b, nn::ConvOp conv) {
+  if (conv.getLayout() == nn::Layout::NCHW)
+    return alongRows(b, conv);
   constexpr size_t kPixelRank = 3;
   Contraction c{.bias = View::of(b, conv.getBias()),
                 .output = View::of(b, conv.getOutput()),
@@ -177,10 +220,14 @@ bool hasEmptyOperand(Operation *op) {
 StringRef obstacleTo(Operation *op) {
   return TypeSwitch<Operation *, StringRef>(op)
       .Case([](nn::ConvOp conv) -> StringRef {
-        if (conv.getLayout() != nn::Layout::NHWC)
-          return "its layout is not channels-last";
         bool isExplicit = conv.getPads() == ArrayRef<int64_t>({0, 0, 0, 0}) &&
                           conv.getInputDilations() == ArrayRef<int64_t>({1, 1});
+        if (conv.getLayout() != nn::Layout::NHWC) {
+          bool runsAlongRows = isExplicit && !conv.getBias() &&
+                               getElementTypeOrSelf(conv.getInput()).isF32() &&
+                               getElementTypeOrSelf(conv.getWeights()).isF32();
+          return runsAlongRows ? "" : "its layout is not channels-last";
+        }
         return isExplicit || runsInPhases(conv) ? "" : "its padding is not explicit";
       })
       .Case([](nn::PoolOp pool) -> StringRef {

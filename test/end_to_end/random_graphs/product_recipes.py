@@ -101,6 +101,18 @@ def wide_convolution(r, _):
     _finish(r, y)
 
 
+def convolution_of_long_rows(r, _):
+    channels = r.pick([1, 3, 6])
+    shape = r.between(1, 2), channels, r.between(1, 3), _extent(r, 24, 33, 50)
+    x, groups = r.input(shape, np.float32), r.pick([1, channels])
+    filters = groups * r.pick([1, 1, 2, 13] if groups > 1 else [1, 3, 14])
+    kernel, options = _convolution_options(r, 2, 2)
+    w, bias = weights(r, x, filters, channels // groups, *kernel), weights(r, x, filters)
+    y = r.node("Conv", x, w, r.pick([None, bias]), group=groups, **options)
+    require_varying(x, y, (2, 3))
+    _finish(r, y)
+
+
 def integer_convolution(r, _):
     rank, channels = r.pick([1, 2, 2, 3]), r.pick([2, 6, 42])
     x, groups = _image(r, channels, rank, np.uint8), r.pick([1, 1, 2, channels])
@@ -158,4 +170,4 @@ def spectrum(r, _):
 
 
 RECIPES = [einsum, einsum, summed_product, spectrum, integer_convolution, integer_product]
-RECIPES += [transposed_convolution, wide_convolution, run_time_scales] * 2
+RECIPES += [transposed_convolution, wide_convolution, convolution_of_long_rows, run_time_scales] * 2

@@ -32,6 +32,7 @@ def assert_matches_at_all_sizes(model, shapes):
         results = run_artifact(artifact, inputs, threads=2)
         for pair in zip(results, onnx_runtime(model, inputs), strict=True):
             assert_close(*pair)
+    return artifact
 
 
 def test_einsum_takes_the_cheapest_order():
@@ -135,11 +136,13 @@ def test_taps_in_padding_are_dropped():
     assert macs_by_node(assert_matches(g.model(y)))["wide"] == (4 * 7 * 9) * 3 * (1 * 3)
 
 
-@pytest.mark.parametrize("cpu", ["native", "cortex-a76"])
+@pytest.mark.parametrize("cpu", ["native", pytest.param("cortex-a76", marks=pytest.mark.slow)])
 def test_few_output_channels(cpu):
     g = Graph()
     x, rows = g.input("x", (1, 45, 3, 11)), g.input("rows", (13, 203))
-    rounded = g.DequantizeLinear(g.input("q", (1, 45, 3, 11), np.uint8), np.float32(0.02), np.uint8(9))
+    rounded = g.DequantizeLinear(
+        g.input("q", (1, 45, 3, 11), np.uint8), np.float32(0.02), np.uint8(9)
+    )
     outputs = [
         g.Tanh(g.Conv(x, g.weights(2, 45, 3, 3), g.weights(2), pads=[1] * 4)),
         g.ConvTranspose(x, g.weights(45, 1, 4, 4), strides=[2, 2]),
@@ -151,7 +154,9 @@ def test_few_output_channels(cpu):
     assert "fr_tile_depthwise_i8" in (artifact.path / "lib0.c").read_text()
 
 
-@pytest.mark.parametrize("length", [30, 53, 106, 400, 2048])
+@pytest.mark.parametrize(
+    "length", [30, 106, 400, *(pytest.param(n, marks=pytest.mark.slow) for n in (53, 2048))]
+)
 def test_fourier_transforms_are_products(length):
     g = Graph()
     real, both = g.input("real", (3, length, 1)), g.input("both", (2, length, 2))
@@ -168,3 +173,40 @@ def test_a_recurrent_layer_counts_all_its_steps():
     x = g.input("x", (7, 2, 5))
     y = g.RNN(x, g.weights(1, 9, 5), g.weights(1, 9, 9), hidden_size=9, name="rnn")
     assert macs_by_node(assert_matches(g.model(y)))["rnn"] == 7 * 2 * 9 * (5 + 9)
+
+
+def kernels_of(artifact):
+    return [layer["kernel"] for layer in artifact.manifest["layers"]]
+
+
+def test_light_convolutions_on_planes_need_no_transposition():
+    g = Graph()
+    x, signal = g.input("x", (2, 6, 5, 27)), g.input("signal", (1, 1, 140))
+    blurred = g.Conv(x, g.weights(6, 1, 3, 5), g.weights(6), group=6, pads=[1, 2, 1, 2])
+    outputs = [
+        g.Add(g.Mul(blurred, g.weights(6, 1, 1)), x),
+        g.Conv(x, g.weights(4, 3, 2, 2), group=2, strides=[2, 1], dilations=[1, 3]),
+        g.Relu(g.Conv(signal, g.weights(29, 1, 7), g.weights(29), strides=[5], pads=[3, 1])),
+    ]
+    artifact = assert_matches(g.model(*outputs), cpu="x86-64-v3", sanitize=True)
+    assert sorted(kernels_of(artifact)) == ["conv", "conv", "depthwise_conv"]
+    assert not any(layer["declined"] for layer in artifact.manifest["layers"])
+
+
+def test_image_filters_of_any_size_stay_in_planes():
+    g = Graph()
+    x = g.input("x", (1, 3, "h", "w"))
+    for window in ((1, 5), (5, 1)):
+        x = g.Conv(x, g.weights(3, 1, *window), group=3, pads=[n // 2 for n in window] * 2)
+    y = g.Sigmoid(g.Conv(x, g.weights(1, 3, 3, 3), g.weights(1), pads=[1] * 4))
+    artifact = assert_matches_at_all_sizes(g.model(y), {"x": (1, 3, (1, 6), (1, 75))})
+    assert "copy" not in kernels_of(artifact)
+
+
+def test_a_loop_reads_large_weights_to_and_fro():
+    g = Graph()
+    hidden = 500
+    r = g.constant(g.random.uniform(-0.05, 0.05, (1, hidden, hidden)), np.float32)
+    y = g.RNN(g.input("x", (5, 1, 3)), g.weights(1, hidden, 3), r, hidden_size=hidden)
+    artifact = assert_matches(g.model(y), cpu="x86-64-v3", threads=2)
+    assert "turn" in (artifact.path / "lib0.c").read_text()

@@ -19,6 +19,10 @@ CPUS = ("native", "generic")
 """One multiplies by 16-bit weights and unsigned inputs on x86-64, and one by signed bytes."""
 
 
+def slow(*cpus):
+    return [pytest.param(cpu, marks=pytest.mark.slow) for cpu in cpus]
+
+
 def assert_on_kernels(artifact, products):
     layers = artifact.manifest["layers"]
     assert not [layer["name"] for layer in layers if "plain_loops" in layer]
@@ -52,7 +56,7 @@ def dynamic_layers(g):
     return outputs
 
 
-@pytest.mark.parametrize("cpu", [*CPUS, "cortex-a76"])
+@pytest.mark.parametrize("cpu", [*CPUS, *slow("cortex-a76")])
 def test_zero_points_from_a_run(cpu):
     g = Graph()
     assert_on_kernels(assert_matches_exact_sums(g.model(*dynamic_layers(g)), cpu), 5)
@@ -111,7 +115,7 @@ def test_dequantised_operands_as_pytorch_writes_them(cpu):
     assert_on_kernels(assert_matches(g.model(*outputs), cpu=cpu), 4)
 
 
-@pytest.mark.parametrize("cpu", [*CPUS, "cortex-a76", "cortex-m4"])
+@pytest.mark.parametrize("cpu", [*CPUS, *slow("cortex-a76", "cortex-m4")])
 def test_two_activations(cpu):
     g = Graph()
     outputs = []

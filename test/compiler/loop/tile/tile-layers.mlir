@@ -102,6 +102,15 @@ module attributes {ferrule.target = "c_static -mcpu=cortex-a53"} {
     nn.matmul ins(%x, %v : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
     %w = memref.get_global @least : memref<2x4xi8>
     nn.matmul ins(%x, %w : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
+
+// -----
+
+// On planes, the two filters are the tile's columns, and a row of the image is its weights.
+// CHECK-LABEL: func @along_rows
+// CHECK: loop.tile matmul ins({{.*}} memref<1x2x1x1x3xf32{{.*}} weights({{.*}} memref<1x1x3x32x1xf32
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  func.func @along_rows(%x: memref<1x1x4x34xf32>, %w: memref<2x1x1x3xf32>, %y: memref<1x2x4x32xf32>) {
+    nn.conv nchw ins(%x, %w : memref<1x1x4x34xf32>, memref<2x1x1x3xf32>) outs(%y : memref<1x2x4x32xf32>)
     return
   }
 }
