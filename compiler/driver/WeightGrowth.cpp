@@ -17,6 +17,7 @@ constexpr double kLeastGrownShare = 0.1;
 
 struct Constants {
   int64_t bytes = 0;
+  /// Whether some layer sums 16-bit weights in 32 bits, which only those that were bytes allow.
   bool widensBytes = false;
 
   explicit Constants(ModuleOp module) {
@@ -31,9 +32,9 @@ struct Constants {
           isa_and_nonnull<ElementsAttr>(elements) ? ConstantData::of(elements) : std::nullopt;
       if (data && seen.insert(data->bytes().data()).second)
         bytes += std::ssize(data->bytes());
-      if (auto tile = dyn_cast<loop::TileOp>(op); tile && tile.getWeights())
-        widensBytes |= getElementTypeOrSelf(tile.getInput()).isInteger(8) &&
-                       getElementTypeOrSelf(tile.getWeights()).isInteger(16);
+      if (auto layer = dyn_cast<nn::AccumulatingOpInterface>(op); layer && op->getNumOperands() > 2)
+        widensBytes |= layer.getAccumulatorType().isInteger(32) &&
+                       getElementTypeOrSelf(op->getOperand(1)).isInteger(16);
     });
   }
 };
@@ -41,12 +42,13 @@ struct Constants {
 std::string causeOf(StringRef pass, const Constants &after) {
   if (pass == "tile-layers" && after.widensBytes)
     return "this processor multiplies 8-bit weights as 16 bits";
+  if (after.widensBytes && (pass == "fold-constants" || pass.starts_with("lower-")))
+    return "less their zero point, 8-bit weights need 16 bits";
   return llvm::StringSwitch<std::string>(pass)
       .Case("import", "narrow or sparse weights are stored in full, or an operator needs tables")
       .Case("fold-constants",
             "weights that the model dequantises or computes are stored as results")
-      .Cases({"lower-qdq", "lower-dynamic-products"},
-             "less their zero point, weights need more bits")
+      .Case("lower-qdq", "less their zero point, weights need more bits")
       .Case("offload-mma", "the MMA reads its weights padded, or in 16 bits")
       .Case("tile-winograd",
             "Winograd layers keep transformed weights too; -winograd=0 avoids that")

@@ -54,7 +54,8 @@ public:
 
   void count(Operation *op, double times) {
     llvm::TypeSwitch<Operation *>(op)
-        .Case([&](func::CallOp call) { countCall(call, times); })
+        .Case([&](func::CallOp call) { countCall(call.getCallee(), call.getOperands(), times); })
+        .Case([&](loop::LaunchOp launch) { countLaunch(launch, times); })
         .Case([&](scf::ForOp loop) { count(loop.getRegion(), times * tripsOf(loop)); })
         .Case([&](scf::IfOp choice) { countCostlier(choice, times); })
         .Case([&](loop::LibraryCallOp call) { countLibraryCall(call, times); })
@@ -108,6 +109,8 @@ private:
   }
 
   double tripsOf(scf::ForOp loop) {
+    if (auto tasks = taskCounts.find(loop.getUpperBound()); tasks != taskCounts.end())
+      return tasks->second;
     if (std::optional<APInt> trips = loop.getStaticTripCount())
       return static_cast<double>(trips->getZExtValue());
     auto first = static_cast<double>(std::max<int64_t>(0, rangeOf(loop.getLowerBound()).min));
@@ -143,9 +146,16 @@ private:
       count(&op, times);
   }
 
-  void countCall(func::CallOp call, double times) {
-    auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-    for (auto [argument, operand] : llvm::zip(callee.getArguments(), call.getOperands())) {
+  /// As if one thread took all the tasks.
+  void countLaunch(loop::LaunchOp launch, double times) {
+    auto task = symbols.lookup<func::FuncOp>(launch.getTask());
+    taskCounts[task.getArguments().back()] = largestValue(getAsOpFoldResult(launch.getCount()));
+    countCall(launch.getTask(), launch.getArguments(), times);
+  }
+
+  void countCall(StringRef name, ValueRange operands, double times) {
+    auto callee = symbols.lookup<func::FuncOp>(name);
+    for (auto [argument, operand] : llvm::zip(callee.getArguments(), operands)) {
       if (isa<MemRefType>(operand.getType())) {
         Memory memory = memoryOf(operand);
         arguments[argument] = memory;
@@ -224,6 +234,8 @@ private:
   /// What a size that varies counts as, at most.
   int64_t largestOpen;
   mlir::DenseMap<Value, Memory> arguments;
+  /// By the argument that ends a task function's range.
+  mlir::DenseMap<Value, double> taskCounts;
 };
 
 } // namespace

@@ -92,6 +92,11 @@ bool isPair(Attribute value) {
 }
 constexpr Form kIsBounds{"an array<i64> of the least and the greatest value", isPair};
 
+bool isPadding(Attribute value) {
+  auto numbers = dyn_cast<DenseI64ArrayAttr>(value);
+  return numbers && numbers.size() == 6;
+}
+
 bool isDecline(Attribute value) {
   auto pair = dyn_cast<ArrayAttr>(value);
   return pair && pair.size() == 2 && isa<LocationAttr>(pair[0]) && isa<StringAttr>(pair[1]);
@@ -162,6 +167,7 @@ constexpr Rule kRules[] = {
     {kLibrary.name, kOnLayer, {"a function's name and the facts of its call", isLibraryCall}},
     {kCold.name, kOnLayer, kIsFlag},
     {kAuxiliary.name, kOnLayer, kIsFlag},
+    {kPadding.name, kOnLayer, {"an array<i64> of four widths and two sizes", isPadding}},
     {kStage.name, kOnAnything, kIsInteger},
     {kBorder.name, kOnFill, kIsFlag},
     {kFast.name, kOnBuffer, kIsFlag},

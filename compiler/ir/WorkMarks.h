@@ -1,4 +1,4 @@
-// The marks that say how to count a model's work; see `Marks.h`.
+// The marks that say what work a layer needs; see `Marks.h`.
 #pragma once
 
 #include "ir/Marks.h"
@@ -7,5 +7,8 @@ namespace ferrule::mark {
 
 /// On a convolution or a matmul: it only serves to correct another, so the model has no such MACs.
 constexpr Flag kAuxiliary{"nn.auxiliary"};
+/// On a convolution whose input has a stored border of zeros: the border's top, left, bottom and
+/// right widths, and then the input's whole height and width.
+constexpr Valued<mlir::DenseI64ArrayAttr> kPadding{"nn.padding"};
 
 } // namespace ferrule::mark

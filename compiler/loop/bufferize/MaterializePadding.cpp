@@ -2,6 +2,7 @@
 #include "analysis/Sources.h"
 #include "ir/Constants.h"
 #include "ir/LibraryCall.h"
+#include "ir/WorkMarks.h"
 #include "loop/bufferize/Passes.h"
 #include "target/Target.h"
 
@@ -70,6 +71,19 @@ std::array<int64_t, 4> storedPads(nn::ConvOp conv) {
 }
 
 bool hasGaps(nn::ConvOp conv) { return conv.getInputDilations() != ArrayRef<int64_t>{1, 1}; }
+
+/// Tells `tile-layers` where the border lies that `conv` is about to read, so that it can skip it.
+/// An integer border holds the zero point, which the bias expects to be summed.
+void markPadding(nn::ConvOp conv) {
+  ArrayRef<int64_t> image = conv.getInput().getType().getShape().slice(1, 2);
+  if (conv.getLayout() != nn::Layout::NHWC || !conv.getAccumulatorType().isF32() || hasGaps(conv) ||
+      conv.getDilations() == ArrayRef<int64_t>{1, 1} || ShapedType::isDynamicShape(image))
+    return;
+  SmallVector<int64_t> numbers(conv.getPads());
+  for (size_t i : {0, 1})
+    numbers.push_back(image[i] + numbers[i] + numbers[i + 2]);
+  mark::kPadding.set(conv, DenseI64ArrayAttr::get(conv.getContext(), numbers));
+}
 
 /// Pads the common input of `convs` once, by the most that any needs, and gives each its part.
 void padInput(ArrayRef<nn::ConvOp> convs) {
@@ -179,13 +193,16 @@ struct MaterializePadding : impl::MaterializePaddingPassBase<MaterializePadding>
   using Base::Base;
 
   void runOnOperation() override {
-    bool wantsUnsigned = Target::of(getOperation()).vector.dot.prefersUnsigned;
+    Target target = Target::of(getOperation());
+    bool wantsUnsigned = target.vector.dot.prefersUnsigned;
     llvm::MapVector<std::tuple<Block *, Value, int64_t, nn::Layout>, SmallVector<nn::ConvOp>>
         shared;
     getOperation().walk([&](nn::ConvOp conv) {
       if (LibraryCall::marks(conv))
         return;
       matchSign(conv, wantsUnsigned);
+      if (target.blocksForCache)
+        markPadding(conv);
       if (storedPads(conv) != std::array<int64_t, 4>{})
         shared[{conv->getBlock(), conv.getInput(), conv.getInputZeroPoint(), conv.getLayout()}]
             .push_back(conv);

@@ -30,6 +30,8 @@ public:
   Value run() {
     normalizeOuterAxes();
     isPacked = canPack(c.weights, outerRank);
+    skipsTaps = isMatmul() && ArrayRef(c.input.sizes).slice(outerRank, 2) !=
+                                  ArrayRef(c.weights.sizes).slice(outerRank + 1, 2);
     KernelTypes types{c.kind, c.input.elementType(), c.weights.elementType(),
                       op.getAccumulatorType(), static_cast<bool>(c.weightZeroPoints)};
     KernelTable kernels(target.vector);
@@ -217,8 +219,8 @@ private:
     if (perBlock == 1 && isPacked && isMatmul() && largest(tiles) <= kMostTilesToPrefetch &&
         streamsWeights(target, allWeightBytes()))
       perBlock = largest(tiles);
-    bool prefetches = !target.vector.serial && isMatmul() && isPacked && perBlock > 1 &&
-                      perBlock <= kMostTilesToPrefetch;
+    bool prefetches = !target.vector.serial && !skipsTaps && isMatmul() && isPacked &&
+                      perBlock > 1 && perBlock <= kMostTilesToPrefetch;
 
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))
@@ -316,6 +318,9 @@ private:
         packsLate ? b.constant(constantOf(count).value_or(1)).ceilDiv(lanes) * lanes : count;
     View weights =
         isPacked ? c.weights.at(corner).at(panel) : c.weights.at(corner).slice(3, n, loaded);
+    if (skipsTaps)
+      for (size_t i : {0, 1})
+        weights = weights.slice(i, b.constant(c.firstTaps[i]), input.sizes[2 + i]);
     Value zeroPoints =
         c.weightZeroPoints ? c.weightZeroPoints.slice(0, n, count).materialize(b) : Value();
     auto tileOp = loop::TileOp::create(b, c.kind, input.materialize(b), weights.materialize(b),
@@ -370,7 +375,7 @@ private:
   Contraction c;
   Kernel kernel{};
   size_t outerRank = 0;
-  bool isPacked = false, packsLate = false;
+  bool isPacked = false, packsLate = false, skipsTaps = false;
   std::optional<int64_t> bound;
   /// The panels that `c.weights` holds, which in fast memory are only some.
   Index firstPanel, panels;

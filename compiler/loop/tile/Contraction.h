@@ -26,6 +26,8 @@ struct Contraction {
   mlir::TypeAttr weightFloat;
   /// Whether weights that are computed at run time must first be copied side by side.
   bool gathersWeights = false;
+  /// A matmul's input may have fewer taps than its constant weights. They start at these.
+  std::array<int64_t, 2> firstTaps{};
 };
 
 /// Emits the tiles of `contraction`, with the epilogue of `op`. `packed` serves all the layers.

@@ -80,7 +80,7 @@ def TileLayersPass : LoopPass<"tile-layers"> {
     On a microcontroller with a fast memory, it also stages them there, a few panels at a time.
     Integer weights that are computed at run time are packed then. A transposed convolution runs in
     phases that skip the zeros between its input's pixels. With few output channels, the vectors
-    run along the sum.
+    run along the sum, and on a channels-first image along its rows.
   }];
 }
 

@@ -4,6 +4,7 @@
 #include "loop/support/CostModel.h"
 #include "loop/support/Epilogue.h"
 #include "loop/tile/BlockTiles.h"
+#include "loop/tile/BorderTaps.h"
 #include "loop/tile/Contraction.h"
 #include "loop/tile/FewChannels.h"
 #include "loop/tile/PackWeights.h"
@@ -210,6 +211,13 @@ void tilePool(LoopBuilder &b, const Target &target, nn::PoolOp pool) {
          body, !threads ? 0 : (isOnePixel ? 4 : 2));
 }
 
+void emitInRegions(LoopBuilder &b, const Target &target, DerivedWeights &packed, nn::ConvOp conv) {
+  Contraction whole = toContraction(b, conv);
+  if (failed(emitAlongLanes(b, target, packed, conv, whole)))
+    for (const Contraction &part : splitAtBorders(b, conv, whole))
+      emitTiles(b, target, packed, conv, part);
+}
+
 bool hasEmptyOperand(Operation *op) {
   return llvm::any_of(op->getOperandTypes(), [](Type type) {
     return llvm::is_contained(cast<ShapedType>(type).getShape(), 0);
@@ -261,7 +269,7 @@ struct TileLayers : impl::TileLayersPassBase<TileLayers> {
             if (runsInPhases(conv))
               forEachPhase(b, conv, describe, emit);
             else
-              emit(op, describe(conv));
+              emitInRegions(b, target, packed, conv);
           })
           .Case([&](nn::MatmulOp matmul) {
             tables.offer(matmul.getWeights(), emit(op, describe(matmul)));

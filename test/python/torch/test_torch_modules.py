@@ -248,5 +248,7 @@ def test_dynamic_quantisation_follows_pytorchs():
     converted = convert_pt2e(observed)
     assert "choose_qparams" in converted.code
     compiled = CompiledModule(converted, x, target=GENERIC)
+    layers = ferrule.compile(converted, GENERIC, example_inputs=(x,)).manifest["layers"]
+    assert [layer["dtype"] for layer in layers if layer["macs"]] == ["i8"]
     for values in (x, x * 100, x.abs(), x * 0):
         assert_close(compiled(values).numpy(), converted(values).detach().numpy())

@@ -37,7 +37,7 @@ def assert_matches_at_all_sizes(model, shapes):
 
 def test_einsum_takes_the_cheapest_order():
     g = Graph()
-    sizes = dict(b=2, h=3, i=5, j=9, k=4, l=17)
+    sizes = {"b": 2, "h": 3, "i": 5, "j": 9, "k": 4, "l": 17}
 
     def einsum(equation, constant=None):
         terms = equation.split("->")[0].split(",")
@@ -134,6 +134,20 @@ def test_taps_in_padding_are_dropped():
     x = g.input("x", (1, 3, 4, 7))
     y = g.Conv(x, g.weights(9, 3, 3, 5), dilations=[4, 4], pads=[4, 8, 4, 8], name="wide")
     assert macs_by_node(assert_matches(g.model(y)))["wide"] == (4 * 7 * 9) * 3 * (1 * 3)
+
+
+@pytest.mark.parametrize("optimize", ["speed", "ram"])
+def test_each_region_skips_its_own_taps_in_padding(optimize):
+    g = Graph()
+    x = g.input("x", (2, 6, 9, 13))
+    halves = g.Conv(x, g.weights(6, 6, 3, 3), g.weights(6), dilations=[5, 5], pads=[5] * 4)
+    causal = g.Conv(
+        x, g.weights(18, 3, 3, 2), group=2, dilations=[4, 1], strides=[2, 1], pads=[8, 1, 1, 0]
+    )
+    model = g.model(g.Relu(g.Add(halves, x)), causal)
+    artifact = assert_matches(model, cpu="x86-64-v3", threads=2, optimize=optimize)
+    if optimize == "speed":
+        assert ".taps = {2, 2}" in (artifact.path / "lib0.c").read_text()
 
 
 @pytest.mark.parametrize("cpu", ["native", pytest.param("cortex-a76", marks=pytest.mark.slow)])

@@ -114,3 +114,19 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     return
   }
 }
+
+// -----
+
+// The left half has its first tap in the border, and the right half its last.
+// CHECK-LABEL: func @regions
+// CHECK-COUNT-2: loop.tile matmul ins({{.*}} memref<1x4x1x2x3xf32
+// CHECK-NOT: loop.tile
+module {
+  memref.global "private" constant @w : memref<1x3x1x3xf32> = dense<[[[[1.0, 2.0, 3.0]], [[4.0, 5.0, 6.0]], [[7.0, 8.0, 9.0]]]]>
+  func.func @regions(%x: memref<1x1x16x3xf32>, %y: memref<1x1x8x1xf32>) {
+    %w = memref.get_global @w : memref<1x3x1x3xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x1x16x3xf32>, memref<1x3x1x3xf32>) outs(%y : memref<1x1x8x1xf32>)
+      {dilations = array<i64: 1, 4>, nn.padding = array<i64: 0, 4, 0, 4, 1, 16>}
+    return
+  }
+}
