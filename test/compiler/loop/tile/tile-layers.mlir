@@ -102,6 +102,9 @@ module attributes {ferrule.target = "c_static -mcpu=cortex-a53"} {
     nn.matmul ins(%x, %v : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
     %w = memref.get_global @least : memref<2x4xi8>
     nn.matmul ins(%x, %w : memref<2x2xi8>, memref<2x4xi8>) outs(%y : memref<2x4xi32>)
+    return
+  }
+}
 
 // -----
 
