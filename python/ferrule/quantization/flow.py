@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Error
+from ..host.environment import log
 from ..precision import overrides
 from ..precision.defaults import Defaults, Policy
-from ..precision.graph import STATIC, WEIGHTED, Op, Plan, Precision, Role
+from ..precision.graph import NEVER_INTEGER, STATIC, WEIGHTED, Op, Plan, Precision, Role
 from .calibration import Sample
 from .clips import calibrate
 from .layers import layers_of
@@ -44,6 +45,12 @@ def quantize_network(
     if policy.is_integer_only and (keys := [x for x in given if given[x] not in STATIC]):
         raise Error(
             f"override '{keys[0]}': {given[keys[0]]} needs floats, but integers are required"
+        )
+    if policy.is_integer_only and (ops := [x for x in graph.ops if x.role in NEVER_INTEGER]):
+        log.warning(
+            "%s '%s' has no integer form, so `compile --require-integer` may refuse the model",
+            ops[0].kind,
+            ops[0].name,
         )
     defaults = Defaults(graph, policy)
 

@@ -55,7 +55,7 @@ class OnnxNetwork:
         def constant(name: str) -> Array:
             return self._large[name] if name in self._large else numpy_helper.to_array(small[name])
 
-        self._constants = small.keys() | self._large.keys()
+        self._constant, self._constants = constant, small.keys() | self._large.keys()
         floats = self._float_tensors()
         described = Description(graph, floats, self._constants, constant)
         self._products = described.products
@@ -90,10 +90,11 @@ class OnnxNetwork:
 
     def runner(self, recipe: Recipe, watched: Collection[str] = ()) -> Runner:
         model, constants = self._rewritten(recipe, simulates=True)
-        watched = [name for name in watched if name not in self._constants]
+        fixed = {name: self._constant(name) for name in watched if name in self._constants}
         fed = [*(spec.name for spec in self.inputs), *self._state]
         results = [*self.output_names, *self._state.values()]
-        fetched = list(dict.fromkeys([*results, *(name for name in watched if name not in fed)]))
+        computed = (name for name in watched if name not in fed and name not in fixed)
+        fetched = list(dict.fromkeys([*results, *computed]))
         session, weights = _session(model, constants, fetched)
 
         def run(sample: Sample, state: State, watch: Watch | None) -> tuple[list[Array], State]:
@@ -104,7 +105,7 @@ class OnnxNetwork:
                 raise RunError(f"the model fails on a calibration sample: {error}") from None
             for name in watched if watch else ():
                 assert watch
-                watch(name, values[name])
+                watch(name, fixed[name] if name in fixed else values[name])
             outputs = [np.asarray(values[name]) for name in results]
             return outputs[: len(self.output_names)], outputs[len(self.output_names) :]
 

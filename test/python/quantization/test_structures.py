@@ -119,6 +119,19 @@ def test_what_has_an_integer_form_keeps_it(middle):
     assert 0 < distance(actual, onnx_runtime(model, [x])[0]) < 0.08
 
 
+def test_a_constant_counts_in_the_range_of_a_concatenation():
+    g = Graph()
+    x = g.Conv(g.input("x", (1, 8, 6, 6)), g.weights(8, 8, 1, 1))
+    x = g.Concat(x, np.full((1, 1, 6, 6), 12, np.float32), axis=1)
+    model = g.model(g.Conv(x, g.weights(4, 9, 1, 1), name="head"))
+    assert loss(ferrule.quantize(model, IMAGES, overrides={"head": "float"}), model, IMAGES) < 0.02
+
+
+def test_requiring_integers_names_what_has_no_integer_form(caplog):
+    ferrule.quantize(encoder(), SEQUENCES[:2], require_integer=True)
+    assert "LayerNormalization 'layernormalization0' has no integer form" in caplog.text
+
+
 def test_the_node_that_gives_nan_is_named():
     g = Graph()
     x = g.Conv(g.input("x", (1, 8, 6, 6)), g.weights(8, 8, 1, 1))
