@@ -44,6 +44,8 @@ _SPEECH = (
     "ðə nˈɛkst tɹˈeɪn lˈiːvz fɹʌm plˈætfɔːɹm sˈɛvən æt nˈuːn.",  # noqa: RUF001
     "hˈaʊ mˈɛni jˈɪɹz hæv juː lˈɪvd ɪn ðɪs sˈɪɾi?",  # noqa: RUF001
     "wiː wˈɔːkt ɐlˈɔŋ ðə ɹˈɪvɚ ʌntˈɪl ɪt ɡɹˈuː dˈɑːɹk.",  # noqa: RUF001
+    "tˈɜːn lˈɛft æt ðə sˈɛkənd lˈaɪt ænd kˈiːp ɡˈoʊɪŋ.",  # noqa: RUF001
+    "maɪ bɹˈʌðɚ plˈeɪz ðə piˈænoʊ ˈɛvɹi mˈɔːɹnɪŋ.",  # noqa: RUF001
 )
 
 

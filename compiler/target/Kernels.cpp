@@ -104,7 +104,7 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
       {.name = "fr_tile_matmul_i8_small", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
        .weights = {.value = kSmall, .stored = kI8, .group = 4, .needsPadding = true},
        .inputForm = KernelInput::CentredInPreferredSign, .arguments = {Input, Weights, Bias, Output},
-       .limits = kRegisterTile, .scratchRegisters = 5, .instructionsPerStep = 1.5});
+       .limits = kRegisterTile, .scratchRegisters = 5});
   // clang-format on
   return rows;
 }

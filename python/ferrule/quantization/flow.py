@@ -90,7 +90,7 @@ def quantize_network(
 
     is_large = request.max_loss is None and any(output.is_large for output in losses)
     needs_blame = layers and (request.wants_layers or is_large)
-    blamed = trials.blame(layers, judging, progress)[0] if needs_blame else {}
+    blamed = trials.blame(layers, judging, losses, progress)[0] if needs_blame else {}
     worst = [LayerLoss(x.main.name, x.main.kind, str(x.precision), blamed[x]) for x in blamed]
     reason = "none fits within the bound" if chosen else "the overrides allow none" * bool(given)
     report = Report(

@@ -31,11 +31,9 @@ def repaired(
     losses = trials.losses(defaults.settled(plan), clips)
     allowance = _MOST_WORK_IN_FLOAT * work
     for _ in range(_MOST_ROUNDS):
-        worst = max(losses, key=lambda output: output.worst)
-        if worst.worst <= _TOLERATED_LOSS:
+        if max(output.worst for output in losses) <= _TOLERATED_LOSS:
             break
-        ranked = sorted(range(len(clips)), key=lambda index: -worst.by_clip[index])
-        blamed, total = trials.blame(layers, [clips[index] for index in ranked], progress)
+        blamed, total = trials.blame(layers, clips, losses, progress)
         culprits = []
         for layer, loss in blamed.items():
             is_affordable = layer.main.role in WEIGHTED and layer.work <= allowance

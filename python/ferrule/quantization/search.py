@@ -21,14 +21,24 @@ _COSTS = {Precision.INT8: 1, Precision.PER_TOKEN: 1.2, Precision.FLOAT: 2.5, Pre
 _WORK_TO_RANK = 1.5e12
 _MARGIN = 1.4
 """Other inputs lose somewhat more or less than those held out."""
+_MARGIN_FOR_STREAMS = 2
+"""Their clips are held out of the very recordings that calibrate, and so are less unlike them."""
+_TIME_FOR_SAFETY = 0.05
+_LEAST_GAIN_FOR_SAFETY = 0.1
 _ENOUGH_HELD_OUT = 16
 """With fewer clips than this, some of calibration's own must be within the bound too."""
 
 
 class _Step(NamedTuple):
-    worth: float
     layer: Layer
     precision: Precision
+    gain: float = 0
+    """Of the squared loss."""
+    cost: float = 1
+
+    @property
+    def worth(self) -> float:
+        return self.gain / self.cost
 
 
 def search(
@@ -41,20 +51,21 @@ def search(
 ) -> tuple[dict[Op, Precision], list[OutputLoss]]:
     """The changes to the precisions of `layers`, and the losses with them on held-out samples."""
     held_out, fitted = trials.clips.held_out, trials.clips.fitted
+    margin = _MARGIN_FOR_STREAMS if fitted[0].state else _MARGIN
 
     def attempt(steps: list[_Step]) -> tuple[float, list[OutputLoss]]:
         plan = plan_with(_changes(steps))
         losses = trials.losses(plan, held_out or fitted)
-        bound = _bound(losses)
+        bound = _bound(losses, margin)
         if bound <= max_loss and 0 < len(held_out) < _ENOUGH_HELD_OUT:
-            bound = max(bound, _bound(trials.losses(plan, fitted)))
+            bound = max(bound, _bound(trials.losses(plan, fitted), margin))
         return bound, losses
 
     progress("Measuring the loss")
     bound, losses = attempt([])
     if bound <= max_loss:
         return {}, losses
-    bound, losses = attempt([_Step(0, x, _ladder(x, policy)[-1]) for x in layers])
+    bound, losses = attempt([_Step(x, _ladder(x, policy)[-1]) for x in layers])
     if bound > max_loss:
         worst = max(losses, key=lambda output: output.loss)
         limit = "with integers only" if policy.is_integer_only else "with these overrides"
@@ -72,12 +83,31 @@ def search(
             enough, losses = count, tried
         else:
             too_few = count
-    return _changes(steps[:enough]), losses
+    taken = steps[:enough]
+    if more := _bargains(steps[enough:], _time_of(layers, taken) * _TIME_FOR_SAFETY):
+        bound, tried = attempt(taken + more)
+        if bound <= max_loss:
+            taken, losses = taken + more, tried
+    return _changes(taken), losses
 
 
-def _bound(losses: list[OutputLoss]) -> float:
+def _time_of(layers: list[Layer], steps: list[_Step]) -> float:
+    return sum(_COSTS[x.precision] * x.work for x in layers) + sum(step.cost for step in steps)
+
+
+def _bargains(steps: list[_Step], allowance: float) -> list[_Step]:
+    """Steps that the bound does not need, but that remove much of the loss for almost no time."""
+    least, chosen = _LEAST_GAIN_FOR_SAFETY * sum(step.gain for step in steps), []
+    for step in steps:
+        if step.gain > least and step.cost <= allowance:
+            chosen.append(step)
+            allowance -= step.cost
+    return chosen
+
+
+def _bound(losses: list[OutputLoss], margin: float) -> float:
     """The least that other inputs can be expected to stay within."""
-    return max(max(output.loss * _MARGIN, output.worst) for output in losses)
+    return max(max(output.loss * margin, output.worst) for output in losses)
 
 
 def _changes(steps: list[_Step]) -> dict[Op, Precision]:
@@ -107,9 +137,9 @@ def _ranked_steps(
         own: list[_Step] = []
         for (before, old), (after, new) in itertools.pairwise(zip(errors, ladder, strict=True)):
             cost = max(_COSTS[new] - _COSTS[old], 0.1) * max(layer.work, 1)
-            own.append(_Step((before - after) / cost, layer, new))
+            own.append(_Step(layer, new, before - after, cost))
         if len(own) == 2 and own[1].worth >= own[0].worth:
             cost = (_COSTS[ladder[-1]] - _COSTS[ladder[0]]) * max(layer.work, 1)
-            own = [_Step(errors[0] / cost, layer, ladder[-1])]
+            own = [_Step(layer, ladder[-1], errors[0], cost)]
         steps += own
     return sorted(steps, key=lambda step: -step.worth)

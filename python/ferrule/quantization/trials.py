@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from ..precision.graph import Plan, Precision
 from .clips import Clip, Clips
 from .layers import Layer
@@ -30,6 +32,7 @@ class Trials:
         self._network, self._recipes, self.clips = network, recipes, clips
         self._in_float = dict.fromkeys(plan, Precision.FLOAT)
         self._losses: dict[object, list[OutputLoss]] = {}
+        self._alone: dict[object, float] = {}
         operations = len(network.graph.ops)
         self._work_of_a_run = sum(x.work for x in layers) + operations * _WORK_OF_AN_OPERATION
         self._work_to_set_up = operations * _WORK_TO_SET_UP_AN_OPERATION
@@ -64,8 +67,11 @@ class Trials:
             for layer in layers
             for op, x in layer.plan_at(precision or layer.precision).items()
         }
-        recipe = self._recipes.make(self._in_float | plan, covers_held_out=False)
-        return math.hypot(*(output.loss for output in measure(self._network, recipe, clips)))
+        key = frozenset(plan.items()), tuple(id(x) for clip in clips for x in clip.samples)
+        if key not in self._alone:
+            recipe = self._recipes.make(self._in_float | plan, covers_held_out=False)
+            self._alone[key] = math.hypot(*(x.loss for x in measure(self._network, recipe, clips)))
+        return self._alone[key]
 
     def affordable(self, clips: Sequence[Clip], trials: int, work: float) -> list[Clip]:
         """As much of the clips as that many trials can run on, and at least one sample."""
@@ -74,13 +80,20 @@ class Trials:
         return [clip.first(runs // len(chosen)) for clip in chosen]
 
     def blame(
-        self, layers: list[Layer], clips: Sequence[Clip], progress: Progress
+        self,
+        layers: list[Layer],
+        clips: Sequence[Clip],
+        losses: list[OutputLoss],
+        progress: Progress,
     ) -> tuple[dict[Layer, float], float]:
-        """What each layer loses alone on the first clips, most first; and what all of them lose.
+        """What each layer loses alone, most first; and what all of them lose.
 
+        That is on the clips where the whole model's `losses` are largest.
         Where that takes too long, the model is halved again and again, the worst part first, and
         only the layers that this reaches are given.
         """
+        worst_output = max(losses, key=lambda output: output.worst)
+        clips = [clips[index] for index in np.argsort(worst_output.by_clip, kind="stable")[::-1]]
         trial = self._work_of_a_run + self._work_to_set_up
         trials = max(int(_WORK_TO_BLAME / trial), _LEAST_TRIALS_TO_BLAME)
         clips = self.affordable(clips, min(trials, len(layers)), _WORK_TO_BLAME)
