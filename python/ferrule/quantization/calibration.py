@@ -19,7 +19,9 @@ from .preprocessing import Preprocessing
 _SUFFIXES = (".npy", ".npz", ".pb")
 _SHOWN_FILES = 20
 _IN_MEMORY = "calibration data"
-_STATE_HINT = "An input that carries a stream's state needs no samples with --state IN=OUT"
+_STATE_HINT = (
+    "An input needs no samples if it is state (--state IN=OUT) or fixed (--const NAME=VALUE)"
+)
 
 Sample = list[Array]
 

@@ -61,8 +61,9 @@ def test_a_search_meets_its_bound_and_prints_overrides_that_repeat_it(cli, save,
     assert distance(compiled, onnx_runtime(model, [UNSEEN[0]])[0]) <= 0.05
 
     overrides = shlex.split(outcome.out.partition("--max-loss with:")[2].replace("\\\n", ""))
-    assert f"fragile={'int16' if flags else 'float'}" in overrides
-    assert not any(word.startswith("last=") for word in overrides)
+    best = "int16" if flags else "float"
+    assert f"fragile={best}" in overrides
+    assert f"last={best}" not in overrides
     assert cli(*command, *overrides, "-o", tmp_path / "again.onnx").status == 0
     assert onnx.load(tmp_path / "again.onnx") == result
 

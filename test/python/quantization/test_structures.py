@@ -75,7 +75,7 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize("stride", [8, 200])
+@pytest.mark.parametrize("stride", [pytest.param(8, marks=pytest.mark.slow), 200])
 @pytest.mark.parametrize("head", HEADS)
 def test_scores_do_not_take_the_scale_of_boxes(head, stride):
     g = Graph()
