@@ -18,7 +18,8 @@ FR_INLINE void fr_transpose_square(char *to, ptrdiff_t to_stride, ptrdiff_t stor
   const int side = FR_ROW_BYTES / size;
   fr_row rows[FR_ROW_BYTES], zipped[FR_ROW_BYTES];
   FR_EACH(i, side) { rows[i] = fr_load_row(from + (i < loaded ? i : 0) * from_stride); }
-  FR_EACH(round, size == 1 ? 4 : size == 2 ? 3 : 2) {
+  const int rounds = size == 1 ? 4 : size == 2 ? 3 : 2;
+  FR_EACH(round, rounds) {
     FR_EACH(i, side / 2) {
       zipped[2 * i] = fr_zip_low(rows[i], rows[i + side / 2], size);
       zipped[2 * i + 1] = fr_zip_high(rows[i], rows[i + side / 2], size);

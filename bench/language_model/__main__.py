@@ -29,7 +29,9 @@ _TEXT = Path("/usr/share/state/us-constitution.gz")
 _CONTEXT, _WINDOW, _PROMPT, _DECODED = 2048, 512, 256, 64
 # Prefill and decode round their sums differently, and a byte of an input may then round otherwise.
 _MOST_DISAGREEMENT = 0.1
-_MOST_PERPLEXITY_RATIO = 1.5
+# Four bits can nearly double the perplexity of a text that the model knows by heart. A runtime that
+# is set up wrongly does far worse.
+_MOST_PERPLEXITY_RATIO = 3
 _OURS, _THEIRS = "Ferrule", "llama.cpp"
 
 
@@ -183,7 +185,13 @@ def main() -> None:
     add("--cache", type=Path, default=models.DEFAULT_CACHE, metavar="DIR")
     add("--text", type=Path, default=_TEXT, help=f"to score, in UTF-8 (default: {_TEXT})")
     add("--windows", type=int, default=6, help=f"of {_WINDOW} tokens, to score (default: 6)")
-    add("--threads", type=int, nargs="+", default=[1, 2], help="default: 1 2")
+    add(
+        "--threads",
+        type=int,
+        nargs="+",
+        default=[1, 2],
+        help="default: 1 2; each needs an idle core",
+    )
     add("--rounds", type=int, default=5, help="of which the fastest counts (default: 5)")
     add("--speed-only", action="store_true", help="leave out the perplexity")
     add("--publish", action="store_true", help="write the table into docs/language-models.md")

@@ -43,7 +43,7 @@ def _attend_in_groups(
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
     """The library's own attention copies the cache for each head that shares it."""
-    scores = query.unflatten(1, (key.shape[1], -1)) @ key.mT.unsqueeze(2)
+    scores = torch.unflatten(query, 1, (key.shape[1], -1)) @ key.mT.unsqueeze(2)
     scores = scores * (query.shape[-1] ** -0.5 if scaling is None else scaling)
     if softcap:
         scores = torch.tanh(scores / softcap) * softcap

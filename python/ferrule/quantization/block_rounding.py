@@ -44,10 +44,9 @@ def round_in_blocks(matrix: Array, bits: int, size: int, dtype: Any) -> Blocks:
         scales[start : start + step] = scale
         steps = _steps(part, scales[start : start + step], middle)
         codes[start : start + step] = (steps + middle).astype(np.uint8).T
-    if bits == 4:
-        codes = codes[:, 0::2] | codes[:, 1::2] << 4
+    packed: Array = codes[:, 0::2] | codes[:, 1::2] << 4 if bits == 4 else codes
     count = len(blocks) // rows
-    return Blocks(codes.reshape(rows, count, -1), scales.reshape(rows, count).astype(dtype))
+    return Blocks(packed.reshape(rows, count, -1), scales.reshape(rows, count).astype(dtype))
 
 
 def _steps(blocks: Array, scales: Array, middle: int) -> Array:
