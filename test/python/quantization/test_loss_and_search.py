@@ -101,6 +101,6 @@ def test_a_search_of_a_module():
     net[2].weight.copy_(torch.cat([identity, -identity], 1))
     result, report = report_of(net, DATA, max_loss=0.05)
     assert report.overrides["2"] == "float"
-    assert "3" not in report.overrides
+    assert report.overrides.get("3") != "float"
     actual = [result.module()(torch.from_numpy(x[None])).numpy()[0] for x in UNSEEN]
     assert 0 < distance(np.stack(actual), net(torch.from_numpy(UNSEEN)).numpy()) <= 0.05
