@@ -71,7 +71,8 @@ void WeightGrowth::afterStep(StringRef step, ModuleOp module) {
   while (change < 0 && !added.empty()) {
     int64_t undone = std::min(-change, added.back().bytes);
     change += undone;
-    if ((added.back().bytes -= undone) == 0)
+    added.back().bytes -= undone;
+    if (added.back().bytes == 0)
       added.pop_back();
   }
 }

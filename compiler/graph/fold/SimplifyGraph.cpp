@@ -213,10 +213,14 @@ bool hoistAboveRearrangement(linalg::GenericOp op, OpOperand &input) {
     return false;
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   for (OpOperand *other : op.getDpsInputOperands()) {
+    if (other == &input)
+      continue;
     AffineMap &map = maps[other->getOperandNumber()];
-    for (Operation *step : steps)
-      if (other != &input && !(map = mapBefore(step, map)))
+    for (Operation *step : steps) {
+      map = mapBefore(step, map);
+      if (!map)
         return false;
+    }
   }
 
   OpBuilder builder(op);
