@@ -46,7 +46,7 @@ class Graph:
         return (self.random.standard_normal(shape) * 0.05).astype(dtype)
 
     def quantised_input(self, shape: Shape, dtype: DTypeLike = "u1") -> str:
-        limits = np.iinfo(np.dtype(dtype))
+        limits = np.iinfo(np.dtype(dtype).name)
         stored = self.input(shape, dtype, limits.min, limits.max + 1)
         return self.DequantizeLinear(stored, *_parameters(dtype, 2))
 
@@ -88,7 +88,7 @@ class Graph:
 
 def _parameters(dtype: DTypeLike, limit: float) -> tuple[ArrayLike, ArrayLike]:
     """The scale and the zero point that cover -limit to limit."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     middle = (limits.min + limits.max + 1) // 2
     return np.float32(limit / (limits.max - middle)), np.array(middle, dtype)
 

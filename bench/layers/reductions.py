@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -85,7 +86,7 @@ def _pools() -> Iterator[Row]:
             (_VOLUME, 3, 2, 1),
         ]:
             rank = len(shape) - 2
-            window = {
+            window: dict[str, Any] = {
                 "kernel_shape": [size] * rank,
                 "strides": [stride] * rank,
                 "pads": [pad] * 2 * rank,

@@ -77,7 +77,7 @@ def photographs(mean: Sequence[float], deviation: Sequence[float]) -> Sets:
     from bench import agreement
 
     def cropped(photos: Sequence[Any], seed: int, count: int) -> list[Feeds]:
-        crops = agreement.crops(photos, seed, np.float32(mean), np.float32(deviation))
+        crops = agreement.crops(photos, seed, np.array(mean, "f"), np.array(deviation, "f"))
         return [{"x": x.numpy()} for x in itertools.islice(crops, count)]
 
     calibration, judging = agreement.photographs()

@@ -64,4 +64,4 @@ def _work(op: Op, network: Network, seen: Observations) -> float:
         products = math.prod(first) * size // len(weights.values)
     else:
         products = math.prod(result) * size // outputs
-    return products + size * _WORK_OF_A_WEIGHT
+    return float(products + size * _WORK_OF_A_WEIGHT)

@@ -114,7 +114,7 @@ class Writer:
         return self._add("DequantizeLinear", "dequantize", integers, step, zero, result=result)
 
     def _dequantised(self, weights: IntegerWeights) -> str:
-        axis = {} if weights.axis is None else {"axis": weights.axis}
+        axis: dict[str, Any] = {} if weights.axis is None else {"axis": weights.axis}
         zeros = np.zeros(weights.scales.shape, weights.values.dtype)
         return self._add(
             "DequantizeLinear", "weights", weights.values, weights.scales, zeros, **axis

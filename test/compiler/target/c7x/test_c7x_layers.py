@@ -161,7 +161,7 @@ def test_a_layer_has_its_floor_and_its_counts():
     x = g.DequantizeLinear(g.input("x", (1, 40, 10, 10), np.int8), np.float32(0.03))
     y = g.Conv(x, g.quantised_weights(64, 40, 3, 3), name="conv", **SAME)
     y = g.QuantizeLinear(y, np.float32(0.05), np.int8(0))
-    model = g.model(y, g.Sin(g.input("angles", (5000,)), name="sine"))
+    model = g.model(y, g.Sin(g.input("angles", (5000,), np.float64), name="sine"))
     artifact = ferrule.compile(model, MMALIB, dsp_mode="c7x_dload")
     layers = {layer["name"]: layer for layer in artifact.manifest["layers"]}
     conv, sine = layers["conv"], layers["sine"]
@@ -170,7 +170,7 @@ def test_a_layer_has_its_floor_and_its_counts():
     assert conv["copied_bytes"] == 4000 + 6400
     assert (conv["vector_ops"], conv["scalar_elements"], conv["slow"]) == (2 * (125 + 200), 0, [])
     assert conv["ddr_bytes"] == 3 * (4000 + 6400) + 64 * (360 + 4 + 1 + 1)
-    assert (sine["vector_ops"], sine["scalar_elements"], sine["ddr_bytes"]) == (0, 10000, 40000)
+    assert (sine["vector_ops"], sine["scalar_elements"], sine["ddr_bytes"]) == (0, 10000, 80000)
     assert len(sine["slow"]) == 2
     text = summarise(artifact.manifest)
     assert "most MMA cycles at least: 'conv' 3.07 k" in text
