@@ -129,8 +129,8 @@ std::optional<int64_t> weightBound(const View &weights) {
   ConstantData data = ConstantData::of(weights.root).value_or(ConstantData());
   int64_t largest = 0;
   auto scan = [&](auto values) {
-    for (int64_t value : values)
-      largest = std::max(largest, std::abs(value));
+    for (auto value : values)
+      largest = std::max<int64_t>(largest, std::abs(value));
   };
   if (weights.elementType().isInteger(8))
     scan(data.as<int8_t>());

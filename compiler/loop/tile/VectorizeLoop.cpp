@@ -143,8 +143,8 @@ private:
         need(op->getOperands());
     });
     int64_t balance = 0;
-    for (size_t i = 0; i < needed.size(); ++i) {
-      Operation *op = needed[i];
+    for (size_t visited = 0; visited < needed.size();) {
+      Operation *op = needed[visited++];
       need(op->getOperands());
       if (isa<vector::GatherOp>(op))
         balance -= kLeastOpsPerGather;
