@@ -49,6 +49,7 @@ std::string causeOf(StringRef pass, const Constants &after) {
       .Case("fold-constants",
             "weights that the model dequantises or computes are stored as results")
       .Case("lower-qdq", "less their zero point, weights need more bits")
+      .Case("keep-weights-in-blocks", "weights in blocks are padded to whole blocks and panels")
       .Case("offload-mma", "the MMA reads its weights padded, or in 16 bits")
       .Case("tile-winograd",
             "Winograd layers keep transformed weights too; -winograd=0 avoids that")

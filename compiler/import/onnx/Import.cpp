@@ -344,7 +344,20 @@ int64_t externalBytesOf(const onnx::GraphProto &graph) {
   return static_cast<int64_t>(std::fmin(bytes, kMaxUnboundedElements));
 }
 
+/// The states that the model's metadata names, but for inputs that `--state` does.
+void addMarkedStates(const onnx::ModelProto &model, ImportOptions &options) {
+  for (const onnx::StringStringEntryProto &entry : model.metadata_props()) {
+    StringRef input = entry.key();
+    auto isGiven = [&](StringRef pair) {
+      return pair.consume_front(input) && pair.starts_with("=");
+    };
+    if (input.consume_front("ferrule.state.") && llvm::none_of(options.state, isGiven))
+      options.state.push_back((input + "=" + entry.value()).str());
+  }
+}
+
 LogicalResult importModel(onnx::ModelProto &model, ImportOptions options, ModuleOp module) {
+  addMarkedStates(model, options);
   if (options.externalBytes)
     *options.externalBytes += externalBytesOf(model.graph());
   llvm::StringSet<> stacks = flattenInputs(*model.mutable_graph(), options);

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from ..errors import RunError
 from ..tensors.files import Array
@@ -23,6 +23,8 @@ _SLOW = operators_named("""
     AveragePool Col2Im ConvTranspose DeformConv Erf Gelu GatherND GridSample LpPool MaxUnpool
     NonMaxSuppression Resize RoiAlign ScatterElements ScatterND Upsample
 """)
+_ROUNDS_TO_BYTES = 4
+"""The `accuracy_level` that lets a product quantise its input."""
 _MOST_SLOW_ELEMENTS = 600
 
 
@@ -115,6 +117,8 @@ class Operators:
                 return softmax_family(node.op_type, operands[0], axis, self.opset)
             case "BatchNormalization":
                 return _batch_norm(operands, attributes_of(node).get("epsilon", 1e-5))
+            case "MatMulNBits" if attributes_of(node).get("accuracy_level") == _ROUNDS_TO_BYTES:
+                return self._with_constant_weights(node, operands)
             case "Sigmoid":
                 return np.exp(-np.logaddexp(0, -operands[0]))
             case "Softplus":
@@ -123,6 +127,17 @@ class Operators:
                 reduce = np.mean if node.op_type == "GlobalAveragePool" else np.max
                 return reduce(operands[0], tuple(range(2, operands[0].ndim)), keepdims=True)
         return None
+
+    def _with_constant_weights(self, node: onnx.NodeProto, operands: Operands) -> Any:
+        """ONNX Runtime's integer kernel is right only on weights that it packs as it loads them."""
+        x, *rest = (x.astype(np.float32) if _is_f64(x) else x for x in operands)
+        model = self._model_of(node, {"in0": x})
+        model.graph.initializer.extend(
+            numpy_helper.from_array(weights, f"in{index}")
+            for index, weights in enumerate(rest, 1)
+            if weights is not None
+        )
+        return frameworks.runtime_session(model).run(None, {"in0": x})[0]
 
     def _run(
         self, start: Callable[[onnx.ModelProto], Any], node: onnx.NodeProto, operands: Operands

@@ -11,7 +11,7 @@ import onnx.inliner
 from .. import ir
 from ..driver.compiler import compile, state_arguments, text_list
 from ..driver.shapes import shape_arguments
-from ..driver.source import Source
+from ..driver.source import Source, marked_state
 from ..errors import InputError, RunError
 from ..folder.interface import Interface
 from ..host.environment import log
@@ -172,8 +172,9 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     model, exported, states = frameworks.load_onnx(source), source.exported, {}
     if any(options.get(key) for key in ("outputs", "state", "constants")):
         exported = None
-    if source.state:
-        options = {**options, "state": [*state_arguments(options.get("state")), *source.state]}
+    if marked := marked_state(model):
+        states_given = state_arguments(options.get("state"))
+        options = {**options, "state": [*dict.fromkeys([*states_given, *marked])]}
     if options.get("outputs") or options.get("state") or options.get("constants"):
         part = submodel.Part(model, options)
         model, states = part.with_states_last(), part.zero_states()

@@ -36,9 +36,7 @@ class Source:
         """The pairs that the PyTorch front end has marked as state, as arguments of --state."""
         if self.entries:
             return [f"{name}:{pair}" for name, own in self.entries.items() for pair in own.state]
-        entries = self.proto.metadata_props if self.proto is not None else ()
-        marked = (entry for entry in entries if entry.key.startswith(STATE_KEY))
-        return [f"{entry.key.removeprefix(STATE_KEY)}={entry.value}" for entry in marked]
+        return [] if self.proto is None else marked_state(self.proto)
 
     def serialised(self) -> bytes:
         """The text or the proto; nothing for a file."""
@@ -63,6 +61,12 @@ class Source:
             return False
         with self.path.open("rb") as stream:
             return stream.read(8)[4:] == b"TFL3"
+
+
+def marked_state(model: "onnx.ModelProto") -> list[str]:
+    """The states that a model's metadata names, as arguments of --state."""
+    marked = (entry for entry in model.metadata_props if entry.key.startswith(STATE_KEY))
+    return [f"{entry.key.removeprefix(STATE_KEY)}={entry.value}" for entry in marked]
 
 
 def open_source(

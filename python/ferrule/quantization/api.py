@@ -22,6 +22,12 @@ from .report import Report
 DTYPES = ("int8", "int16")
 OBSERVERS = ("minmax", "histogram")
 _BLOCK_SIZE = 32
+_FLAGS = {
+    "symmetric_activations": " (--symmetric)",
+    "constants": " (--const)",
+    "example_inputs": "",
+}
+"""Where the command line does not spell an argument with dashes."""
 
 
 def quantize(
@@ -156,7 +162,8 @@ def quantize(
 
 def _refuse(options: Mapping[str, object], reason: str) -> None:
     if given := [name for name, value in options.items() if value]:
-        raise Error(f"{given[0]} {reason}")
+        flag = _FLAGS.get(given[0], f" (--{given[0].replace('_', '-')})")
+        raise Error(f"{given[0]}{flag} {reason}")
 
 
 def _read(model: Any, example_inputs: Any, as_onnx: bool) -> Any:

@@ -155,6 +155,10 @@ def _image_items(
             f"and a width, but it takes {described}; save the samples as a .npz file"
         )
     spec = inputs[0]
+    if spec.dtype.kind != "f" and preprocessing:
+        raise InputError(
+            f"input '{spec.name}' takes {spec.dtype}, and only a float input can be preprocessed"
+        )
     if spec.dtype.kind == "f" and not preprocessing:
         log.warning(
             "the images' pixels reach the model as they are, from 0 to 255; if it expects others, "
@@ -167,6 +171,8 @@ def _image_items(
         pixels = np.stack([first, *(images.read_image(x, first.shape, axis) for x in chosen[1:])])
         if spec.dtype.kind == "f":
             pixels = preprocessing.of_pixels(pixels, axis, f"{chosen[0]}: input '{spec.name}'")
+        elif spec.dtype == np.int8:
+            pixels = pixels.astype(np.int16) + np.iinfo(np.int8).min
         yield str(chosen[0]), pixels
 
 

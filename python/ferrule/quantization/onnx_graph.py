@@ -115,3 +115,8 @@ def remove_unused(graph: onnx.GraphProto) -> None:
     needed.discard("")
     remove_if(graph.node, lambda node: needed.isdisjoint(node.output))
     remove_if(graph.initializer, lambda tensor: tensor.name not in needed)
+
+
+def packed_at_load(node: onnx.NodeProto) -> list[str]:
+    """What must stay a constant: given these as inputs, ONNX Runtime computes wrong results."""
+    return list(node.input[1:]) if node.op_type == "MatMulNBits" else []

@@ -165,11 +165,13 @@ def _declaration(name: str, array: Array) -> onnx.ValueInfoProto:
 
 def _without_large_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dict[str, Array]]:
     """The large f32 weights become inputs. `model` is used up."""
+    packed = {name for node in model.graph.node for name in onnx_graph.packed_at_load(node)}
     large = {
         tensor.name: numpy_helper.to_array(tensor)
         for tensor in model.graph.initializer
         if tensor.data_type == onnx.TensorProto.FLOAT
         and np.prod(tensor.dims) >= _LEAST_FED_ELEMENTS
+        and tensor.name not in packed
     }
     onnx_graph.remove_if(model.graph.initializer, lambda tensor: tensor.name in large)
     onnx_graph.remove_if(model.graph.input, lambda value: value.name in large)

@@ -117,3 +117,11 @@ def test_a_buffer_is_a_modules_state():
     with ferrule.VirtualMachine(compile_for(result).path) as machine:
         actual = [machine.run([frame])[0] for frame in frames]
     assert distance(actual, [net(torch.from_numpy(x)).numpy() for x in frames]) < 0.04
+
+
+def test_pixels_for_an_integer_input(photos):
+    spec = InputSpec("x", np.dtype("int8"), (1, 16, 16, 3))
+    samples = [x for item in samples_by_item(photos, [spec], Preprocessing()) for (x,) in item]
+    np.testing.assert_array_equal(np.concatenate(samples), PIXELS.astype(int) - 128)
+    with pytest.raises(ferrule.Error, match="only a float input can be preprocessed"):
+        list(samples_by_item(photos, [spec], Preprocessing(mean=[1.0])))

@@ -55,3 +55,35 @@ def test_a_module_becomes_onnx():
     np.testing.assert_allclose(run(result, [DATA[0]])[0], layer(x).detach(), atol=0.02)
     with pytest.raises(ferrule.Error, match="needs example_inputs"):
         ferrule.quantize(layer, weights="int8")
+
+
+def test_integer_products_with_many_scales_are_measured_rightly():
+    g, reports = Graph(), []
+    model = g.model(g.MatMul(g.input("x", (4, 256)), g.weights(256, 512)))
+    data = g.random.standard_normal((8, 4, 256), np.float32)
+    options = {"weights": "int8", "quantize_activations": True}
+    ferrule.quantize(model, data, report=reports.append, **options)
+    assert not reports[0].warning
+
+
+def test_check_passes_integer_products(cli, save):
+    quantised = ferrule.quantize(mlp(), weights="int4", quantize_activations=True)
+    outcome = cli("check", save("mlp.onnx", quantised))
+    assert outcome.status == 0, outcome.out
+
+
+def test_a_saved_model_keeps_the_state_that_its_metadata_names(cli, save):
+    g = Graph()
+    x, total = g.input("x", (1, 64)), g.input("total", (1, 16))
+    new = g.Add(total, g.MatMul(x, g.weights(64, 16)))
+    model = g.model(g.Tanh(new), new)
+    onnx.helper.set_model_props(model, {"ferrule.state.total": new})
+    file = save("sum.onnx", ferrule.quantize(model, weights="int8"))
+    sample = DATA[0, :1]
+    with ferrule.VirtualMachine(ferrule.compile(file).path) as machine:
+        machine.run([sample])
+        once = machine.state["total"].copy()
+        machine.run([sample])
+        np.testing.assert_allclose(machine.state["total"], 2 * once, rtol=1e-6)
+    assert once.any()
+    assert cli("check", file).status == 0
