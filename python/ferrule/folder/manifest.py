@@ -46,6 +46,7 @@ _LAYER = {
     "copied_bytes?": COUNT,
     "ddr_bytes?": COUNT,
     "slow?": [str],
+    "plain_loops?": float,
     "loops?": [{"line?": COUNT, "ii?": COUNT, "reason?": str}],
     "declined": [str],
     "sources": [str],
@@ -59,6 +60,7 @@ _MEMORY = {
     "code_bytes?": COUNT,
     "flash_bytes?": COUNT,
     "stack_bytes?": Either(COUNT, None),
+    "grown_weights?": [{"bytes": COUNT, "reason": str}],
     "peak": [{"layer": str, "scratch": bool, "offset": COUNT, "bytes": COUNT, "sources": [str]}],
 }
 _MANIFEST = {

@@ -10,7 +10,7 @@ def test_each_kernel_has_one_row_with_its_arguments():
     rows = re.findall(r'\.name = "(\w+)".*?\.arguments = {(.*?)}', table, re.S)
     headers = "".join(file.read_text() for file in (ROOT / "kernels").rglob("*.h"))
     functions = re.findall(r"void (fr_tile_\w+)\(fr_tile t,(.*?)\)", headers, re.S)
-    spelt = {"WeightZeroPoints": "zero_points"}
+    spelt = {"WeightZeroPoints": "zero_points", "InputScales": "input_scales"}
     assert len(rows) > 10
     # An instruction set may define a kernel in its own way, with the same parameters.
     assert sorted(

@@ -122,6 +122,9 @@ def further_samples():
             randn(3),
         ),
         "shifts": sample(lambda k: ((k - 1) << 2, (k - 9) >> 1, k << k, (k - 9) >> k), places),
+        "a product of bytes": sample(
+            torch._int_mm, *(randn(*s).mul(40).to(torch.int8) for s in ((3, 9), (9, 5)))
+        ),
         "ranges at run time": sample(
             lambda x: ops.choose_qparams.tensor(x.nan_to_num(0, 0, 0), -128, 127, 1e-7, torch.int8),
             image,
