@@ -182,7 +182,8 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
 
 #ifdef fr_small_dot
 /* For a depth that is a multiple of 8, and weights that the compiler has found too small to
- * overflow `fr_small_dot`. They are in groups of four. */
+ * overflow `fr_small_dot`. They are in groups of four. A bound says that only pairs are so small.
+ */
 FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int8_t *weights,
                                        const int32_t *bias, int32_t *output) {
   fr_i32v sums[FR_TILE_VECTORS];
@@ -202,7 +203,7 @@ FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int
             const int8_t *first = w + v * FR_LANES * 4;
             fr_i32v *sum = &sums[pixel * t.vectors + v];
             *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
-                                first + t.weight_strides[2]);
+                                first + t.weight_strides[2], t.weight_bound != 0);
           }
         }
       }

@@ -13,7 +13,7 @@ using loop::TileKind;
 
 constexpr KernelElement kF32{true, 32}, kI8{false, 8}, kI16{false, 16}, kI32{false, 32},
     kI64{false, 64};
-/// All weights of this width pass `hasSmallWeights`, as do some wider ones.
+/// All weights of this width are small to `smallnessOf`, as do some wider ones.
 constexpr KernelElement kSmall{false, 6};
 constexpr int64_t kNoLimit = INT64_MAX;
 constexpr TileLimits kRegisterTile{kNoLimit, kNoLimit, kNoLimit, FR_TILE_VECTORS};

@@ -210,19 +210,17 @@ FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
   return sums + fr_dot_i16(x, w);
 }
 
-/* Eight products for each lane, of which four at a time are summed in 16 bits. */
+/* Eight products for each lane, of which four at a time are summed in 16 bits, or only two. */
 FR_INLINE fr_i32v fr_small_dot_avx2(fr_i32v sums, const int8_t *input, const int8_t *first,
-                                    const int8_t *second) {
+                                    const int8_t *second, int in_pairs) {
+  const __m256i ones = _mm256_set1_epi16(1);
   int32_t low, high;
-  __m256i halves;
   memcpy(&low, input, sizeof low);
   memcpy(&high, input + sizeof low, sizeof high);
-  halves = _mm256_add_epi16(
-      _mm256_maddubs_epi16(_mm256_set1_epi32(low),
-                           _mm256_loadu_si256((const __m256i *)(const void *)first)),
-      _mm256_maddubs_epi16(_mm256_set1_epi32(high),
-                           _mm256_loadu_si256((const __m256i *)(const void *)second)));
-  sums += (fr_i32v)_mm256_madd_epi16(halves, _mm256_set1_epi16(1));
+  const __m256i a = _mm256_maddubs_epi16(_mm256_set1_epi32(low), fr_dot_load(first));
+  const __m256i b = _mm256_maddubs_epi16(_mm256_set1_epi32(high), fr_dot_load(second));
+  sums += in_pairs ? fr_dot_i16(a, ones) + fr_dot_i16(b, ones)
+                   : fr_dot_i16(_mm256_add_epi16(a, b), ones);
   /* Or the C compiler starts every product of a tile before it adds any, and spills them. */
   __asm__ volatile("" : "+x"(sums));
   return sums;

@@ -125,9 +125,14 @@ def test_small_weights_fill_sixteen_bits_and_larger_ones_take_the_other_kernel()
             name = g.input(f"x{len(inputs)}", x.shape, np.uint8)
             outputs.append((g.MatMulInteger(name, weights.astype(np.int8)), x @ weights))
             inputs.append(x)
+        # Pairs of 64 fill 16 bits, and those of 65 overflow them.
+        for largest in (64, 65):
+            weights = extremes(g.random, (n, depth), -largest, largest, int).T
+            outputs.append((g.MatMulInteger(name, weights.astype(np.int8)), x @ weights))
     artifact = compile_for(g.model(*(name for name, _ in outputs)), cpu)
     source = "".join(file.read_text() for file in artifact.path.glob("*.c"))
     assert "fr_tile_matmul_i8_small(" in source
+    assert ".weight_bound = 64" in source
     assert "fr_tile_matmul_i8(" in source
     for actual, (name, expected) in zip(run_artifact(artifact, inputs), outputs, strict=True):
         np.testing.assert_array_equal(actual, expected, err_msg=name)

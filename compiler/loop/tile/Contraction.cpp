@@ -38,11 +38,8 @@ public:
     packsLate = !isPacked && (c.gathersWeights || kernels.forLayer(types, false).name.empty()) &&
                 !kernels.forLayer(types, true).name.empty() && canPackAtRunTime(b);
     kernel = kernels.forLayer(types, isPacked || packsLate);
-    types.weights = b.getI1Type();
-    if (Kernel narrowest = kernels.forLayer(types, true);
-        isPacked && narrowest.weights.value.bits < narrowest.weights.stored.bits &&
-        hasSmallWeights(c.weights, outerRank))
-      kernel = narrowest;
+    if (isPacked)
+      preferSmallWeights(kernels, types);
     TileShape tile = bestTile(largest(columns()));
     if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
@@ -63,6 +60,19 @@ public:
   }
 
 private:
+  /// Takes the kernel for weights of fewer bits than a byte, if there is one and these suit it.
+  void preferSmallWeights(const KernelTable &kernels, KernelTypes types) {
+    types.weights = b.getI1Type();
+    Kernel narrowest = kernels.forLayer(types, true);
+    if (narrowest.weights.value.bits == narrowest.weights.stored.bits)
+      return;
+    SmallWeights smallness = smallnessOf(c.weights, outerRank);
+    if (smallness != SmallWeights::None)
+      kernel = narrowest;
+    if (smallness == SmallWeights::InPairs)
+      bound = kSmallPairBound;
+  }
+
   /// How many panels of weights to bring into fast memory at a time, if they go through it.
   std::optional<int64_t> panelsPerTransfer() {
     const FastMemory &memory = target.fastMemory;
@@ -178,7 +188,8 @@ private:
   void layOutWeights(int64_t width) {
     if (isPacked) {
       c.weights = packWeights(b, packed, c.weights, outerRank, packingFor(width));
-      bound = kernel.weights.takesBound ? weightBound(c.weights) : std::nullopt;
+      if (kernel.weights.takesBound)
+        bound = weightBound(c.weights);
       return;
     }
     if (packsLate) {

@@ -34,24 +34,30 @@ bool isSmallSum(const std::array<int64_t, 4> &weights) {
 
 } // namespace
 
-bool hasSmallWeights(const View &weights, size_t outerRank) {
+SmallWeights smallnessOf(const View &weights, size_t outerRank) {
   Type type = weights.elementType();
   std::optional<ConstantData> data = ConstantData::of(weights.root);
   size_t depthAxis = weights.rank() - 2;
   std::vector<int64_t> depth = offsetsAlong(weights, {depthAxis, depthAxis + 1}, 0);
   if (!data || !type.isSignlessInteger() || std::ssize(depth) % kWeightsInTwoSteps != 0)
-    return false;
+    return SmallWeights::None;
   auto rowAxes = llvm::filter_to_vector(llvm::seq(depthAxis), [&](size_t axis) {
     return axis >= outerRank || !equals(weights.strides[axis], 0);
   });
+  bool inFours = true, inPairs = true;
   for (int64_t row : offsetsAlong(weights, rowAxes, constantOf(weights.offset).value_or(0))) {
-    auto at = [&](int64_t k) { return data->integerAt(row + depth[k], type); };
-    for (int64_t k = 0; k < std::ssize(depth); k += kWeightsInTwoSteps)
-      if (!isSmallSum({at(k), at(k + 1), at(k + 4), at(k + 5)}) ||
-          !isSmallSum({at(k + 2), at(k + 3), at(k + 6), at(k + 7)}))
-        return false;
+    for (int64_t k = 0; k < std::ssize(depth); k += kWeightsInTwoSteps) {
+      std::array<int64_t, kWeightsInTwoSteps> w{};
+      for (auto [i, weight] : llvm::enumerate(w)) {
+        weight = data->integerAt(row + depth[k + i], type);
+        inPairs &= std::abs(weight) <= kSmallPairBound;
+      }
+      inFours &= isSmallSum({w[0], w[1], w[4], w[5]}) && isSmallSum({w[2], w[3], w[6], w[7]});
+    }
+    if (!inFours && !inPairs)
+      return SmallWeights::None;
   }
-  return true;
+  return inFours ? SmallWeights::InFours : SmallWeights::InPairs;
 }
 
 } // namespace ferrule
