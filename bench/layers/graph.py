@@ -51,7 +51,8 @@ class Graph:
         return self.DequantizeLinear(stored, *_parameters(dtype, 2))
 
     def quantised_weights(self, *shape: int) -> str:
-        return self.DequantizeLinear(self.weights(*shape, dtype="i1"), np.float32(1e-3), np.int8(0))
+        codes = self.random.integers(-127, 128, shape).astype("i1")
+        return self.DequantizeLinear(codes, np.float32(5e-4), np.int8(0))
 
     def quantise(self, value: str, dtype: DTypeLike = "u1", limit: float = 4) -> str:
         return self.QuantizeLinear(value, *_parameters(dtype, limit))
