@@ -121,6 +121,8 @@ class Rounding:
             results[0] = first + _largest(first - compute(operands)[0]) * self._draw(())
         elif op == "Conv" and operands[1].shape[2:] == (3, 3):
             results[0] = self._spread_over_plane(first)
+        elif op in ("DFT", "STFT"):
+            results[0] = self._spread_over_spectrum(first, 2 if op == "STFT" else 1)
         elif op in _ABSOLUTE_ERROR:
             results = [self._blur(y, NOISE / 8) if _is_real(y) else y for y in results]
         return [self.shake(y, size, op in _EXACT_ON_INTEGERS) for y in results]
@@ -147,6 +149,12 @@ class Rounding:
         """Winograd's transforms give a pixel the error of its largest neighbours."""
         finite = np.where(np.isfinite(y), np.abs(y), 0)
         return self._blur(y, NOISE * finite.max((2, 3), keepdims=True, initial=0))
+
+    def _spread_over_spectrum(self, y: Array, batch_rank: int) -> Array:
+        """A transform in stages gives even an empty frequency the error of the largest."""
+        finite = np.where(np.isfinite(y), np.abs(y), 0)
+        largest = finite.max(tuple(range(batch_rank, y.ndim)), keepdims=True, initial=0)
+        return np.asarray(y + NOISE / 8 * largest * self._draw(y.shape))
 
     def _break_ties(self, operands: Operands, compute: Callable[..., list[Any]]) -> list[Any]:
         x = operands[0]

@@ -7,7 +7,7 @@ import pytest
 from ferrule.driver.shapes import shape_arguments
 from random_graphs import OPSETS, RandomGraph, joined, shapes_of
 
-GRAPHS_PER_TEST = 20
+GRAPHS_PER_TEST = 50
 
 
 def sweep(check, seeds):
@@ -24,8 +24,8 @@ def sweep(check, seeds):
 
 
 def test_a_few(check):
-    # Neither runtime loads the last as a whole.
-    sweep(check, [1, 2, 3, 4, 38])
+    # Neither runtime loads 38 as a whole, and 195 has a spectrum with a part that is always zero.
+    sweep(check, [1, 2, 3, 38, 195])
 
 
 @pytest.mark.slow
