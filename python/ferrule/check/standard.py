@@ -11,9 +11,9 @@ import onnx.inliner
 from .. import ir
 from ..driver.compiler import compile, state_arguments, text_list
 from ..driver.shapes import shape_arguments
-from ..driver.source import Source, marked_state
+from ..driver.source import Source
 from ..errors import InputError, RunError
-from ..folder.interface import Interface
+from ..folder.interface import Interface, marked_state
 from ..host.environment import log
 from ..runtime.standalone import open_machine
 from ..tensors.files import Array
@@ -172,7 +172,7 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     model, exported, states = frameworks.load_onnx(source), source.exported, {}
     if any(options.get(key) for key in ("outputs", "state", "constants")):
         exported = None
-    if marked := marked_state(model):
+    if marked := state_arguments(marked_state(model)):
         states_given = state_arguments(options.get("state"))
         options = {**options, "state": [*dict.fromkeys([*states_given, *marked])]}
     if options.get("outputs") or options.get("state") or options.get("constants"):

@@ -162,7 +162,6 @@ def compile(
 
     announce("Reading the model")
     source = open_source(model, example_inputs, dynamic_shapes)
-    pipeline.state = [*dict.fromkeys([*pipeline.state, *source.state])]
     steps = ["import", *_native.pipeline_steps(parsed, pipeline)]
     inspection = inspection_options(steps, dump_ir, dump_dir, output_dir, time_passes)
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..editing.handles import Module
 from ..errors import CompileError, Error
-from ..folder.interface import STATE_KEY
 
 if TYPE_CHECKING:
     import onnx
@@ -30,13 +29,6 @@ class Source:
     """An MLIR module."""
     entries: Mapping[str, "Source"] = field(default_factory=dict)
     """The entry points of one folder, by name."""
-
-    @property
-    def state(self) -> list[str]:
-        """The pairs that the PyTorch front end has marked as state, as arguments of --state."""
-        if self.entries:
-            return [f"{name}:{pair}" for name, own in self.entries.items() for pair in own.state]
-        return [] if self.proto is None else marked_state(self.proto)
 
     def serialised(self) -> bytes:
         """The text or the proto; nothing for a file."""
@@ -61,12 +53,6 @@ class Source:
             return False
         with self.path.open("rb") as stream:
             return stream.read(8)[4:] == b"TFL3"
-
-
-def marked_state(model: "onnx.ModelProto") -> list[str]:
-    """The states that a model's metadata names, as arguments of --state."""
-    marked = (entry for entry in model.metadata_props if entry.key.startswith(STATE_KEY))
-    return [f"{entry.key.removeprefix(STATE_KEY)}={entry.value}" for entry in marked]
 
 
 def open_source(

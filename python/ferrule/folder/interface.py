@@ -20,11 +20,20 @@ Inputs = Sequence[object] | Mapping[str, object]
 STATE_KEY = "ferrule.state."
 """With an input's name, the key under which a model's metadata names that state's next value."""
 
+RANGE_KEY = "ferrule.dim."
+"""With a dimension's name, the key under which a model's metadata gives its range: `1..128`."""
+
 BUFFER_KEY = "ferrule.buffer."
-"""Likewise, the key under which it names the PyTorch buffer that the state stands for."""
+"""With a state's name, the key that names the PyTorch buffer which it stands for."""
 
 # How far above its least a dimension with no bound goes in random inputs.
 _UNBOUNDED_SPAN = 32
+
+
+def marked_state(model: Any) -> dict[str, str]:
+    """The states that an ONNX model's metadata names, each with the tensor of its next value."""
+    marked = (entry for entry in model.metadata_props if entry.key.startswith(STATE_KEY))
+    return {entry.key.removeprefix(STATE_KEY): entry.value for entry in marked}
 
 
 def format_shape(shape: Sequence[object]) -> str:

@@ -10,9 +10,8 @@ import transformers
 from transformers.cache_utils import Cache, DynamicLayer
 
 from ..errors import CompileError
-from ..folder.interface import STATE_KEY
+from ..folder.interface import RANGE_KEY, STATE_KEY
 from ..torch import export
-from ..torch.dimensions import RANGE_KEY
 from .step import GROUPED_ATTENTION, Step, cache_argument
 
 # Export takes a size of 0 or 1 as fixed, and two equal sizes as one.

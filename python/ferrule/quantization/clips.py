@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import InputError
+from ..host.environment import log
 from ..tensors.files import Array
 from .calibration import Sample
 from .network import Network, Recipe, Runner, State, Watch
@@ -16,6 +17,7 @@ _HELD_OUT_PER_STRIDE = 8
 """After this many, clips are held out half as often, so that much data takes little memory."""
 _CLIPS_IN_ALL_STREAMS = 16
 _LONGEST_CLIP = 256
+_FEW_SAMPLES = _FIRST_STRIDE * _HELD_OUT_PER_STRIDE
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Clips:
     held_out: list[Clip] = field(default_factory=list)
     fitted: list[Clip] = field(default_factory=list)
     """Some of the rest: the first few, and the one before each that is held out."""
+    few: list[Clip] = field(default_factory=list)
+    """Every sample, if those held out are too few to speak for the rest. Empty for a stream."""
     sample_count: int = 0
 
 
@@ -57,6 +61,7 @@ def calibrate(
     runner, clips = network.runner(Recipe(), watched), Clips()
     state: State = []
     next_held_out = _FIRST_STRIDE - 1
+    are_alike = are_flat = True
     for index, (samples, starts_stream) in enumerate(_cut(items, network.has_state)):
         start = network.initial_state(samples[0]) if starts_stream else state
         is_held_out = index == next_held_out
@@ -71,7 +76,26 @@ def calibrate(
             next_held_out += _FIRST_STRIDE << (len(clips.held_out) // _HELD_OUT_PER_STRIDE)
         elif index < _FIRST_STRIDE or index + 1 == next_held_out:
             clips.fitted.append(clip)
+        if index < _FEW_SAMPLES:
+            clips.few.append(clip)
+        first = clips.fitted[0].samples[0]
+        are_alike = are_alike and all(all(map(np.array_equal, x, first)) for x in samples)
+        are_flat = are_flat and all(map(_is_flat, samples))
+    if network.has_state or not clips.held_out or clips.sample_count >= _FEW_SAMPLES:
+        clips.few = []
+    if are_flat or (are_alike and clips.sample_count > 1):
+        log.warning(
+            "%s, so neither the ranges nor the loss will hold for other inputs; give typical ones",
+            "each calibration sample holds one value throughout"
+            if are_flat
+            else f"all {clips.sample_count} calibration samples are the same",
+        )
     return clips
+
+
+def _is_flat(sample: Sample) -> bool:
+    several = [array for array in sample if array.size > 1]
+    return bool(several) and all(array.min() == array.max() for array in several)
 
 
 def _cut(items: Iterable[list[Sample]], has_state: bool) -> Iterator[tuple[list[Sample], bool]]:

@@ -88,16 +88,17 @@ def quantize_network(
         chosen = {key: str(x) for key, x in overrides_for(changes).items() if given.get(key) != x}
         layers = layers_of(network, plan, seen)
 
-    is_large = request.max_loss is None and any(output.is_large for output in losses)
+    reported = trials.on_every_sample(plan, losses)
+    is_large = request.max_loss is None and any(output.is_large for output in reported)
     needs_blame = layers and (request.wants_layers or is_large)
     blamed = trials.blame(layers, judging, losses, progress)[0] if needs_blame else {}
     worst = [LayerLoss(x.main.name, x.main.kind, str(x.precision), blamed[x]) for x in blamed]
     reason = "none fits within the bound" if chosen else "the overrides allow none" * bool(given)
     report = Report(
         dict(Counter(str(plan[op]) for op in plan if op.role in WEIGHTED).most_common()),
-        losses,
+        reported,
         clips.sample_count,
-        sum(len(clip.samples) for clip in clips.held_out),
+        sum(len(clip.samples) for clip in clips.few or clips.held_out),
         worst[:_LAYERS_SHOWN],
         [op.name for op in base if by_structure[op] is not base[op] is plan[op]],
         chosen,

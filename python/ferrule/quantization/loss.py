@@ -34,8 +34,13 @@ class OutputLoss:
         return max(self.by_clip)
 
     @property
+    def harmed_share(self) -> float:
+        """The share of samples whose own loss is large."""
+        return sum(loss > LARGE_LOSS for loss in self.by_clip) / len(self.by_clip)
+
+    @property
     def is_large(self) -> bool:
-        return self.loss > LARGE_LOSS or self.lost_share > LARGE_LOSS
+        return max(self.loss, self.lost_share, self.harmed_share) > LARGE_LOSS
 
 
 def finite(array: Array) -> Array:

@@ -10,14 +10,6 @@ from ..precision.graph import Graph, Op
 from ..tensors.files import Array
 from .calibration import InputSpec, Sample
 
-# Where each row has its own scale, `step = (high - low) / TOKEN_STEPS`, and an element becomes
-# `round(x / step) - offset`, with `offset = round(low / step) + TOKEN_OFFSET`. Zero is exact, and
-# the step to spare keeps the result within a byte however the two round.
-TOKEN_STEPS = 254
-TOKEN_OFFSET = 128
-LEAST_TOKEN_HIGH = 1e-30
-"""Keeps a row of zeros from having a step of 0."""
-
 
 @dataclass(frozen=True)
 class Window:

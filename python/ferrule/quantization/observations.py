@@ -59,6 +59,8 @@ class Observations:
         self.fitted: dict[str, Range] = defaultdict(Range)
         """Over the samples that are not held out."""
         self.all: dict[str, Range] = defaultdict(Range)
+        self.reached_twice: dict[str, Range] = defaultdict(Range)
+        """For the sample that sets an end of `all`, this is the range of the other samples."""
         self.fitted_channels: dict[tuple[str, int], Array] = {}
         """The least and the greatest value of each channel, by a layer's input and its axis."""
         self.all_channels: dict[tuple[str, int], Array] = {}
@@ -86,7 +88,9 @@ class Observations:
         if not values.size:
             return
         seen = Range.of(values, self._with_histograms)
+        twice = self.reached_twice[name] | (self.all[name] & seen)
         self.all[name] |= seen
+        self.reached_twice[name] = Range(twice.low, twice.high, self.all[name].counts)
         if name in self._outputs:
             self._watch_output(name, values)
         layers = {_rows_key(op): (op, weights) for op, weights in self._layers[name]}

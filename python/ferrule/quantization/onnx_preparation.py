@@ -97,6 +97,10 @@ def _fix_inputs(model: onnx.ModelProto, constants: Mapping[str, Any]) -> None:
                 raise ValueError(f"the input is {array.dtype}")
             fills = array.size == 1 and -1 not in shape
             array = np.full(shape, array.item(), array.dtype) if fills else array.reshape(shape)
+        except json.JSONDecodeError:
+            raise Error(
+                f"constant '{name}': {value!r} is not a number or a list, such as 16000 or 1,-1"
+            ) from None
         except (TypeError, ValueError) as error:
             raise Error(f"constant '{name}': cannot take {value!r}: {error}") from None
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))

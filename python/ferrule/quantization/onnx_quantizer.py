@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from onnx.helper import make_node
 
 from ..errors import Error, RunError
-from ..folder.interface import STATE_KEY
+from ..folder.interface import RANGE_KEY, marked_state
 from ..precision.graph import Graph, Op
 from ..tensors.files import Array
 from . import onnx_graph
@@ -32,8 +33,7 @@ class OnnxNetwork:
         self, model: onnx.ModelProto, state: Mapping[str, str], constants: Mapping[str, Any]
     ) -> None:
         """`model` is used up."""
-        marked = (entry for entry in model.metadata_props if entry.key.startswith(STATE_KEY))
-        self._state = {x.key.removeprefix(STATE_KEY): x.value for x in marked} | dict(state)
+        self._state = marked_state(model) | dict(state)
         self.has_state = bool(self._state)
         folded = prepared(model, constants)
         nodes = (*model.graph.node, *folded.graph.node)
@@ -95,14 +95,18 @@ class OnnxNetwork:
         results = [*self.output_names, *self._state.values()]
         computed = (name for name in watched if name not in fed and name not in fixed)
         fetched = list(dict.fromkeys([*results, *computed]))
-        session, weights = _session(model, constants, fetched)
+        wide = _widen_bfloat16(model.graph, self._state)
+        asked = [wide.get(name, name) for name in fetched]
+        session, weights = _session(model, constants, asked)
 
         def run(sample: Sample, state: State, watch: Watch | None) -> tuple[list[Array], State]:
             values = dict(zip(fed, [*sample, *state], strict=True))
+            feed = {wide.get(k, k): x.astype("f4") if k in wide else x for k, x in values.items()}
             try:
-                values |= zip(fetched, session.run(fetched, values | weights), strict=True)
+                values |= zip(fetched, session.run(asked, feed | weights), strict=True)
             except Exception as error:  # Its exceptions have no common base. They name the node.
-                raise RunError(f"the model fails on a calibration sample: {error}") from None
+                reason = self._beyond_its_range(values) or error
+                raise RunError(f"the model fails on a calibration sample: {reason}") from None
             for name in watched if watch else ():
                 assert watch
                 watch(name, fixed[name] if name in fixed else values[name])
@@ -115,6 +119,25 @@ class OnnxNetwork:
         model, constants = self._rewritten(recipe, simulates=False)
         model.graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in constants.items())
         return model
+
+    def _beyond_its_range(self, values: Mapping[str, Array]) -> str | None:
+        """Names an input that is larger than the model's metadata allows, or a full cache."""
+        metadata = {entry.key: entry.value for entry in self._outline.metadata_props}
+        fed = [value for value in self._outline.graph.input if value.name in values]
+        # A cache may grow by as much as the other inputs are long.
+        step = max(max(values[spec.name].shape, default=1) for spec in self.inputs)
+        for value in fed:
+            sizes = zip(value.type.tensor_type.shape.dim, values[value.name].shape, strict=True)
+            for dim, size in sizes:
+                most = metadata.get(RANGE_KEY + dim.dim_param, "").partition("..")[2]
+                is_state = value.name in self._state
+                if most.isdigit() and size + (step - 1) * is_state > int(most):
+                    advice = "; each file starts from an empty state, so use several shorter ones"
+                    return (
+                        f"'{value.name}' has reached a {dim.dim_param} of {size}, of at most {most}"
+                        + advice * is_state
+                    )
+        return None
 
     def _check_state(self, inputs: Collection[str], tensors: Collection[str]) -> None:
         for old, new in self._state.items():
@@ -180,6 +203,20 @@ def _without_large_weights(model: onnx.ModelProto) -> tuple[onnx.ModelProto, dic
     model.ir_version = max(model.ir_version, 4)
     # A message keeps the memory of what was deleted from it.
     return onnx.ModelProto.FromString(model.SerializeToString()), large
+
+
+def _widen_bfloat16(graph: onnx.GraphProto, state: Mapping[str, str]) -> dict[str, str]:
+    """Gives each bf16 state, and its next value, a stand-in that ONNX Runtime can pass: an f32."""
+    types = onnx.TensorProto
+    wide: dict[str, str] = {}
+    for value in graph.input:
+        if value.name in state and value.type.tensor_type.elem_type == types.BFLOAT16:
+            old, new = value.name, state[value.name]
+            wide |= {old: f"{old}.as_f32", new: f"{new}.as_f32"}
+            value.name, value.type.tensor_type.elem_type = wide[old], types.FLOAT
+            graph.node.insert(0, make_node("Cast", [wide[old]], [old], to=types.BFLOAT16))
+            graph.node.append(make_node("Cast", [new], [wide[new]], to=types.FLOAT))
+    return wide
 
 
 def _session(

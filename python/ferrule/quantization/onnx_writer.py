@@ -8,17 +8,10 @@ import onnx
 from ..precision.graph import Op, Role
 from ..tensors.files import Array
 from . import onnx_graph
-from .network import (
-    LEAST_TOKEN_HIGH,
-    TOKEN_OFFSET,
-    TOKEN_STEPS,
-    IntegerWeights,
-    Operand,
-    Recipe,
-    Scale,
-)
+from .network import IntegerWeights, Operand, Recipe, Scale
 from .onnx_operators import Product
 from .onnx_preparation import opset_of
+from .per_token import LEAST_TOKEN_HIGH, TOKEN_OFFSET, TOKEN_STEPS
 
 _OPSET_WITH_AXES_AS_INPUT = 18
 

@@ -53,6 +53,8 @@ class Preprocessing:
             raise InputError(f"{where} has rank {rank}, but the samples have rank {array.ndim}")
         if self.input_layout == "nhwc":
             array = np.moveaxis(array, -1, channel_axis)
+        elif array.shape[channel_axis] != array.shape[-1] == max(len(self.mean), len(self.std)):
+            channel_axis = -1  # The model itself takes its channels last.
         return self._normalised(array.astype(np.float32), channel_axis, where)
 
     def _normalised(self, values: Array, axis: int, where: str) -> Array:

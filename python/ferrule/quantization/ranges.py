@@ -40,6 +40,9 @@ class Range:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Range(float(low), float(high), counts)
 
+    def __and__(self, other: "Range") -> "Range":
+        return Range(max(self.low, other.low), min(self.high, other.high))
+
     @property
     def width(self) -> float:
         return self.high - self.low

@@ -32,11 +32,13 @@ class Recipes:
         self._weights = functools.cache(self._round)
         self._divisors = functools.cache(self._find_divisors)
 
-    def make(self, plan: Plan, covers_held_out: bool) -> Recipe:
+    def make(self, plan: Plan, covers_held_out: bool, leaves_one_out: bool = False) -> Recipe:
+        """With `leaves_one_out`, no range owes an end to one sample alone."""
         graph = self._network.graph
         smoothed = {op for op in plan if self._divisors_of(op, plan[op]) is not None}
         placement = Placement(graph, plan, self._policy.is_symmetric, smoothed)
         ranges = self._seen.all if covers_held_out else self._seen.fitted
+        ranges = self._seen.reached_twice if leaves_one_out else ranges
         sites = {(tensor, precision) for (_, tensor), precision in placement.operands.items()}
         shared: dict[Site, Range] = defaultdict(Range)
         for site in sites.union(placement.results.items()):

@@ -48,7 +48,9 @@ class Report:
             return "\n".join([*lines, "The loss was not measured, which needs --calibration."])
         lines.append("")
         source = f"{self.held_out} of the {self.samples} samples, held out"
-        if not self.held_out:
+        if self.held_out == self.samples:
+            source = f"the {plural(self.samples, 'sample')}, each held out"
+        elif not self.held_out:
             source = f"the {plural(self.samples, 'sample')}, too few to hold any out"
         lines.append(f"Loss from the float model (relative L2), on {source}:")
         rows = [[x.name, f"{x.loss:.2g}", f"{x.worst:.2g}"] for x in self.outputs]
@@ -75,6 +77,11 @@ class Report:
             return None
         worst = max(large, key=lambda output: output.loss)
         name = _printable(worst.name)
+        if worst.loss <= LARGE_LOSS < worst.harmed_share:
+            return (
+                f"output '{name}' loses over {LARGE_LOSS} of its norm on {worst.harmed_share:.0%} "
+                f"of the samples, and up to {worst.worst:.2g}; {self.next_step}"
+            )
         if worst.loss <= LARGE_LOSS:
             return (
                 f"output '{name}' is off by over half in {worst.lost_share:.0%} of its rows or "

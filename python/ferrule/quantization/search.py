@@ -57,7 +57,9 @@ def search(
         plan = plan_with(_changes(steps))
         losses = trials.losses(plan, held_out or fitted)
         bound = _bound(losses, margin)
-        if bound <= max_loss and 0 < len(held_out) < _ENOUGH_HELD_OUT:
+        if bound <= max_loss and trials.clips.few:
+            bound = _bound(trials.on_every_sample(plan, losses), margin)
+        elif bound <= max_loss and 0 < len(held_out) < _ENOUGH_HELD_OUT:
             bound = max(bound, _bound(trials.losses(plan, fitted), margin))
         return bound, losses
 

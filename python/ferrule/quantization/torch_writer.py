@@ -13,15 +13,8 @@ from ..precision.graph import Op
 from ..tensors.files import Array
 from ..torch import operators
 from ..torch.program_view import ProgramView
-from .network import (
-    LEAST_TOKEN_HIGH,
-    TOKEN_OFFSET,
-    TOKEN_STEPS,
-    IntegerWeights,
-    Operand,
-    Recipe,
-    Scale,
-)
+from .network import IntegerWeights, Operand, Recipe, Scale
+from .per_token import LEAST_TOKEN_HIGH, TOKEN_OFFSET, TOKEN_STEPS
 
 _QUANTISED = torch.ops.quantized_decomposed
 _SOURCE_KEYS = ("stack_trace", "nn_module_stack")

@@ -47,6 +47,22 @@ class Trials:
             self._losses[key] = self._measure(plan, clips)
         return self._losses[key]
 
+    def on_every_sample(self, plan: Plan, held_out: list[OutputLoss]) -> list[OutputLoss]:
+        """Adds to the losses on a few held-out samples that of each sample on the others' ranges.
+
+        With n samples, one new input in n + 1 passes each end of a range, and is clipped.
+        """
+        if not self.clips.few:
+            return held_out
+        recipe = self._recipes.make(plan, covers_held_out=True, leaves_one_out=True)
+        losses = []
+        for a, b in zip(held_out, measure(self._network, recipe, self.clips.few), strict=True):
+            known = dict(zip(map(id, self.clips.held_out), a.by_clip, strict=True))
+            pairs = zip(self.clips.few, b.by_clip, strict=True)
+            by_clip = [max(loss, known.get(id(clip), 0)) for clip, loss in pairs]
+            losses.append(replace(a, loss=max(a.loss, b.loss), by_clip=by_clip))
+        return losses
+
     def _measure(self, plan: Plan, clips: Sequence[Clip]) -> list[OutputLoss]:
         narrow, wide = (self._recipes.make(plan, covers) for covers in (False, True))
         losses = measure(self._network, wide, clips, with_parts=True)

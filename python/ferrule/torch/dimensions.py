@@ -5,9 +5,8 @@ from typing import Any
 
 from torch.export import ExportedProgram
 
+from ..folder.interface import RANGE_KEY
 from .onnx_graph import Graph, Value
-
-RANGE_KEY = "ferrule.dim."
 
 
 class Dimensions:

@@ -88,3 +88,13 @@ def test_small_weights_and_a_16_bit_cache():
 def test_refusals(kind, options, message):
     with pytest.raises(ferrule.Error, match=message):
         ferrule.causal_lm(decoder(kind), **options)
+
+
+@pytest.mark.slow
+def test_calibration_with_a_bfloat16_cache_and_with_too_long_a_text():
+    step = ferrule.causal_lm(decoder("gpt2", n_positions=19), cache="bfloat16", chunk=1)
+    reports = []
+    ferrule.quantize(step, TOKENS[:, None], weights="int8", report=reports.append)
+    assert 0 < reports[0].outputs[0].loss < 0.05
+    with pytest.raises(ferrule.Error, match="length of 19, of at most 18; each file"):
+        ferrule.quantize(step, np.tile(TOKENS, 2)[:, None], weights="int8")

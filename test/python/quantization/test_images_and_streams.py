@@ -125,3 +125,17 @@ def test_pixels_for_an_integer_input(photos):
     np.testing.assert_array_equal(np.concatenate(samples), PIXELS.astype(int) - 128)
     with pytest.raises(ferrule.Error, match="only a float input can be preprocessed"):
         list(samples_by_item(photos, [spec], Preprocessing(mean=[1.0])))
+
+
+def test_a_mean_for_each_channel_of_a_model_that_takes_them_last():
+    spec, preprocessing = (
+        InputSpec("x", np.dtype("float32"), (1, 16, 16, 3)),
+        Preprocessing(mean=[1, 2, 3]),
+    )
+    (item,) = samples_by_item(PIXELS.astype(np.float32), [spec], preprocessing)
+    np.testing.assert_array_equal(np.concatenate(item)[:, 0], PIXELS - np.float32([1, 2, 3]))
+
+
+def test_a_constant_that_is_no_number():
+    with pytest.raises(ferrule.Error, match="'16k' is not a number"):
+        ferrule.quantize(accumulator(), noise(8, 1, 8), constants="h=16k")

@@ -8,6 +8,8 @@ import onnx
 import pytest
 
 import ferrule
+from ferrule.quantization import Report
+from ferrule.quantization.loss import OutputLoss
 from quantised_models import distance, loss, noise, with_a_fragile_layer
 from running import onnx_runtime, run
 
@@ -42,6 +44,30 @@ def test_a_range_that_calibration_missed_shows_in_the_loss():
     data = DATA[:8].copy()
     data[[3, 7]] *= 10
     assert report_of(with_a_fragile_layer(), data, dtype="int16")[1].outputs[0].loss > 0.3
+
+
+def test_with_few_samples_each_is_judged_on_the_ranges_of_the_others():
+    model, data = with_a_fragile_layer(), DATA[:16].copy()
+    data[[5, 9]] *= np.float32([3, 9]).reshape(2, 1, 1)
+    report = report_of(model, data, dtype="int16")[1]
+    assert (report.held_out, np.argmax(report.outputs[0].by_clip)) == (16, 9)
+    assert report.warning
+    result, _ = report_of(model, data, dtype="int16", max_loss=0.05)
+    assert loss(result, model, UNSEEN * 20) <= 0.05
+
+
+def test_a_large_loss_on_some_samples_is_a_warning():
+    output = OutputLoss("y", 0.06, [0.02] * 6 + [0.2] * 2, 0)
+    assert "on 25% of the samples, and up to 0.2" in Report({}, [output]).warning
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [(DATA[[0] * 5], "all 5 calibration samples are the same"), (DATA[:2] * 0, "one value")],
+)
+def test_samples_that_show_no_range_are_a_warning(caplog, data, text):
+    report_of(with_a_fragile_layer(), data)
+    assert text in caplog.text
 
 
 @pytest.mark.parametrize("count", [1, 3])
