@@ -1,5 +1,6 @@
 """Decides which buffers become state, and under which names, for programs that share a folder."""
 
+import itertools
 from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ..errors import CompileError
 from .aliases import identity, stored_value
 
 STATE_KINDS = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION)
+_KEEP_ONE = "keep one buffer, and take the view where it is used"
 
 
 class State(NamedTuple):
@@ -57,12 +59,18 @@ def shared_states(
             if state := states.get(keys[entry][target]):
                 _require_alike(entry, tensor, state)
                 shared[entry][target] = state
-            elif other := next((x for x in states.values() if _overlap(tensor, x.initial)), None):
+            elif other := next((x for x in states.values() if overlap(tensor, x.initial)), None):
                 raise CompileError(
                     f"entry point '{entry}': '{target}' shares memory with '{other.name}', which "
-                    "is written; keep one buffer, and take the view where it is used"
+                    f"is written; {_KEEP_ONE}"
                 )
     return shared
+
+
+def refuse_overlaps(program: ExportedProgram) -> None:
+    for (first, a), (second, b) in itertools.combinations(_tensors(program), 2):
+        if overlap(a, b) and identity(a) != identity(b):
+            raise CompileError(f"'{second}' shares memory with '{first}'; {_KEEP_ONE}")
 
 
 def _require_alike(entry: str, tensor: torch.Tensor, state: State) -> None:
@@ -74,7 +82,7 @@ def _require_alike(entry: str, tensor: torch.Tensor, state: State) -> None:
         )
 
 
-def _overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
+def overlap(a: torch.Tensor, b: torch.Tensor) -> bool:
     def end(x: torch.Tensor) -> int:
         last = sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
         return x.data_ptr() + (last + 1) * x.itemsize if x.numel() else 0

@@ -1,5 +1,6 @@
 """`torch.compile(model, backend="ferrule")`, for inference."""
 
+import ctypes
 import functools
 import operator
 from collections import OrderedDict, defaultdict
@@ -9,20 +10,27 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule
 
+from ..host.environment import log
+from ..torch.states import overlap
 from .compiled_module import CompiledModule
 
 _MOST_LOADED = 64
 # A weight that has had more values than this is passed as an input from then on.
 _MOST_VERSIONS = 2
+_SAMPLED_BYTES = 64
 
 
 def compile_graph(
-    graph: GraphModule, example_inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """The backend. `options` are those of `CompiledModule`; the cache is on unless they say no.
 
     TorchDynamo passes weights and sizes as inputs on each call. They are compiled in, so there is
-    one compile for each set of them that a call brings.
+    one compile for each set of them that a call brings. `mode` is for PyTorch's own backend, and
+    has no effect.
     """
     settings = {"cache": True, **(options or {})}
     written = _written_inputs(graph, example_inputs)
@@ -30,13 +38,20 @@ def compile_graph(
     loaded: OrderedDict[Any, _Specialised] = OrderedDict()
     versions: defaultdict[tuple[int, int], set[Any]] = defaultdict(set)
 
+    @functools.cache
+    def warn_of_overlap() -> None:
+        log.warning("a graph writes to an input that shares memory with another; PyTorch runs it")
+
     def run(*inputs: Any) -> Any:
+        if _is_written_through(inputs, written):
+            warn_of_overlap()
+            return graph(*inputs)
         fixed = {n for n, x in enumerate(inputs) if _is_fixed(x, n in weights)}
         for n in fixed & weights:
             # Modules of one class share a graph, so another parameter is not a change to this one.
             address, is_parameter = inputs[n].data_ptr(), isinstance(inputs[n], torch.nn.Parameter)
             seen = versions[n, address * is_parameter]
-            seen.add((address, inputs[n]._version))
+            seen.add(_version(inputs[n]))
             if len(seen) > _MOST_VERSIONS:
                 weights.remove(n)
                 fixed.remove(n)
@@ -65,18 +80,45 @@ def _identity(value: Any, is_fixed: bool) -> Any:
     if not torch.is_tensor(value):
         return value
     layout = (value.dtype, value.shape, value.stride())
-    return (*layout, value.data_ptr(), value._version) if is_fixed else layout
+    return (*layout, *_version(value)) if is_fixed else layout
+
+
+def _version(weight: torch.Tensor) -> tuple[Any, ...]:
+    """A write through `.data` is not counted, so a few bytes are compared too."""
+    address = weight.data_ptr()
+    is_dense = weight.is_contiguous() or weight.is_contiguous(memory_format=torch.channels_last)
+    size = (weight.nbytes if is_dense else weight.itemsize) if weight.is_cpu else 0
+    count = min(size, _SAMPLED_BYTES)
+    starts = (0, (size - count) // 2, size - count) if count else ()
+    return address, weight._version, *(ctypes.string_at(address + n, count) for n in starts)
+
+
+def _is_written_through(inputs: Sequence[Any], written: set[int]) -> bool:
+    """Whether a write to one input changes another. A compiled model's inputs are apart."""
+    return any(
+        n != other and torch.is_tensor(x) and _share_memory(inputs[n], x) and overlap(inputs[n], x)
+        for n in written
+        for other, x in enumerate(inputs)
+    )
+
+
+def _share_memory(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return a.untyped_storage().data_ptr() == b.untyped_storage().data_ptr()
 
 
 def _written_inputs(graph: GraphModule, inputs: Sequence[Any]) -> set[int]:
-    """Those that a trial on copies writes to."""
+    """Those that a trial on copies writes to. A batch norm's writes are not counted."""
     with torch.inference_mode(False), torch.no_grad():
         copies = [
             x.clone() if torch.is_tensor(x) else getattr(getattr(x, "node", None), "hint", x)
             for x in inputs
         ]
         graph(*copies)
-    return {n for n, copy in enumerate(copies) if torch.is_tensor(copy) and copy._version}
+    return {
+        n
+        for n, (x, copy) in enumerate(zip(inputs, copies, strict=True))
+        if torch.is_tensor(x) and (copy._version or ((x != copy) & (x == x)).any())
+    }
 
 
 class _Specialised:
@@ -96,7 +138,9 @@ class _Specialised:
         self._written = written
         with torch.no_grad():
             trial = [_strided_copy(x) if n in written else x for n, x in enumerate(inputs)]
-            self._forms = [_form_of(result, trial) for result in graph(*trial)]
+            examples = graph(*trial)
+        self._forms = [_form_of(example, trial) for example in examples]
+        self._groups = _views_of_one_result(examples, trial)
         example = tuple(inputs[n].detach().clone() for n in self._passed)
         module = _bind(graph, inputs, fixed, written)
         self._module = (
@@ -107,7 +151,26 @@ class _Specialised:
         results = self._module(*(inputs[n] for n in self._passed)) if self._module else ()
         for n, value in zip(self._written, results[len(self._forms) :], strict=True):
             inputs[n].detach().copy_(value)
-        return tuple(form(r, inputs) for form, r in zip(self._forms, results, strict=False))
+        formed = [form(r, inputs) for form, r in zip(self._forms, results, strict=False)]
+        for size, views in self._groups:
+            memory = torch.empty(size, dtype=torch.uint8).untyped_storage()
+            for n, (offset, shape, strides) in views.items():
+                view = formed[n].new_empty(0).set_(memory, offset, shape, strides)
+                distinct = tuple(slice(None if step else 1) for step in strides)
+                view[distinct] = formed[n][distinct]
+                formed[n] = view
+        return tuple(formed)
+
+
+def _views_of_one_result(examples: Sequence[Any], trial: Sequence[Any]) -> list[tuple[int, Any]]:
+    """For each new storage that several results share, its bytes, and their layouts by position."""
+    groups: defaultdict[tuple[int, int], dict[int, Any]] = defaultdict(dict)
+    sources = [x for x in trial if torch.is_tensor(x)]
+    for n, x in enumerate(examples):
+        if torch.is_tensor(x) and x.numel() and not any(_share_memory(x, s) for s in sources):
+            storage = x.untyped_storage()
+            groups[storage.data_ptr(), len(storage)][n] = x.storage_offset(), x.shape, x.stride()
+    return [(size, views) for (_, size), views in groups.items() if len(views) > 1]
 
 
 def _strided_copy(x: torch.Tensor) -> torch.Tensor:
@@ -121,12 +184,12 @@ def _form_of(example: Any, trial: Sequence[Any]) -> Callable[[Any, Sequence[Any]
     """
     if not torch.is_tensor(example) or not example.numel():
         return lambda result, _: result
-    shape, strides, memory = example.shape, example.stride(), example.untyped_storage().data_ptr()
+    shape, strides = example.shape, example.stride()
     for n, source in enumerate(trial):
         if source is example:
             return lambda _, inputs, n=n: inputs[n]  # type: ignore[misc]
     for n, source in enumerate(trial):
-        if torch.is_tensor(source) and source.untyped_storage().data_ptr() == memory:
+        if torch.is_tensor(source) and _share_memory(source, example):
             shift = example.storage_offset() - source.storage_offset()
             return functools.partial(_view, n, shape, strides, shift)
     if example.is_contiguous():

@@ -58,3 +58,24 @@ def test_a_model_with_a_graph_break_follows_its_weights_and_writes(compiled, tmp
     settled = compare(2)
     assert compare(2) == settled
     compare(5)
+
+
+def test_writes_that_pytorch_does_not_count_are_followed(compiled):
+    net = nn.BatchNorm1d(3)
+    twin, run = copy.deepcopy(net), compiled(net)
+    for x in torch.randn(2, 4, 3):
+        torch.testing.assert_close((run(x), net.running_mean), (twin(x), twin.running_mean))
+        for model in (net, twin):
+            model.weight.data.mul_(2)
+
+
+def test_views_stay_views_across_a_graph_break(compiled):
+    def function(x):
+        y = x + 1
+        head, rows = y[:2], y.expand(2, 3)
+        torch._dynamo.graph_break()
+        head.zero_()
+        return y + rows
+
+    x = torch.randn(3)
+    torch.testing.assert_close(compiled(function)(x), function(x))
