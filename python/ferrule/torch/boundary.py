@@ -15,6 +15,7 @@ from ..tensors.element_types import from_torch
 from .aliases import identity, stored_value
 from .conversion import convert
 from .dimensions import Dimensions
+from .guards import Guards
 from .onnx_graph import Graph, UnsupportedError, Value, require
 from .serialisation import Names, serialise
 from .states import STATE_KINDS, State, written_by
@@ -61,7 +62,11 @@ class _Boundary:
         inputs = [given[n] if n in given else self._weight(s, n) for s, n in pairs]
 
         results = convert(g, self.program.graph_module, inputs)
-        outputs = list(zip(self.signature.output_specs, results, strict=True))
+        specs = self.signature.output_specs
+        computed = [n for n, result in enumerate(results) if isinstance(result, Value)]
+        for n in sorted(computed, key=lambda n: specs[n].kind != OutputKind.USER_OUTPUT)[:1]:
+            results[n] = Guards(g, self.program, list(given.values())).attached_to(results[n])
+        outputs = list(zip(specs, results, strict=True))
         own = [(spec, result) for spec, result in outputs if spec.kind == OutputKind.USER_OUTPUT]
         for (spec, result), key in zip(own, output_keys(self.program, len(own)), strict=True):
             if result is not None:
@@ -78,10 +83,15 @@ class _Boundary:
         return serialise(g, self.names, dimensions.names, self.metadata | dimensions.metadata)
 
     def _refuse_training(self) -> None:
-        for spec in self.signature.output_specs:
-            if spec.kind in STATE_KINDS and str(spec.target).endswith("running_mean"):
+        for node in self.program.graph.find_nodes(op="placeholder"):
+            target = self.signature.inputs_to_buffers.get(node.name, "")
+            if target not in self.written or not target.endswith("running_mean"):
+                continue
+            counter = target.replace("running_mean", "num_batches_tracked")
+            origins = (x.target for user in node.users for x in user.meta.get("from_node", ()))
+            if counter in self.written or any("_norm" in str(origin) for origin in origins):
                 raise CompileError(
-                    f"the model updates '{spec.target}', as a batch norm does in training mode; "
+                    f"the model updates '{target}', as a batch norm does in training mode; "
                     "call eval() before exporting it"
                 )
 

@@ -1,7 +1,6 @@
 """Turns an exported program into ONNX, by PyTorch's decompositions and our translations."""
 
 import contextlib
-import functools
 import inspect
 import logging
 import os
@@ -24,7 +23,8 @@ from . import unsupported
 from .aliases import merge_aliases
 from .boundary import translate_program
 from .decompositions import decompose
-from .states import shared_states
+from .states import refuse_overlaps, shared_states
+from .tracing import Tracing
 
 _NOISY_LOGGERS = ("torch.utils._pytree", "torch.export", "torch._export", "torch._subclasses")
 
@@ -68,37 +68,16 @@ def entries_to_onnx(
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
     try:
-        return decompose(merge_aliases(program))
+        result = decompose(merge_aliases(program))
+        result._guards_code = program._guards_code
+        return result
     except Exception as error:  # A decomposition may refuse its arguments in any way.
+        if "expected compiled_fn" in str(error):  # That is all it says of a write to such a view.
+            refuse_overlaps(program)
         raise CompileError(
             f"PyTorch cannot decompose the program{unsupported.place_in(str(error))}: "
             f"{type(error).__name__}: {unsupported.root_cause(error)}"
         ) from error
-
-
-@contextlib.contextmanager
-def _as_forward(method: Any) -> Iterator[None]:
-    """Makes a method its module's `forward`, which is all that export can trace."""
-    module = method.__self__
-    forward = module.forward
-    had_its_own = "forward" in vars(module)
-
-    # The method may call the real `forward`.
-    @functools.wraps(method)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        module.forward = forward
-        try:
-            return method(*args, **kwargs)
-        finally:
-            module.forward = call
-
-    module.forward = call
-    try:
-        yield
-    finally:
-        module.forward = forward
-        if not had_its_own:
-            del module.forward
 
 
 def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
@@ -107,9 +86,8 @@ def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) 
     `example_inputs` is a tuple or a list of arguments, a dict of them by name, or the only one.
     `module` may also be one of a module's methods.
     """
-    if inspect.ismethod(module) and isinstance(module.__self__, torch.nn.Module):
-        with _as_forward(module):
-            return export_module(module.__self__, example_inputs, dynamic_shapes)
+    method = module if inspect.ismethod(module) else None
+    module = method.__self__ if method else module
     if not isinstance(module, torch.nn.Module):
         raise CompileError(f"example_inputs is for an nn.Module, not a {type(module).__name__}")
     if example_inputs is None:
@@ -141,9 +119,11 @@ def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) 
         for part in modes:  # A module that came from an exported program refuses eval().
             part.training = False
         with quiet(), torch.no_grad():
-            return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+            return Tracing(module, method).export(args, kwargs, dynamic_shapes)
     except Exception as error:  # The user's forward() may raise anything.
-        place = unsupported.place_in("".join(traceback.format_tb(error.__traceback__)[1:]))
+        # PyTorch generates some of its functions from strings.
+        frames = [x for x in traceback.format_tb(error.__traceback__) if '"<string>"' not in x]
+        place = unsupported.place_in("".join(frames))
         reason = unsupported.root_cause(error)
         raise CompileError(f"PyTorch cannot export the module{place}: {reason}") from error
     finally:
@@ -176,7 +156,7 @@ def quiet() -> Iterator[None]:
     levels = [logger.level for logger in loggers]
     try:
         for logger in loggers:
-            logger.setLevel(logging.ERROR)
+            logger.setLevel(logging.CRITICAL)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield

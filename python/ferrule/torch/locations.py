@@ -15,6 +15,7 @@ MODULE = "ferrule.module"
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 _FRAMEWORK_PACKAGES = ("torch", "torchao")
 _FRAMEWORK_FOLDERS = re.compile(r"/torch/(nn|fx|export|ao|utils|_\w+)/")
+_FRONT_END = PurePath(__file__).parent
 _QDQ_SUFFIXES = {"QuantizeLinear": "quantize", "DequantizeLinear": "dequantize"}
 _PREPARATIONS = {"Cast", "Concat", "Gather", "Reshape", "Shape", "Slice", "Transpose", "Unsqueeze"}
 
@@ -67,12 +68,12 @@ def name_nodes(body: Body) -> None:
 def users_frame(stack_trace: str) -> tuple[str, str] | None:
     """The file and line of the innermost frame that is not PyTorch's own."""
     for file, line in reversed(_FRAME.findall(stack_trace)):
-        if not _is_framework(file):
+        if not is_framework(file):
             return file, line
     return None
 
 
-def _is_framework(file: str) -> bool:
+def is_framework(file: str) -> bool:
     # A .pt2 file may come from another machine, so where PyTorch is installed here says nothing.
     path = PurePath(file.replace("\\", "/"))
     installed = any(
@@ -80,4 +81,5 @@ def _is_framework(file: str) -> bool:
         for folder, package in zip(path.parts, path.parts[1:], strict=False)
     )
     generated = file.startswith("<eval_with_key>")
-    return installed or generated or bool(_FRAMEWORK_FOLDERS.search(path.as_posix()))
+    is_ours = path.parent == _FRONT_END
+    return installed or generated or is_ours or bool(_FRAMEWORK_FOLDERS.search(path.as_posix()))

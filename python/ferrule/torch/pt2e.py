@@ -60,7 +60,9 @@ def export_like(
     )
     with export.quiet(), torch.no_grad():
         shapes = _dynamic_shapes(program, (args, kwargs))
-        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+        result = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+    result._guards_code = [*program._guards_code, *result._guards_code]
+    return result
 
 
 def _dynamic_shapes(program: ExportedProgram, example: Any) -> Any:

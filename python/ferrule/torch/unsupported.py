@@ -52,10 +52,12 @@ def raise_if_any(model: onnx.ModelProto) -> None:
 
 
 def root_cause(error: BaseException) -> str:
-    """The first line of the innermost error: PyTorch wraps each in pages of advice."""
+    """The innermost error's first line and its list: PyTorch wraps each in pages of advice."""
     while error.__cause__ is not None:
         error = error.__cause__
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    first, *rest = str(error).strip().split("\n")
+    items = [line for line in rest if line.startswith("  - ")]
+    return "\n".join([first.partition(" For more information")[0], *items]) or type(error).__name__
 
 
 def place_in(trace: str) -> str:

@@ -1,5 +1,7 @@
 """A compiled model that is called as its module was."""
 
+import inspect
+import itertools
 from typing import Any
 
 import torch
@@ -39,8 +41,10 @@ class CompiledModule:
         for name in _CHANGE_THE_INTERFACE:
             if options.get(name):
                 raise CompileError(f"with {name}=, the model cannot be called as its module is")
+        parameters: list[str] = []
         if not isinstance(model, ExportedProgram) or example_inputs is not None:
-            model = export_module(model, example_inputs, dynamic_shapes)
+            module, model = model, export_module(model, example_inputs, dynamic_shapes)
+            parameters = _positional_parameters(getattr(module, "forward", module))
         self.artifact = compile(model, **options)
         self.machine = VirtualMachine(self.artifact.path, threads)
         signature = model.graph_signature
@@ -50,6 +54,8 @@ class CompiledModule:
         example = pytree.tree_unflatten([None] * len(self._inputs), self._takes)
         self._names = list(model.module_call_graph[0].signature.forward_arg_names or ())
         self._positional, self._keywords = len(example[0]), list(example[1])
+        # The example's keywords may be in any order, and a program has lost the module's.
+        self._order = self._names[: self._positional] + parameters[self._positional :]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = self._flatten(args, kwargs)
@@ -73,8 +79,8 @@ class CompiledModule:
 
     def _flatten(self, args: Any, kwargs: Any) -> list[Any]:
         """An argument may come by position or by name, whichever way the example gave it."""
-        given = dict(zip(self._names, args, strict=False))
-        if len(args) <= len(self._names) and given.keys().isdisjoint(kwargs):
+        given = dict(zip(self._order, args, strict=False))
+        if len(args) <= len(self._order) and given.keys().isdisjoint(kwargs):
             given |= kwargs
             if given.keys() == set(self._names):
                 args = tuple(given[name] for name in self._names[: self._positional])
@@ -86,3 +92,8 @@ class CompiledModule:
             raise InputError(
                 f"the arguments are not like the example's ({names}): {error}"
             ) from None
+
+
+def _positional_parameters(function: Any) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [x.name for x in itertools.takewhile(lambda x: x.kind < x.VAR_POSITIONAL, parameters)]

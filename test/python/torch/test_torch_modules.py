@@ -14,6 +14,7 @@ from running import assert_close, target
 torch = pytest.importorskip("torch")
 nn = torch.nn
 
+from ferrule.torch.export import export_module  # noqa: E402
 from ferrule.torch.translations import TRANSLATIONS, table  # noqa: E402
 from ferrule.torch_backend import CompiledModule  # noqa: E402
 
@@ -196,6 +197,94 @@ def test_derived_dimensions_keep_their_meaning():
     for length, count in ((13, 4), (12, 5)):
         with pytest.raises((ferrule.InputError, ferrule.RunError)):
             compiled(torch.randn(1, 2, 4, length), torch.randn(count))
+
+
+class Formula(nn.Module):
+    def __init__(self, function, **buffers):
+        super().__init__()
+        self.function = function
+        for name, buffer in buffers.items():
+            self.register_buffer(name, buffer)
+
+    def forward(self, x, y=None):
+        return self.function(self, x) if y is None else self.function(self, x, y)
+
+
+def test_a_branch_on_a_size_or_a_number_holds_for_every_run(tmp_path):
+    def branching(_, x, rest):
+        n, (y, k) = x.shape[0], rest
+        return x + k if n % 2 == 0 and n % 3 and n > y.shape[0] and n != 10 and k > 3 else -x
+
+    auto = torch.export.Dim.AUTO
+    example = torch.ones(8), (torch.ones(3), 5)
+    program = torch.export.export(
+        Formula(branching), example, None, dynamic_shapes=({0: auto}, ({0: auto}, auto))
+    )
+    torch.export.save(program, tmp_path / "saved.pt2")
+    compiled = CompiledModule(torch.export.load(tmp_path / "saved.pt2"), target=GENERIC)
+    assert compiled(torch.ones(14), (torch.ones(1), 4)).tolist() == [5] * 14
+    for n, m, k in ((7, 3, 5), (12, 3, 5), (8, 8, 5), (10, 3, 5), (8, 3, 3)):
+        with pytest.raises(ferrule.InputError):
+            compiled(torch.ones(n), (torch.ones(m), k))
+
+
+def delay(module, x):
+    oldest, module.older, module.old = module.older, module.old, x
+    return oldest
+
+
+def ring(module, x):
+    module.rows[module.count % 3] = x
+    start = module.count.item()
+    torch._check(start >= 0)
+    torch._check(start + 2 <= 8)
+    module.running_mean[start : start + 2] = x
+    module.count += 1
+    return module.rows.sum(0) + module.running_mean.view(4, 2).sum(0)
+
+
+def test_assignments_in_any_module_and_writes_at_a_moving_place_are_state():
+    delays = [Formula(delay, old=torch.randn(2), older=torch.randn(2)) for _ in range(2)]
+    buffers = {"rows": torch.zeros(3, 2), "running_mean": torch.zeros(8), "count": torch.tensor(0)}
+    net = Formula(lambda self, x: delay(self, self.body(x)), **dict(delays[0].named_buffers()))
+    net.body = nn.Sequential(Formula(ring, **buffers), delays[1])
+    compiled = CompiledModule(net, torch.ones(2), target=GENERIC)
+    for x in torch.randn(7, 2):
+        torch.testing.assert_close(compiled(x), net(x))
+
+
+def test_an_assignment_that_cannot_be_state_is_reported(caplog):
+    def accumulate(module, x):
+        module.total = module.total + x
+        return module.total
+
+    net = Formula(accumulate, total=torch.zeros(2, dtype=torch.int64))
+    with pytest.raises(
+        ferrule.CompileError, match=r"'total' is torch.int64 \[2\], but is assigned"
+    ):
+        export_module(net, torch.ones(2))
+    net = nn.Sequential(nn.utils.spectral_norm(nn.Linear(2, 2)), Formula(accumulate))
+    net[1].total = torch.zeros(2)
+    export_module(net, torch.ones(2))
+    assert "assigns to '1.total', which" in caplog.text
+
+
+def test_positions_are_those_of_forward_and_its_hooks_are_not_a_methods():
+    class Difference(nn.Module):
+        def difference(self, a, b):
+            return a - b
+
+    net, (a, b) = Difference(), torch.randn(2, 3)
+    net.register_forward_hook(lambda module, inputs, result: result * 10)
+    compiled = CompiledModule(net.difference, {"b": b, "a": a}, target=GENERIC)
+    torch.testing.assert_close(compiled(a, b), a - b)
+
+
+def test_a_refusal_names_the_line_in_any_function():
+    net = Formula(lambda _, x: torch.lgamma(x))
+    line = net.function.__code__.co_firstlineno
+    with pytest.raises(ferrule.CompileError, match=rf"lgamma.*modules.py:{line}\)"):
+        ferrule.compile(net, example_inputs=torch.ones(2))
 
 
 class Loops(nn.Module):

@@ -139,7 +139,10 @@ def _slice_scatter(
     if step == 1:
         before = [] if start in (0, None) else [_slice(g, x, dim, 0, start, 1)]
         after = [] if end in (END, None) else [_slice(g, x, dim, end, END, 1)]
-        return g.Concat(*before, src, *after, axis=dim)
+        joined = g.Concat(*before, src, *after, axis=dim)
+        # The importer cannot tell that parts whose sizes a run finds add up to the whole.
+        is_fixed = not isinstance(start, Value) and not isinstance(end, Value)
+        return joined if is_fixed else g.reshape(joined, x.sizes())
     positions = _slice(g, g.arange(x.size(dim)), 0, start, end, step)
     indices = g.Expand(g.unsqueeze(positions, range(1, x.rank - dim % x.rank)), src.sizes())
     return g.ScatterElements(x, indices, src, axis=dim)
@@ -148,12 +151,13 @@ def _slice_scatter(
 @translates("select_scatter")
 def _select_scatter(g: Graph, x: Value, src: Value, dim: int, index: Any) -> Any:
     dim %= x.rank
-    start = index % x.size(dim) if isinstance(index, Value) else index
-    if isinstance(start, int) and start < 0:
-        start = x.size(dim) + start
-    before, after = _slice(g, x, dim, 0, start, 1), _slice(g, x, dim, start + 1, END, 1)
     sizes = [size for axis, size in enumerate(x.sizes()) if axis != dim]
-    return g.Concat(before, g.Unsqueeze(g.Expand(src.to(x.dtype), sizes), [dim]), after, axis=dim)
+    row = g.Unsqueeze(g.Expand(src.to(x.dtype), sizes), [dim])
+    if isinstance(index, Value):
+        return g.ScatterElements(x, g.Expand(index, g.Shape(row)), row, axis=dim)
+    start = x.size(dim) + index if index < 0 else index
+    before, after = _slice(g, x, dim, 0, start, 1), _slice(g, x, dim, start + 1, END, 1)
+    return g.Concat(before, row, after, axis=dim)
 
 
 @translates("unfold")
