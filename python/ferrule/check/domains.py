@@ -19,6 +19,7 @@ _VIEWS = operators_named("""
     CastLike Compress DepthToSpace Dropout Expand Flatten Gather GatherElements GatherND Identity
     MaxPool AveragePool GlobalAveragePool GlobalMaxPool Pad ReduceMax ReduceMean ReduceMin Reshape
     Resize Slice SpaceToDepth Split Squeeze Tile Transpose Unsqueeze Relu Abs Floor Round
+    ConcatFromSequence Optional OptionalGetElement SequenceAt SequenceErase SplitToSequence
 """)
 _INTERVALS = {
     "Log": (1e-3, math.inf),
@@ -155,7 +156,7 @@ class Tracer:
         if (
             (op in _VIEWS and place == 0)
             or (op in ("Cast", "Clip") and place == 0)
-            or op in ("Concat", "Max", "Min")
+            or op in ("Concat", "Max", "Min", "SequenceConstruct")
             or (op == "Where" and place)
         ):
             return [(name, affine) for name in (node.output if op == "Split" else node.output[:1])]

@@ -91,6 +91,9 @@ class Judge:
         sensitivity = self._sensitivity if self.is_thorough else None
         wants_layers = self.is_thorough and (is_small or bool(sensitivity and sensitivity.unseen))
         report = hearing.report(run(artifact, self.samples), exposed, wants_layers)
+        if counts := self.standard.counts:
+            feed = self.standard.feed(interface, self.samples[0], self.standard.zero_states)
+            report.outputs += counts.findings(feed)
         report.unreached = list(self._unreached)
         if sensitivity and report.worst.outcome == Outcome.PASS:
             report.unreached += sensitivity.findings(report.judged_tensors, self.is_drawn)

@@ -91,6 +91,13 @@ class Operators:
         self._sessions: dict[tuple[Any, ...], Any] = {}
 
     def apply(self, node: onnx.NodeProto, operands: Operands) -> list[Any]:
+        if node.op_type.startswith("Optional"):
+            # An optional is held as its content, or as None.
+            content = next(iter(operands), None)
+            is_test = node.op_type == "OptionalHasElement"
+            return [np.asarray(content is not None) if is_test else content]
+        if node.op_type == "Identity":
+            return list(operands)
         if (result := self._directly(node, operands)) is not None:
             return [np.asarray(result)]
         size = max((np.size(x) for x in operands if isinstance(x, np.ndarray)), default=0)

@@ -17,7 +17,7 @@ from ..folder.interface import Interface, marked_state
 from ..host.environment import log
 from ..runtime.standalone import open_machine
 from ..tensors.files import Array
-from . import frameworks, qdq, submodel
+from . import containers, frameworks, qdq, submodel
 from .conversion import source_inputs
 from .domains import Domain
 from .exact import Evaluation, ExactModel
@@ -26,8 +26,6 @@ from .ir_domains import ir_domains
 from .tflite import Interpreter, open_interpreter
 from .unordered import Sets, with_sorted_results
 from .wiring import nodes_in
-
-_NOT_TENSORS = ("sequence_type", "optional_type")
 
 
 @dataclass
@@ -51,6 +49,8 @@ class Standard:
     """Of the inputs, where there is no `model` to trace them in."""
     interpreter: Interpreter | None = None
     """For a .tflite model. Each call of `run` then starts from the initial state."""
+    counts: containers.Counts | None = None
+    """For the sequences and optionals among the source's outputs."""
 
     @functools.cached_property
     def exact(self) -> ExactModel:
@@ -126,9 +126,12 @@ class Standard:
 
 
 def find_standard(
-    source: Source, options: Mapping[str, Any], float_model: Source | None = None
+    source: Source,
+    options: Mapping[str, Any],
+    float_model: Source | None = None,
+    interface: Interface | None = None,
 ) -> Standard:
-    """`options` are those that `source` is compiled with."""
+    """`options` are those that `source` is compiled with, and `interface` is what that gives."""
     if source.is_mlir:
         # The user's own passes are on trial too.
         plain = {**options, "passes": (), "reference_after": "import"}
@@ -136,10 +139,10 @@ def find_standard(
         return Standard("the reference lowering", run, domains=ir_domains(ir.load(source)))
     if source.is_tflite:
         return _of_tflite(source, options, float_model)
-    standard = _of_source(source, options)
+    standard = _of_source(source, options, interface)
     assert standard.model is not None
     if float_model is not None and qdq.is_quantised(standard.model):
-        floats = _of_source(float_model, options)
+        floats = _of_source(float_model, options, interface)
         if len(floats.output_names) != len(standard.output_names):
             raise InputError(f"{float_model.label}: has not the same outputs as {source.label}")
         standard.run_float, standard.has_float_model = floats.run, True
@@ -167,23 +170,30 @@ def _of_tflite(source: Source, options: Mapping[str, Any], float_model: Source |
     )
 
 
-def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
-    """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
-    model, exported, states = frameworks.load_onnx(source), source.exported, {}
-    if any(options.get(key) for key in ("outputs", "state", "constants")):
-        exported = None
+def model_as_compiled(
+    source: Source, options: Mapping[str, Any], interface: Interface | None
+) -> tuple[onnx.ModelProto, dict[str, Array], containers.Counts | None]:
+    """The source with the compiled model's inputs and outputs, and the zeros of its states."""
+    model, states, counts = frameworks.load_onnx(source), {}, None
+    if has_containers := containers.has_containers(model, bool(options.get("outputs"))):
+        interface = interface or Interface(compile(source, **options).manifest)
+        model, options = containers.with_tensor_inputs(model, options, interface)
     if marked := state_arguments(marked_state(model)):
         states_given = state_arguments(options.get("state"))
         options = {**options, "state": [*dict.fromkeys([*states_given, *marked])]}
     if options.get("outputs") or options.get("state") or options.get("constants"):
         part = submodel.Part(model, options)
         model, states = part.with_states_last(), part.zero_states()
-    declared = (*model.graph.input, *model.graph.output)
-    if other := next((v for v in declared if v.type.WhichOneof("value") in _NOT_TENSORS), None):
-        raise InputError(
-            f"{source.label}: '{other.name}' is a sequence or an optional, and only tensors can be "
-            "compared; check a part of the model with --outputs"
-        )
+    if has_containers and interface:
+        model, counts = containers.with_tensor_outputs(model, interface)
+    return model, states, counts
+
+
+def _of_source(source: Source, options: Mapping[str, Any], interface: Interface | None) -> Standard:
+    """PyTorch has no names for the tensors inside a program, so a part of one runs as ONNX."""
+    model, states, counts = model_as_compiled(source, options, interface)
+    is_part = any(options.get(key) for key in ("outputs", "state", "constants"))
+    exported = None if is_part else source.exported
     if frameworks.draws_random_numbers(model):
         raise InputError(
             f"{source.label}: draws random numbers, which no reference draws alike; check the "
@@ -195,7 +205,7 @@ def _of_source(source: Source, options: Mapping[str, Any]) -> Standard:
     model = with_sorted_results(model)
     if exported is None:
         name, run = _reference_for(model, source.label)
-        return Standard(name, run, model, options, zero_states=states, sets=sets)
+        return Standard(name, run, model, options, zero_states=states, sets=sets, counts=counts)
     run, precisely = (
         frameworks.pytorch_with_states(exported, source.label, model, list(states), in_f64)
         if states

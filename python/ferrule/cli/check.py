@@ -126,11 +126,11 @@ def _check_entry(
 
     with Progress() as progress:
         progress("Loading the reference")
-        judge = Judge(find_standard(source, options, float_model))
+        interface = Interface(artifact.manifest)
+        judge = Judge(find_standard(source, options, float_model, interface))
         start = judge.standard.start_from(states)
         progress(f"Running {judge.standard.name}")
         if arguments.input:
-            interface = Interface(artifact.manifest)
             judge.take_sample(load_inputs(arguments.input, interface), artifact.manifest)
         else:
             judge.draw_samples(artifact.manifest, arguments.samples, arguments.seed)
@@ -156,7 +156,9 @@ def _check_entry(
         progress("Running")
         report = judge.judge(artifact, expose, run)
         if arguments.per_layer:
-            layers = per_layer_table(source, float_model, options, judge.samples, expose)
+            layers = per_layer_table(
+                source, float_model, judge.standard, interface, judge.samples, expose(), run
+            )
 
     if arguments.per_layer:
         print(f"{layers}\n")

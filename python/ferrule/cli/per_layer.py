@@ -1,18 +1,16 @@
 """The table of `ferrule check --per-layer`."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from ..check import frameworks
-from ..check.conversion import source_inputs
 from ..check.per_layer import LayerReport, compare_layers
 from ..check.qdq import is_quantised
+from ..check.running import Runner
+from ..check.standard import Standard, model_as_compiled
 from ..check.tolerances import LAYER_TOLERANCE
-from ..driver.compiler import compile
 from ..driver.source import Source
 from ..errors import Error
 from ..folder.artifact import Artifact
-from ..runtime.standalone import open_machine
+from ..folder.interface import Interface
 from ..tensors.files import Array
 from .table import format_table
 
@@ -25,22 +23,26 @@ own error: this layer alone, when the graph is given the compiled model's inputs
 def per_layer_table(
     source: Source,
     float_model: Source | None,
-    options: Mapping[str, Any],
+    standard: Standard,
+    interface: Interface,
     samples: Sequence[Sequence[Array]],
-    expose: Callable[[], Artifact] | None = None,
+    exposed: Artifact,
+    run: Runner,
 ) -> str:
-    """Compiles the model again with each fused layer's result as an output, and compares those."""
+    """`exposed` returns each fused layer's result after the outputs of `interface`."""
     if source.is_mlir or source.is_tflite:
         raise Error(f"{source.label}: --per-layer needs an .onnx or a .pt2 model")
-    model = frameworks.load_onnx(source)
-    floats = frameworks.load_onnx(float_model) if float_model else None
-    own = len(model.graph.output)
-    artifact = expose() if expose else compile(source, expose_layers=True, **options)
-    with open_machine(artifact) as machine:
-        interface = machine.interface
-        results = [machine.run(sample)[own:] for sample in samples]
-    inputs = [source_inputs(model, interface, sample, options) for sample in samples]
-    reports = compare_layers(model, floats, interface.outputs[own:], inputs, results)
+    assert standard.model is not None
+    model, own, states = standard.model, len(interface.outputs), standard.zero_states
+    floats = model_as_compiled(float_model, standard.options, interface)[0] if float_model else None
+    inputs, results = [], []
+    for sample, step in zip(samples, run(exposed, samples), strict=True):
+        inputs.append(feed := standard.feed(interface, sample, states))
+        results.append(step.outputs[own:])
+        if states:
+            states = {**standard.next_states(standard.run(feed)), **step.states}
+    layers = Interface(exposed.manifest).outputs[own:]
+    reports = compare_layers(model, floats, layers, inputs, results)
 
     rows = [["layer", "dtype", "quantisation loss", "drift", "own error", ""]]
     rows += map(_row, reports)

@@ -138,3 +138,21 @@ def log_spectrum():
     g = Graph(seed=9)
     x = g.Log(g.Add(g.Transpose(g.input("power", (6, 9))), 1e-6))
     return g.model(_dense(g, x, "bands", 6, 4))
+
+
+def quiet_frequencies():
+    """An offset makes the first frequency, which is dropped, a thousand times the others."""
+    g = Graph(seed=10)
+    x = g.Add(g.input("x", (2, 64, 1)), 100.0)
+    spectrum = g.DFT(g.Mul(x, np.ones((64, 1), np.float32), name="taps"), name="dft")
+    gains = np.ones((63, 1), np.float32)
+    return g.model(g.Mul(g.Slice(spectrum, [1], [64], [1]), gains, name="gains"))
+
+
+def log_spectrogram():
+    """On flat and smooth samples, most of its frequencies hold only rounding errors."""
+    g = Graph(seed=11)
+    window = np.hanning(17)[:16].astype(np.float32)
+    frames = g.STFT(g.input("x", (1, 64, 1)), 8, window, name="stft")
+    power = g.ReduceSumSquare(frames, [-1], keepdims=0)
+    return g.model(g.Log(g.Add(power, np.full(9, 1e-6, np.float32), name="floor")))

@@ -71,6 +71,14 @@ FAULTS = {
         "swapped bands": swapped("bands", 0, 5),
         "one weight 2% larger": scaled("bands", 1.02, np.s_[2, 1]),
     },
+    kinds.quiet_frequencies: {
+        "one frequency 1% larger": scaled("gains", 1.01, 40),
+        "one sample 0.1% larger": scaled("taps", 1.001, 17),
+    },
+    kinds.log_spectrogram: {
+        "one tap of the window 1% larger": scaled("stft", 1.01, 3, operand=2),
+        "twice the floor of the last frequency": scaled("floor", 2, 8),
+    },
 }
 
 
