@@ -1,4 +1,4 @@
-"""Writes onnx's node cases into a folder, as the importer fuzzer's first inputs."""
+"""Writes the importer fuzzer's first inputs: onnx's node cases, and graphs with control flow."""
 
 import sys
 from pathlib import Path
@@ -9,6 +9,9 @@ import onnx
 from bench.operators import data_sets, load_cases
 
 LARGEST_FILE = 4096
+LARGEST_GRAPH = 8192
+FLOW_SEEDS = [seed for seed in range(400) if seed % 10 in (1, 4)]
+"""Those at which `RandomGraph` takes a recipe for a branch or a loop."""
 
 
 def with_parameters_fixed(case):
@@ -22,6 +25,16 @@ def with_parameters_fixed(case):
     return model
 
 
+def graphs_with_control_flow():
+    """Few node cases have any, and none nests it or leaves a size open."""
+    tests = Path(__file__).parents[1]
+    sys.path += [str(tests / "support"), str(tests / "end_to_end/random_graphs")]
+    from random_graphs import RandomGraph, joined
+
+    for seed in FLOW_SEEDS:
+        yield seed, joined([RandomGraph(seed, (13, 17, 21)[seed % 3])])
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
@@ -30,3 +43,6 @@ if __name__ == "__main__":
             for suffix, model in (("", with_parameters_fixed(case)), ("_open", case.model)):
                 if len(data := model.SerializeToString()) <= LARGEST_FILE:
                     (folder / f"{case.name}{suffix}").write_bytes(data)
+    for seed, model in graphs_with_control_flow():
+        if len(data := model.SerializeToString()) <= LARGEST_GRAPH:
+            (folder / f"flow{seed}").write_bytes(data)
