@@ -27,6 +27,9 @@ inline llvm::SmallVector<Interval> parseRanges(llvm::StringRef text, llvm::Strin
   llvm::replace(sizes, ',', 'x');
   for (llvm::StringRef part : llvm::split(sizes, 'x')) {
     part = part.trim();
+    // As model viewers and other frameworks write an open size.
+    if (part == "-1")
+      part = "1..";
     auto [low, high] = part.contains("..") ? part.split("..") : std::pair(part, part);
     Interval range{0, kOpen};
     require(llvm::to_integer(low, range.min, 10) &&

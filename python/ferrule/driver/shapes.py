@@ -6,8 +6,11 @@ from typing import Any
 
 from ..errors import CompileError
 
-Extent = int | str | tuple[int, int | None] | range
-"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`. `(1, None)` has none."""
+Extent = int | str | tuple[int, int | None] | range | None
+"""A size, or its inclusive bounds: `(1, 4)`, `"1..4"` or `range(1, 5)`.
+
+`(1, None)` has no upper bound, and -1 and None mean the same.
+"""
 
 Shapes = Mapping[str, str | int | range | Sequence[Extent]] | Sequence[str] | str
 """`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, `{"batch": 1}`, or arguments of --shape."""
@@ -38,6 +41,8 @@ def _shape_text(shape: str | int | range | Sequence[Extent]) -> str:
 
 
 def _extent_text(extent: Any) -> str:
+    if extent is None:
+        return "1.."
     if isinstance(extent, str):
         return extent
     if isinstance(extent, range):

@@ -38,6 +38,11 @@ def test_forms_of_a_shape(shapes):
     assert "tensor<1x3x8x9xf32>" in dims_of(image_model(), shapes=shapes)
 
 
+@pytest.mark.parametrize("shapes", ["x=-1,3,8,9", {"x": (-1, 3, 8, 9)}, {"x": (None, 3, 8, 9)}])
+def test_forms_of_an_open_size(shapes):
+    assert dims_of(image_model(), shapes=shapes) == dims_of(image_model(), shapes="x=1..x3x8x9")
+
+
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
