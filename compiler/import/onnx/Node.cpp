@@ -170,6 +170,21 @@ SmallVector<Tensor, 2> Node::subgraph(StringRef name, ArrayRef<Tensor> inputs) {
   return contents.importGraph(name, attribute(name, AttributeProto::GRAPH).g(), inputs);
 }
 
+bool Node::passesOn(StringRef name, int input, int output) {
+  const onnx::GraphProto &graph = attribute(name, AttributeProto::GRAPH).g();
+  if (input >= graph.input_size() || output >= graph.output_size())
+    return false;
+  StringRef value = graph.output(output).name();
+  for (const onnx::NodeProto &node : llvm::reverse(graph.node())) {
+    if (!llvm::is_contained(node.output(), value))
+      continue;
+    if (node.op_type() != "Identity" || !node.domain().empty() || node.input_size() != 1)
+      return false;
+    value = node.input(0);
+  }
+  return value == graph.input(input).name();
+}
+
 void Node::ignore(ArrayRef<StringRef> names) {
   for (StringRef name : names)
     if (const auto *found = contents.attributes.find(name); found != contents.attributes.end())

@@ -91,6 +91,8 @@ public:
   llvm::SmallVector<llvm::StringRef> texts(llvm::StringRef name);
   /// Imports the graph in attribute `name` on `inputs`, and gives its outputs.
   llvm::SmallVector<Tensor, 2> subgraph(llvm::StringRef name, llvm::ArrayRef<Tensor> inputs);
+  /// Whether the graph in attribute `name` gives one of its inputs, unchanged, as an output.
+  bool passesOn(llvm::StringRef name, int input, int output);
   /// For attributes that have no bearing on inference with the types that we support.
   void ignore(llvm::ArrayRef<llvm::StringRef> names);
 

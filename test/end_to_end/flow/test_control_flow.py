@@ -233,6 +233,24 @@ def test_updates_in_a_body_spare_what_is_read_later():
         assert_streams(model, {state: new}, frames, machine)
 
 
+def test_what_a_loop_only_hands_on_stays_a_constant():
+    """Weights and axes are carried beside two values that trade places, and so do change."""
+    g = Graph()
+    row, halves = ((2, 8), np.float32), ((8, 8), np.float16)
+
+    def step(g, _, goes_on, a, b, c, weights, axes):
+        product = g.MatMul(a, g.Cast(weights, to=onnx.TensorProto.FLOAT))
+        return [goes_on, g.Add(g.Tanh(product), b), c, b, weights, axes, g.ReduceSum(a, axes)]
+
+    x, weights = g.input("x", (2, 8)), g.random.standard_normal((8, 8)).astype(np.float16) / 4
+    carried = [x, g.Neg(x), g.Abs(x), weights, [1]]
+    inside = body(g, step, COUNT, FLAG, row, row, row, halves, ((1,), np.int64))
+    a, b, _, same, axes, sums = g.Loop(g.input("n", *COUNT), True, *carried, body=inside, outputs=6)
+    model = g.model(g.ReduceMax(a, axes), b, same, sums)
+    x = g.random.standard_normal((2, 8)).astype(np.float32)
+    assert_agrees(model, compile_for(model, "generic"), [[x, np.array(n)] for n in (1, 4, 7)])
+
+
 def test_a_branch_that_is_never_taken_is_not_imported():
     g = Graph()
     x = g.input("x", (2, 3))

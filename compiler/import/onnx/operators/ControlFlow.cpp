@@ -121,6 +121,9 @@ public:
     llvm::append_range(initial, carried.initial());
     bool hasStacks = node.numOutputs() > std::ssize(values);
     rows = most || !hasStacks ? most : boundOfSize(node, origins);
+    for (int i = 0; i < std::ssize(values); ++i)
+      if (values[i].isTensor() && node.passesOn("body", i + 2, i + 1))
+        invariants.emplace_back(i, values[i]);
   }
 
   Tensor run() {
@@ -129,6 +132,8 @@ public:
         [&](Builder &b, ArrayRef<Tensor> held) { return test(b, held); },
         [&](Builder &b, ArrayRef<Tensor> held) { return iterate(b, held); });
     Tensors outputs = carried.open(node, ArrayRef(results).slice(kOwn, initial.size() - kOwn));
+    for (const auto &[i, value] : invariants)
+      outputs[i] = value;
     ArrayRef<Tensor> stacks = ArrayRef(results).drop_front(initial.size());
     if (!stacks.empty()) {
       Dim count = most && runsToLimit ? *most : node.sizeFromData(node.load(results[0], {}), *rows);
@@ -157,9 +162,13 @@ private:
     Tensors opened = carried.open(b, held.drop_front(kOwn));
     Tensors inputs{rows ? b.integerTensor({}, step) : held[0], truth(b)};
     inputs.append(opened);
+    for (const auto &[i, value] : invariants)
+      inputs[kOwn + i] = value;
     Tensors outputs = node.subgraph("body", inputs);
     require(outputs.size() > opened.size(), "its body gives {0} outputs, but needs {1}",
             outputs.size(), opened.size() + 1);
+    for (size_t i : llvm::make_first_range(invariants))
+      outputs[1 + i] = opened[i];
     // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
     Iteration next{{b.map(held[0], [](const Scalar &count) { return count + 1; }),
                     asCondition(b, outputs[0])}};
@@ -187,6 +196,9 @@ private:
   Tensors origins;
   CarriedValues carried;
   Tensors initial;
+  /// The carried values that the body only hands on, by their places. TensorFlow's exporter passes
+  /// weights and shapes in this way. The body reads them from outside, where they may be constants.
+  SmallVector<std::pair<size_t, Tensor>, 0> invariants;
 };
 
 Tensor importLoop(Node &node) {
