@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import subprocess
 import sys
 from collections.abc import Callable
@@ -10,27 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from huggingface_hub import hf_hub_download
 
 import ferrule
-from bench import models
+from bench import command, models
+from bench.kinds import files
 from bench.markdown import DOCS, replace_section, table
 from bench.race import HEADER, Case, measure, stateless
 from bench.runtimes import Array, onnxruntime, openvino
 from bench.turns import Run
 
-_TOKENS = 128
 _DECODED_TOKENS = 64
 _EXPORT_DECODER = Path(__file__).parents[1] / "examples/distilgpt2/export.py"
 
 
 def minilm(cache: Path) -> Case:
     """Ferrule's module is the one that serves every length."""
-    ids = np.random.default_rng(0).integers(1000, 30000, (1, _TOKENS))
-    feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
-    file = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
-    shapes = dict.fromkeys(feeds, (1, (1, _TOKENS)))
-    return stateless(f"MiniLM, {_TOKENS} tokens", file, feeds, shapes)
+    feeds = files.tokens()
+    shapes = dict.fromkeys(feeds, (1, (1, files.TOKENS)))
+    return stateless(f"MiniLM, {files.TOKENS} tokens", files.minilm("model"), feeds, shapes)
 
 
 def vit(cache: Path) -> Case:
@@ -87,17 +83,7 @@ _CASES = {build.__name__: build for build in (minilm, vit, distilgpt2)}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench.attention", description=__doc__)
-    add = parser.add_argument
-    add("cases", nargs="*", metavar="MODEL", help=f"default: {' '.join(_CASES)}")
-    add("--cache", type=Path, default=models.DEFAULT_CACHE, metavar="DIR")
-    add("--seconds", type=float, default=15, help="to time each model for (default: 15)")
-    add("--publish", action="store_true", help="write the table into docs/transformers.md")
-    arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - set(_CASES):
-        parser.error(f"no such model: {', '.join(sorted(unknown))}")
-    arguments.cache.mkdir(parents=True, exist_ok=True)
-    names = arguments.cases or _CASES
+    names, arguments = command.parse_arguments("attention", __doc__, _CASES, 15, "transformers.md")
     rows = [measure(_CASES[name](arguments.cache), arguments.seconds).cells() for name in names]
     text = table(HEADER, rows)
     print(text)

@@ -94,12 +94,20 @@ def _export(model: str) -> onnx.ModelProto:
     return to_onnx(network, architectures.images(1, IMAGE_SIZE, seed=0))
 
 
-def to_onnx(network: torch.nn.Module, example: torch.Tensor) -> onnx.ModelProto:
+def to_onnx(
+    network: torch.nn.Module, example: torch.Tensor, open_axes: Sequence[int] = ()
+) -> onnx.ModelProto:
     """The network with the input `x` and the first output `y`, as the peers like it best."""
     import torch
 
     program = torch.onnx.export(
-        network, (example,), input_names=["x"], output_names=["y"], opset_version=18, verbose=False
+        network,
+        (example,),
+        input_names=["x"],
+        output_names=["y"],
+        opset_version=18,
+        verbose=False,
+        dynamic_shapes=[{axis: f"size{axis}" for axis in open_axes}] if open_axes else None,
     )
     assert program is not None
     result: onnx.ModelProto = program.model_proto

@@ -128,10 +128,7 @@ FR_INLINE void fr_tile_matmul_i16(fr_tile t, const int16_t *input, const int16_t
   for (int pixel = 0; pixel < t.rows * t.columns; ++pixel)
     for (ptrdiff_t n = 0; n < t.channels; ++n)
       output[fr_output_offset(t, pixel) + n] = t.has_bias ? bias[n] : 0;
-  FR_NO_UNROLL
-  for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
-    FR_NO_UNROLL
-    for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
+  FR_EACH_TAP(t, i, j) {
       const int16_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const int16_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
       for (ptrdiff_t first = 0; first < steps; first += FR_MOST_LONG_STEPS) {
@@ -142,7 +139,6 @@ FR_INLINE void fr_tile_matmul_i16(fr_tile t, const int16_t *input, const int16_t
         if (flushes)
           fr_flush_long_sums(t, &sums, output);
       }
-    }
   }
   fr_flush_long_sums(t, &sums, output);
 }

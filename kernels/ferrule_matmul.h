@@ -72,10 +72,7 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
   fr_f32v sums[FR_TILE_VECTORS];
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * size;
   fr_start_f32(t, bias, sums);
-  FR_NO_UNROLL
-  for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
-    FR_NO_UNROLL
-    for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
+  FR_EACH_TAP(t, i, j) {
       const float *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const void *w = (const char *)weights +
                       (i * t.weight_strides[0] + j * t.weight_strides[1]) * (ptrdiff_t)size;
@@ -103,7 +100,6 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
           FR_EACH(v, t.vectors) { sum[v] = fr_fma(a, row[v], sum[v]); }
         }
       }
-    }
   }
   fr_finish_f32(t, sums, output);
 }
@@ -153,10 +149,7 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
   fr_i32v sums[FR_TILE_VECTORS];
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * sizeof *weights;
   fr_start_i32(t, bias, sums);
-  FR_NO_UNROLL
-  for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
-    FR_NO_UNROLL
-    for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
+  FR_EACH_TAP(t, i, j) {
       const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const fr_dot_weight *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
 #ifdef fr_matmul_runs_i8
@@ -174,7 +167,6 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
         const ptrdiff_t count = fr_min_index(t.depth, FR_DOT_GROUP);
         fr_matmul_step_i8(t, x + t.depth - count, count, w + groups * t.weight_strides[2], sums);
       }
-    }
   }
   fr_finish_i32(t, sums, output);
 }
@@ -182,17 +174,13 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
 
 #ifdef fr_small_dot
 /* For a depth that is a multiple of 8, and weights that the compiler has found too small to
- * overflow `fr_small_dot`. They are in groups of four. A bound says that only pairs are so small.
- */
+ * overflow `fr_small_dot`. They are in groups of four. */
 FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int8_t *weights,
                                        const int32_t *bias, int32_t *output) {
   fr_i32v sums[FR_TILE_VECTORS];
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0];
   fr_start_i32(t, bias, sums);
-  FR_NO_UNROLL
-  for (ptrdiff_t i = 0; i < t.taps[0]; ++i) {
-    FR_NO_UNROLL
-    for (ptrdiff_t j = 0; j < t.taps[1]; ++j) {
+  FR_EACH_TAP(t, i, j) {
       const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
       const int8_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
       FR_NO_UNROLL
@@ -203,11 +191,10 @@ FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int
             const int8_t *first = w + v * FR_LANES * 4;
             fr_i32v *sum = &sums[pixel * t.vectors + v];
             *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
-                                first + t.weight_strides[2], t.weight_bound != 0);
+                                first + t.weight_strides[2], t.short_sum == 2);
           }
         }
       }
-    }
   }
   fr_finish_i32(t, sums, output);
 }

@@ -21,33 +21,40 @@
 #define FR_ALIGNED __attribute__((aligned(64)))
 #define FR_RESTRICT __restrict
 #define FR_PREFETCH(address) ((void)(address))
+#define FR_LIKELY(condition) (condition)
 #elif defined(__GNUC__) && !defined(__TINYC__)
 #define FR_INLINE static inline __attribute__((always_inline, unused))
 #define FR_NOINLINE __attribute__((noinline))
 #define FR_ALIGNED __attribute__((aligned(64)))
 #define FR_RESTRICT __restrict
 #define FR_PREFETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+#define FR_LIKELY(condition) __builtin_expect(condition, 1)
 #else
 #define FR_INLINE static inline
 #define FR_NOINLINE
 #define FR_ALIGNED
 #define FR_RESTRICT restrict
 #define FR_PREFETCH(address) ((void)(address))
+#define FR_LIKELY(condition) (condition)
 #endif
 
 #if defined(__TI_COMPILER_VERSION__)
 #define FR_UNROLL _Pragma("UNROLL(8)")
 #define FR_NO_UNROLL _Pragma("UNROLL(1)")
+#define FR_INDEPENDENT
 #elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define FR_UNROLL _Pragma("clang loop unroll(full)")
 #define FR_NO_UNROLL _Pragma("clang loop unroll(disable)")
+#define FR_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #elif defined(__GNUC__) && !defined(__TINYC__) && defined(__OPTIMIZE__)
 #define FR_UNROLL _Pragma("GCC unroll 32")
 #define FR_NO_UNROLL _Pragma("GCC unroll 1")
+#define FR_INDEPENDENT _Pragma("GCC ivdep")
 #else
 #define FR_UNROLL
 #define FR_NO_UNROLL
+#define FR_INDEPENDENT
 #endif
 
 #define FR_WEIGHTS(type, offset)                                                                   \
@@ -103,7 +110,9 @@ FR_INLINE int64_t fr_power(int64_t base, int64_t exponent) {
 #define FR_TWO_TO_63 9223372036854775808.0
 
 FR_INLINE int64_t fr_to_integer(double x) {
-  return fabs(x) < FR_TWO_TO_63 || x == -FR_TWO_TO_63 ? (int64_t)x : 0;
+  if (FR_LIKELY(fabs(x) < FR_TWO_TO_63))
+    return (int64_t)x;
+  return x == -FR_TWO_TO_63 ? INT64_MIN : 0;
 }
 
 FR_INLINE uint64_t fr_to_unsigned(double x) {

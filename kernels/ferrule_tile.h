@@ -25,6 +25,7 @@ typedef struct fr_tile {
    * An offset with no advance counts from the weights of each step. */
   ptrdiff_t prefetch[2];
   int weight_bound; /* no weight has a greater magnitude; 0 if that is not known */
+  int short_sum;    /* how many products of bytes can be added in 16 bits */
   int is_bfloat;    /* two-byte floats among the weights are bf16, and not f16 */
   /* For weights in blocks; see ferrule_blocks.h. */
   int code_bits, scale_bytes, zero_bytes;
@@ -34,6 +35,13 @@ typedef struct fr_tile {
 #define FR_EACH(index, count)                                                                      \
   FR_UNROLL                                                                                        \
   for (int index = 0; index < (count); ++index)
+
+/* Over a matmul's taps, which stay loops. */
+#define FR_EACH_TAP(t, i, j)                                                                       \
+  FR_NO_UNROLL                                                                                     \
+  for (ptrdiff_t i = 0; i < (t).taps[0]; ++i)                                                      \
+    FR_NO_UNROLL                                                                                   \
+  for (ptrdiff_t j = 0; j < (t).taps[1]; ++j)
 
 /* The channels in vector `v`, or all its lanes if there is padding to use. */
 FR_INLINE ptrdiff_t fr_lanes_in(fr_tile t, int v, int padded) {

@@ -10,6 +10,8 @@
 #define FR_WIDE_CHANNELS 16
 /* The most points along a side of a Winograd transform. */
 #define FR_MOST_POINTS 6
+/* The channels that the transform of a square of bytes takes at once. */
+#define FR_WINOGRAD_BYTES 16
 /* The longest stride, in elements, that a load or a store makes by shuffling whole vectors. */
 #define FR_MOST_SHUFFLED_STRIDE 4
 

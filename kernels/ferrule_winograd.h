@@ -13,12 +13,12 @@ FR_INLINE fr_f32v fr_add_times(fr_f32v sum, float factor, fr_f32v x) {
   return fr_fma(fr_splat_f32(factor), x, sum);
 }
 
+#define FR_TO_FOUR_POINTS(d, result) \
+  ((result)[0] = (d)[0] - (d)[2], (result)[1] = (d)[1] + (d)[2], (result)[2] = (d)[2] - (d)[1], (result)[3] = (d)[1] - (d)[3])
+
 FR_INLINE void fr_to_points(int points, const fr_f32v *d, fr_f32v *result) {
   if (points == 4) {
-    result[0] = d[0] - d[2];
-    result[1] = d[1] + d[2];
-    result[2] = d[2] - d[1];
-    result[3] = d[1] - d[3];
+    FR_TO_FOUR_POINTS(d, result);
     return;
   }
   const fr_f32v even1 = fr_add_times(d[4], -2, d[2]), odd1 = fr_add_times(d[3], -2, d[1]);
@@ -45,40 +45,39 @@ FR_INLINE void fr_from_points(int points, const fr_f32v *m, fr_f32v *result) {
   result[3] = fr_add_times(fr_add_times(m[5], 0.5f, difference1), FR_ROOT_TWO, difference2);
 }
 
-FR_INLINE void fr_transform_square(fr_tile t, int to_points, const float *input, const float *bias,
-                                   float *output) {
-  const int points = (int)t.taps[0];
-  fr_f32v columns[FR_MOST_POINTS][FR_MOST_POINTS], from[FR_MOST_POINTS], to[FR_MOST_POINTS];
-  FR_EACH(j, points) {
-    FR_EACH(i, points) {
-      from[i] = fr_load_f32(input + i * t.input_strides[2] + j * t.input_strides[3], t.channels);
-    }
-    if (to_points)
-      fr_to_points(points, from, columns[j]);
-    else
-      fr_from_points(points, from, columns[j]);
-  }
-  FR_EACH(row, t.rows) {
-    FR_EACH(j, points) { from[j] = columns[j][row]; }
-    if (to_points)
-      fr_to_points(points, from, to);
-    else
-      fr_from_points(points, from, to);
-    FR_EACH(column, t.columns) {
-      fr_store_f32(output + fr_output_offset(t, row * t.columns + column),
-                   fr_lanes_in(t, 0, t.padded_output),
-                   t.has_bias ? to[column] + fr_load_f32(bias, t.channels) : to[column]);
-    }
-  }
-}
+/* Applies `transform` to the columns and then the rows of a square of `vector`s. `load` is the
+ * vector at the input's offset `from`, and `store` puts `result` at the output's offset `to`. */
+#define FR_TRANSFORM_SQUARE(t, vector, transform, load, store) \
+  const int points = (int)(t).taps[0]; \
+  vector columns[FR_MOST_POINTS][FR_MOST_POINTS], line[FR_MOST_POINTS], results[FR_MOST_POINTS]; \
+  FR_EACH(j, points) { \
+    FR_EACH(i, points) { \
+      const ptrdiff_t from = i * (t).input_strides[2] + j * (t).input_strides[3]; \
+      line[i] = load; \
+    } \
+    transform(points, line, columns[j]); \
+  } \
+  FR_EACH(row, (t).rows) { \
+    FR_EACH(j, points) { line[j] = columns[j][row]; } \
+    transform(points, line, results); \
+    FR_EACH(column, (t).columns) { \
+      const ptrdiff_t to = fr_output_offset(t, row * (t).columns + column); \
+      const vector result = results[column]; \
+      store; \
+    } \
+  } \
+  (void)0
 
 FR_INLINE void fr_tile_winograd_input_f32(fr_tile t, const float *input, float *output) {
-  fr_transform_square(t, 1, input, NULL, output);
+  FR_TRANSFORM_SQUARE(t, fr_f32v, fr_to_points, fr_load_f32(input + from, t.channels),
+                      fr_store_f32(output + to, fr_lanes_in(t, 0, t.padded_output), result));
 }
 
 FR_INLINE void fr_tile_winograd_output_f32(fr_tile t, const float *input, const float *bias,
                                            float *output) {
-  fr_transform_square(t, 0, input, bias, output);
+  FR_TRANSFORM_SQUARE(t, fr_f32v, fr_from_points, fr_load_f32(input + from, t.channels),
+                      fr_store_f32(output + to, fr_lanes_in(t, 0, t.padded_output),
+                                   t.has_bias ? result + fr_load_f32(bias, t.channels) : result));
 }
 
 /* Whether the transforms may take a square of pixels: `loop.is_balanced` defines the test. A sum of

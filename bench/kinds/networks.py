@@ -79,6 +79,14 @@ def _on_images(model: nn.Module, size: int) -> Network:
     return architectures.settle(model, size), architectures.images(1, size, seed=0)
 
 
+def resnet() -> Network:
+    return _on_images(torchvision.models.get_model("resnet18"), 224)
+
+
+def mobilenet() -> Network:
+    return _on_images(torchvision.models.get_model("mobilenet_v2"), 224)
+
+
 def deeplab() -> Network:
     model = torchvision.models.get_model("deeplabv3_mobilenet_v3_large", weights_backbone=None)
     return _on_images(_Part(model, "out"), 384)

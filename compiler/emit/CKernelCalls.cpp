@@ -92,6 +92,7 @@ TileFields describe(loop::TileOp tile, int64_t lanes,
     fields.addUnlessZero("padded_weights", hasPaddedWeights(tile, lanes));
   }
   fields.addUnlessZero("weight_bound", static_cast<int64_t>(tile.getWeightBound().value_or(0)));
+  fields.addUnlessZero("short_sum", static_cast<int64_t>(tile.getShortSum().value_or(0)));
   fields.addUnlessZero("is_bfloat", tile.getWeightFloat() && tile.getWeightFloat()->isBF16());
   if (nn::BlockFormatAttr format = tile.getBlockFormatAttr()) {
     fields.addUnlessZero("code_bits", format.getBits());

@@ -1,6 +1,7 @@
 #include "emit/CStatementPrinter.h"
 
 #include "emit/CExpressions.h"
+#include "ir/WorkMarks.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -110,6 +111,8 @@ LogicalResult CStatementPrinter::print(Operation *op) {
     return printPacked(op);
   if (isa<arith::IndexCastOp>(op) && mark::kNarrow.isOn(op))
     return alias(operand(op->getOperand(0)));
+  if (isa<arith::ExtUIOp>(op) && op->getOperand(0).getDefiningOp<vector::GatherOp>())
+    return success();
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([&](loop::AssertOp check) { return print(check); })
       .Case<arith::ConstantOp, affine::AffineApplyOp, scf::ForOp, scf::IfOp, scf::WhileOp,
@@ -207,6 +210,8 @@ LogicalResult CStatementPrinter::print(scf::ForOp op) {
     out.line(formatv("{0} = {1};", operand(result), argument(initial)), op.getLoc());
   if (mark::kUnroll.isOn(op))
     out.line("FR_UNROLL");
+  else if (mark::kIndependent.isOn(op))
+    out.line("FR_INDEPENDENT");
   if (std::optional<APInt> trips = op.getStaticTripCount();
       context.target.platform.hintsTripCounts && trips && trips->ugt(1) &&
       op.getOps<scf::ForOp>().empty())
@@ -370,10 +375,18 @@ LogicalResult CStatementPrinter::print(vector::GatherOp op) {
   auto mask = op.getMask().getDefiningOp<vector::CreateMaskOp>();
   if (!mask || op.getOffsets().size() != 1)
     return op.emitOpError("needs a one-dimensional buffer, and a mask of the first lanes");
-  define(op, formatv("fr_fetch_{0}(&{1}[{2}], {3}, {4})",
-                     accessSuffix(op.getBase(), op.getVectorType(), /*isUnsigned=*/false),
-                     operand(op.getBase()), argument(op.getOffsets().front()),
-                     argument(Value(op.getIndices())), argument(mask.getOperand(0))));
+  // Narrow integers arrive in lanes of 32 bits, so the gather and its extension are one call.
+  Value lanes = op;
+  if (op.getVectorType().getElementTypeBitWidth() < 32) {
+    if (!op->hasOneUse() || !isa<arith::ExtUIOp>(*op->user_begin()))
+      return op.emitOpError("of narrow integers needs one user, which extends them with zeros");
+    lanes = op->user_begin()->getResult(0);
+  }
+  define(lanes,
+         formatv("fr_fetch_{0}(&{1}[{2}], {3}, {4})",
+                 accessSuffix(op.getBase(), cast<VectorType>(lanes.getType()), /*isUnsigned=*/true),
+                 operand(op.getBase()), argument(op.getOffsets().front()),
+                 argument(Value(op.getIndices())), argument(mask.getOperand(0))));
   return success();
 }
 

@@ -237,6 +237,11 @@ void chooseHeaders(ModuleOp module, StringRef prefix, Program &program) {
           return tile && tile.getAccumulatorType().isInteger(64);
         }))
       program.includes.emplace_back("ferrule_halfwords.h");
+    if (holdsAny(module, [](Operation *op) {
+          auto tile = dyn_cast<loop::TileOp>(op);
+          return tile && tile.getMicrokernel() == "fr_tile_matmul_i16_wrapping";
+        }))
+      program.includes.emplace_back("avx2/ferrule_integer_winograd.h");
     if (hasBlocks) {
       std::string own = llvm::formatv("ferrule_{0}_blocks.h", unit.kernels);
       program.includes.push_back(embeddedFile(own) ? (unit.kernels + "/" + own).str()

@@ -95,10 +95,13 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     | `winograd_input`, `winograd_output` | `M[r, i] * input[0, 0, i, j, n] * M[c, j]` |
 
     `G`, the last dimension of the weights, is how many products a dot-product instruction sums.
-    `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size.
+    `matmulSlot` gives `s`, and unused slots hold zero. `M` is the Winograd matrix of that size,
+    for floats or for integers. Integer sums wrap.
     A float matmul takes `weight_zero_points[n]`, if given, from each weight before it multiplies.
     With `weight_float`, its weights are the bits of f16 or bf16 numbers. No integer weight has a
-    greater magnitude than `weight_bound`, which lets a kernel add products in fewer bits.
+    greater magnitude than `weight_bound`, which lets a kernel add products in fewer bits. With
+    `short_sum`, no such sum of bytes leaves 16 bits: 2 for the products of neighbours, and 4 also
+    for two such pairs that lie four apart in a run of eight.
 
     A matmul with a `block_format` has one row, and weights of `[panels, blocks, 1, 1, bytes]`. Its
     term is `input[0, c, 0, j, k]` times weight `k` of block `j`. An input of bytes has
@@ -120,7 +123,8 @@ def Loop_TileOp : Loop_Op<"tile", [AttrSizedOperandSegments, AccumulatingOpInter
     OptionalAttr<AffineMapArrayAttr>:$extra_maps, UnitAttr:$input_unsigned,
     DefaultValuedOptionalAttr<SI64Attr, "0">:$input_zero_point, OptionalAttr<StrAttr>:$microkernel,
     UnitAttr:$padded_output, OptionalAttr<TypeAttr>:$weight_float,
-    OptionalAttr<I64Attr>:$weight_bound, OptionalAttr<Loop_BlockFormat>:$block_format);
+    OptionalAttr<I64Attr>:$weight_bound, OptionalAttr<I64Attr>:$short_sum,
+    OptionalAttr<Loop_BlockFormat>:$block_format);
   let regions = (region MaxSizedRegion<1>:$epilogue);
   let builders = [OpBuilder<(ins "TileKind":$kind, "::mlir::Value":$input, "::mlir::Value":$weights,
     "::mlir::Value":$bias, "::mlir::Value":$output)>];

@@ -161,6 +161,7 @@ constexpr Rule kRules[] = {
     {kEquals.name, kOnAnything, {"a node's name and the order of its axes", isLayerTag}},
     {kControl.name, kOnControl, kIsFlag},
     {kVectorize.name, kOnLoop, kIsFlag},
+    {kIndependent.name, kOnLoop, kIsFlag},
     {kUnroll.name, kOnLoop, kIsFlag},
     {kStream.name, kOnLoop, kIsFlag},
     {kDoubleBuffered.name, kOnLoop, kIsFlag},

@@ -13,8 +13,6 @@ using loop::TileKind;
 
 constexpr KernelElement kF32{true, 32}, kI8{false, 8}, kI16{false, 16}, kI32{false, 32},
     kI64{false, 64};
-/// All weights of this width are small to `smallnessOf`, as do some wider ones.
-constexpr KernelElement kSmall{false, 6};
 constexpr int64_t kNoLimit = INT64_MAX;
 constexpr TileLimits kRegisterTile{kNoLimit, kNoLimit, kNoLimit, FR_TILE_VECTORS};
 constexpr TileLimits kOnePixel{1, 1, kNoLimit, FR_TILE_VECTORS};
@@ -98,13 +96,25 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
       {.name = "fr_tile_winograd_output_f32", .kind = TileKind::WinogradOutput, .input = kF32,
        .accumulator = kF32, .arguments = {Input, Bias, Output}, .limits = square},
   };
-  // It comes first, since the kernel for all bytes takes small weights too.
-  if (unit.kernels == "avx2" && unit.dot.weightBits == 16)
+  if (unit.dot.hasShortSums)
     rows.insert(rows.begin(),
       {.name = "fr_tile_matmul_i8_small", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
-       .weights = {.value = kSmall, .stored = kI8, .group = 4, .needsPadding = true},
+       .weights = {.value = kI8, .group = 4, .needsPadding = true, .needsShortSums = true},
        .inputForm = KernelInput::CentredInPreferredSign, .arguments = {Input, Weights, Bias, Output},
        .limits = kRegisterTile, .scratchRegisters = 5});
+  // Where bytes are multiplied as halfwords anyway, Winograd's wider operands cost nothing.
+  if (unit.multipliesHalfwords && unit.dot.weightBits == 16)
+    rows.insert(rows.end(), {
+      {.name = "fr_tile_winograd_input_i8", .kind = TileKind::WinogradInput, .input = kI8,
+       .accumulator = kI16, .inputForm = KernelInput::CentredInPreferredSign,
+       .arguments = {Input, Output},
+       .limits = {FR_MOST_POINTS, FR_MOST_POINTS, FR_WINOGRAD_BYTES, kNoLimit}},
+      {.name = "fr_tile_matmul_i16_wrapping", .kind = TileKind::Matmul, .input = kI16,
+       .accumulator = kI32, .weights = {.value = kI16, .group = 2, .needsPadding = true},
+       .inputForm = KernelInput::CentredAndSigned, .arguments = {Input, Weights, Bias, Output},
+       .limits = kRegisterTile, .scratchRegisters = 1},
+      {.name = "fr_tile_winograd_output_i32", .kind = TileKind::WinogradOutput, .input = kI32,
+       .accumulator = kI32, .arguments = {Input, Bias, Output}, .limits = square}});
   // clang-format on
   return rows;
 }
@@ -114,7 +124,8 @@ bool computes(const Kernel &kernel, const KernelTypes &types) {
   return kernel.kind == types.kind && kernel.input.is(types.input) &&
          kernel.accumulator.is(types.accumulator) &&
          kernel.weights.hasZeroPoints == types.hasWeightZeroPoints &&
-         kernel.weights.isInBlocks == types.hasBlocks;
+         kernel.weights.isInBlocks == types.hasBlocks &&
+         (!kernel.weights.needsShortSums || types.hasShortSums);
 }
 
 bool canPackFor(const WeightLayout &layout, Type weights) {
@@ -169,12 +180,14 @@ bool KernelTable::takesOperands(const Kernel &kernel, loop::TileOp tile) const {
                     weights ? weights.getElementType() : Type(),
                     tile.getAccumulatorType(),
                     static_cast<bool>(tile.getWeightZeroPoints()),
-                    tile.getBlockFormat().has_value()};
+                    tile.getBlockFormat().has_value(), tile.getShortSum().has_value()};
   if (!computes(kernel, types) || !kernel.weights.stored.is(types.weights) ||
       (weights && !types.hasBlocks && weights.getDimSize(4) != kernel.weights.group))
     return false;
   if (kernel.inputForm != KernelInput::AsItIs && tile.getInputZeroPoint() != 0)
     return false;
+  if (kernel.inputForm == KernelInput::CentredAndSigned)
+    return !tile.getInputUnsigned();
   return kernel.inputForm != KernelInput::CentredInPreferredSign ||
          tile.getInputUnsigned() == unit.dot.prefersUnsigned;
 }
@@ -186,7 +199,7 @@ StringRef KernelTable::obstacleInShape(const Kernel &kernel, loop::TileOp tile) 
     return "its channels are not adjacent in memory";
   if (kernel.weights.needsPadding && unit.lanes > 1 && !hasPaddedWeights(tile, unit.lanes))
     return "its weights do not fill whole vectors";
-  if (kernel.weights.value.bits == kSmall.bits &&
+  if (kernel.weights.needsShortSums &&
       tile.getInput().getType().getDimSize(4) % (2 * kernel.weights.group) != 0)
     return "its depth does not fill whole pairs of steps";
   ArrayRef<int64_t> shape = tile.getOutput().getType().getShape();

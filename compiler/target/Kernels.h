@@ -32,6 +32,8 @@ struct WeightLayout {
   bool needsPadding = false;
   /// Whether it is faster when it is told the `weight_bound` of its tile.
   bool takesBound = false;
+  /// Whether it is right only for a tile that has a `short_sum`.
+  bool needsShortSums = false;
 };
 
 /// The largest tile that the arrays of a kernel's C hold.
@@ -46,6 +48,8 @@ enum class KernelInput : uint8_t {
   AsItIs,
   /// Either sign, with no zero point.
   Centred,
+  /// Only signed, with no zero point.
+  CentredAndSigned,
   /// Only the sign that the vector unit prefers, with no zero point.
   CentredInPreferredSign
 };
@@ -58,7 +62,7 @@ struct KernelTypes {
   loop::TileKind kind;
   /// `weights` is null for a kind that has none.
   mlir::Type input, weights, accumulator;
-  bool hasWeightZeroPoints = false, hasBlocks = false;
+  bool hasWeightZeroPoints = false, hasBlocks = false, hasShortSums = false;
 };
 
 struct Kernel {

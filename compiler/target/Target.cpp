@@ -103,7 +103,7 @@ std::vector<Target> knownCpus() {
        .vector = {"portable", 1, 32, {1, 8, 0, false}},
        .memory = {32 * kKiB, 256 * kKiB, 8}},
       {.cpu = "x86-64-v3",
-       .vector = avx2({2, 16, 1, true}),
+       .vector = avx2({.group = 2, .weightBits = 16, .scratchRegisters = 1, .prefersUnsigned = true, .hasShortSums = true}),
        .memory = {32 * kKiB, 512 * kKiB, 12},
        .toolchain = x86("x86-64-v3", v3),
        .winograd = true},

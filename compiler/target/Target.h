@@ -22,6 +22,8 @@ struct DotProduct {
   bool servesDepthwise = true;
   /// Whether two steps can share one widening of their products, if no weight is -128.
   bool pairsSteps = false;
+  /// Whether a faster step adds products of bytes in 16 bits, where large weights would saturate.
+  bool hasShortSums = false;
 };
 
 /// For a core that runs one instruction at a time and has few registers: the largest 8-bit tiles
@@ -200,7 +202,7 @@ struct Target {
 
   /// Whether loops are handed to the caller's parallel-for hook.
   bool parallel = true;
-  /// Whether float 3x3 convolutions may trade larger weights for fewer multiplications.
+  /// Whether 3x3 convolutions may trade larger weights for fewer multiplications.
   bool winograd = false;
   /// Whether every product with weights in blocks may quantise its input, whatever the model says.
   bool quantizesActivations = false;

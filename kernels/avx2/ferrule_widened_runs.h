@@ -19,36 +19,60 @@ FR_INLINE fr_i32v fr_dot_in_order(fr_i32v sums, fr_dot_inputs x, fr_dot_weights 
   return sums;
 }
 
+/* One step of a matmul of halfwords. Each pixel has `count` inputs, which is two or one. */
+FR_INLINE void fr_halfword_step(fr_tile t, const int16_t *x, ptrdiff_t count, const int16_t *w,
+                                fr_i32v *sums) {
+  fr_dot_weights row[FR_TILE_VECTORS];
+  FR_EACH(v, t.vectors) { row[v] = fr_dot_load(w + v * FR_LANES * FR_DOT_GROUP); }
+  FR_EACH(pixel, t.rows * t.columns) {
+    int32_t pair = 0;
+    memcpy(&pair, x + fr_input_offset(t, pixel), (size_t)count * sizeof *x);
+    const fr_dot_inputs a = (fr_dot_inputs)fr_splat_i32(pair);
+    fr_i32v *sum = sums + pixel * t.vectors;
+    FR_EACH(v, t.vectors) { sum[v] = fr_dot_in_order(sum[v], a, row[v]); }
+  }
+}
+
+/* Widens `count` inputs of each pixel, which is FR_WIDENED_AT_ONCE or half that. */
+FR_INLINE void fr_widen(fr_tile t, const int8_t *x, ptrdiff_t count, fr_tile widened, int16_t *to) {
+  FR_EACH(pixel, t.rows * t.columns) {
+    const __m128i *bytes = (const __m128i *)(const void *)(x + fr_input_offset(t, pixel));
+    void *run = to + fr_input_offset(widened, pixel);
+    if (count == FR_WIDENED_AT_ONCE)
+      _mm256_storeu_si256((__m256i *)run, _mm256_cvtepu8_epi16(_mm_loadu_si128(bytes)));
+    else
+      _mm_storeu_si128((__m128i *)run, _mm_cvtepu8_epi16(_mm_loadl_epi64(bytes)));
+  }
+}
+
+/* The last inputs are widened together with some before them, which have room ahead of the run. */
 FR_INLINE ptrdiff_t fr_widened_runs(fr_tile t, const int8_t *x, const fr_dot_weight *w,
                                     uintptr_t *ahead, fr_i32v *sums) {
-  const ptrdiff_t depth = t.depth - t.depth % FR_WIDENED_AT_ONCE;
-  FR_ALIGNED int32_t pairs[FR_TILE_VECTORS][FR_WIDENED_RUN / 2];
+  const ptrdiff_t depth = t.depth - t.depth % 2, step = t.weight_strides[2];
+  const ptrdiff_t at_once = FR_WIDENED_AT_ONCE / (depth < FR_WIDENED_AT_ONCE ? 2 : 1);
+  FR_ALIGNED int16_t room[FR_TILE_VECTORS * (FR_WIDENED_AT_ONCE + FR_WIDENED_RUN)];
+  int16_t *const runs = room + FR_WIDENED_AT_ONCE;
+  fr_tile widened = t;
+  widened.input_strides[1] = FR_WIDENED_AT_ONCE + FR_WIDENED_RUN;
+  widened.input_strides[0] = t.columns * widened.input_strides[1];
+  if (depth < at_once)
+    return 0;
   FR_NO_UNROLL
   for (ptrdiff_t k = 0; k < depth; k += FR_WIDENED_RUN) {
     const ptrdiff_t count = fr_min_index(FR_WIDENED_RUN, depth - k);
     FR_NO_UNROLL
-    for (ptrdiff_t at = 0; at < count; at += FR_WIDENED_AT_ONCE) {
-      FR_EACH(pixel, t.rows * t.columns) {
-        const void *bytes = x + fr_input_offset(t, pixel) + k + at;
-        _mm256_store_si256((__m256i *)(void *)&pairs[pixel][at / 2],
-                           _mm256_cvtepu8_epi16(_mm_loadu_si128((const __m128i *)bytes)));
-      }
+    for (ptrdiff_t at = 0; at < count; at += at_once) {
+      const ptrdiff_t first = depth % at_once == 0 ? at : fr_min_index(at, count - at_once);
+      fr_widen(t, x + k + first, at_once, widened, runs + first);
     }
     FR_NO_UNROLL
-    for (ptrdiff_t g = 0; g < count / 2; g += 2) {
+    for (ptrdiff_t at = 0; at + 4 <= count; at += 4, w += 2 * step) {
       *ahead = fr_prefetch_step(*ahead, 2 * t.prefetch[1] * (ptrdiff_t)sizeof *w);
-      FR_EACH(step, 2) {
-        fr_dot_weights row[FR_TILE_VECTORS];
-        FR_EACH(v, t.vectors) { row[v] = fr_dot_load(w + v * FR_LANES * FR_DOT_GROUP); }
-        w += t.weight_strides[2];
-        FR_EACH(pixel, t.rows * t.columns) {
-          const fr_dot_inputs a = (fr_dot_inputs)fr_splat_i32(pairs[pixel][g + step]);
-          fr_i32v *sum = sums + pixel * t.vectors;
-          FR_EACH(v, t.vectors) { sum[v] = fr_dot_in_order(sum[v], a, row[v]); }
-        }
-      }
+      FR_EACH(half, 2) { fr_halfword_step(widened, runs + at + 2 * half, 2, w + half * step, sums); }
     }
   }
+  if (depth % 4 != 0)
+    fr_halfword_step(widened, runs + (depth - 2) % FR_WIDENED_RUN, 2, w, sums);
   return depth / 2;
 }
 #define fr_matmul_runs_i8 fr_widened_runs

@@ -238,14 +238,18 @@ View winogradMatrix(LoopBuilder &b, loop::TileOp tile) {
       tile.getKind() != loop::TileKind::WinogradOutput)
     return {};
   int64_t points = tile.getInput().getType().getDimSize(2);
+  Type element = tile.getAccumulatorType();
   ArrayRef<float> values = tile.getKind() == loop::TileKind::WinogradInput
-                               ? winograd::inputMatrix(points)
-                               : winograd::outputMatrix(points);
-  auto type = MemRefType::get({std::ssize(values) / points, points}, b.getF32Type());
+                               ? winograd::inputMatrix(points, element.isInteger())
+                               : winograd::outputMatrix(points, element.isInteger());
+  auto type = MemRefType::get({std::ssize(values) / points, points}, element);
   View matrix = View::of(b, memref::AllocaOp::create(b, type));
-  for (int64_t i = 0; i < std::ssize(values); ++i)
-    matrix.store(b, arith::ConstantOp::create(b, b.getF32FloatAttr(values[i])),
+  for (int64_t i = 0; i < std::ssize(values); ++i) {
+    TypedAttr entry = element.isInteger() ? b.getIntegerAttr(element, std::lround(values[i]))
+                                          : TypedAttr(b.getFloatAttr(element, values[i]));
+    matrix.store(b, arith::ConstantOp::create(b, entry),
                  {b.constant(i / points), b.constant(i % points)});
+  }
   return matrix;
 }
 

@@ -15,7 +15,6 @@ constexpr int64_t kMostScalarAccumulators = 16;
 constexpr double kResidentWeightsShare = 5.0 / 8;
 /// Each slot costs up to an L2's worth of arena.
 constexpr int64_t kMostScratchSlots = 4;
-constexpr int64_t kFloatBytes = 4;
 
 double real(int64_t value) { return static_cast<double>(value); }
 
@@ -52,13 +51,6 @@ cheapestTile(const Target &target, const Kernel &kernel, const ContractionShape 
             shape.panelWidth.value_or(vectors * lanes) == vectors * lanes)
           best = {rows, columns, vectors * lanes, *cost};
   return best;
-}
-
-/// Compute and memory overlap, but not perfectly.
-double overlap(double computeCycles, double bytes, const Target &target) {
-  constexpr double kUnhidden = 0.25;
-  double memoryCycles = bytes / real(target.memory.streamBytesPerCycle);
-  return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
 }
 
 bool pairsSteps(const Target &target, const Kernel &kernel) {
@@ -205,56 +197,6 @@ int64_t scratchSlots(const Target &target, int64_t pieces) {
 
 bool isWorthThreads(const Target &target, double cycles) {
   return target.parallel && cycles >= target.costs.leastParallelCycles;
-}
-
-std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &matmul,
-                                         const ConvShape &shape) {
-  // Winograd must win clearly, since it also costs flash, arena and code.
-  constexpr double kRequiredGain = 1.1;
-  constexpr double kTransformCyclesPerPoint = 3;
-  constexpr double kOddBandPenalty = 0.25;
-  // Fewer tiles than this make poor use of each weight that is loaded.
-  constexpr int64_t kLeastBand = 24;
-  int64_t c = shape.inputChannels;
-  int64_t k = shape.outputChannels;
-  int64_t l2 = target.memory.l2Bytes;
-  double direct =
-      real(shape.batch) *
-      chooseTile(target, matmul, {shape.height, shape.width, k, 9 * c, c * kFloatBytes, true})
-          .cycles;
-  double best = overlap(direct, real(9 * c * k * kFloatBytes), target) / kRequiredGain;
-  std::optional<WinogradPlan> plan;
-  for (int64_t size : {2, 4}) {
-    if (shape.smallestSide < size)
-      continue;
-    int64_t points = (size + 2) * (size + 2);
-    int64_t tiles =
-        shape.batch * divideCeilSigned(shape.height, size) * divideCeilSigned(shape.width, size);
-    int64_t weightBytes = points * c * k * kFloatBytes;
-    int64_t bytesPerTile = points * (c + k) * kFloatBytes;
-    // A band may spill from L2 where that saves streaming the weights again.
-    int64_t largest = std::max(kLeastBand, 2 * l2 / bytesPerTile);
-    int64_t vectors =
-        divideCeilSigned(c, target.vector.lanes) + divideCeilSigned(k, target.vector.lanes);
-    for (int64_t band = 1; band <= std::min(tiles, largest); ++band) {
-      int64_t bands = divideCeilSigned(tiles, band);
-      double compute =
-          real(bands * points) *
-              chooseTile(target, matmul, {1, band, k, c, c * kFloatBytes, true}).cycles +
-          kTransformCyclesPerPoint * real(tiles * points * vectors);
-      // Threads take whole bands, and an odd number leaves one of two waiting.
-      if (target.parallel && bands > 1 && bands % 2 != 0)
-        compute *= 1 + kOddBandPenalty / real(bands);
-      bool staysInL2 = weightBytes + band * bytesPerTile <= l2 * 7 / 8;
-      // Later bands find the weights in the last-level cache, which is faster than memory.
-      double streamed = real(weightBytes) * (staysInL2 ? 1 : 1 + real(bands - 1) / 2);
-      if (double cycles = overlap(compute, streamed, target); cycles < best) {
-        best = cycles;
-        plan = {size, band};
-      }
-    }
-  }
-  return plan;
 }
 
 } // namespace ferrule

@@ -1,4 +1,4 @@
-// Chooses tiles, loop orders and algorithms from a layer's shape and the target's costs. The cycles
+// Chooses tiles and loop orders from a layer's shape and the target's costs. The cycles
 // are rough, and only rank the choices.
 #pragma once
 
@@ -44,22 +44,5 @@ int64_t chooseDepthwiseTilesPerBlock(const Target &target, int64_t tiles, int64_
 int64_t scratchSlots(const Target &target, int64_t pieces);
 
 bool isWorthThreads(const Target &target, double cycles);
-
-struct WinogradPlan {
-  /// Output pixels along each side of a tile.
-  int64_t tileSize;
-  /// Tiles transformed at a time.
-  int64_t band;
-};
-
-struct ConvShape {
-  int64_t batch, height, width, inputChannels, outputChannels;
-  /// The least that the output's height or width can be.
-  int64_t smallestSide;
-};
-
-/// Null where the direct algorithm is faster. Both multiply through `matmul`.
-std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &matmul,
-                                         const ConvShape &shape);
 
 } // namespace ferrule

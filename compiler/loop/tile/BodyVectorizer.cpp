@@ -198,7 +198,7 @@ BodyVectorizer::Lanes BodyVectorizer::vectorizeLoad(memref::LoadOp load) {
   Index index = raise(load.getIndices().front());
   std::optional<Access> access = analyze(index);
   if (!access)
-    return {gather(load, index)};
+    return gather(load, index);
   if (access->stride == 0) {
     Value same = memref::LoadOp::create(b, load.getMemRef(), b.value(access->offset));
     uniform.map(load.getResult(), same);
@@ -216,8 +216,9 @@ BodyVectorizer::Lanes BodyVectorizer::vectorizeLoad(memref::LoadOp load) {
 }
 
 /// Lanes hold only the part of the offset that varies, and must hold it whole.
-Value BodyVectorizer::gather(memref::LoadOp load, Index index) {
-  if (!unit.hasShuffles || !(load.getType().isF32() || load.getType().isInteger(kLaneBits)))
+BodyVectorizer::Lanes BodyVectorizer::gather(memref::LoadOp load, Index index) {
+  Type element = load.getType();
+  if (!unit.hasShuffles || !suitsLanes(element) || bitsIn(load) == 1 || bitsIn(load) > kLaneBits)
     return {};
   SmallVector<Value> varying = varyingIn(index);
   Index shared = index;
@@ -233,11 +234,14 @@ Value BodyVectorizer::gather(memref::LoadOp load, Index index) {
   }
   if (!offsets)
     return {};
-  VectorType type = typeFor(load.getType());
+  auto type = VectorType::get(width, element);
   Value start = b.value(shared);
   Value mask = usedLanes();
-  return vector::GatherOp::create(b, type, load.getMemRef(), start, offsets, mask,
-                                  arith::ConstantOp::create(b, b.getZeroAttr(type)));
+  Value gathered = vector::GatherOp::create(b, type, load.getMemRef(), start, offsets, mask,
+                                            arith::ConstantOp::create(b, b.getZeroAttr(type)));
+  if (bitsIn(load) == kLaneBits)
+    return {gathered};
+  return {arith::ExtUIOp::create(b, typeFor(element), gathered), /*isZeroExtended=*/true};
 }
 
 bool BodyVectorizer::vectorizeStore(memref::StoreOp store) {

@@ -51,7 +51,7 @@ private:
   std::optional<Access> analyze(Index index);
   bool hasRoomForVector(mlir::Value buffer, const Access &access);
   Lanes vectorizeLoad(mlir::memref::LoadOp load);
-  mlir::Value gather(mlir::memref::LoadOp load, Index index);
+  Lanes gather(mlir::memref::LoadOp load, Index index);
   bool vectorizeStore(mlir::memref::StoreOp store);
 
   mlir::Value widen(mlir::Operation *op, std::optional<bool> isUnsigned = std::nullopt);

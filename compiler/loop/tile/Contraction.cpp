@@ -39,7 +39,7 @@ public:
                 !kernels.forLayer(types, true).name.empty() && canPackAtRunTime(b);
     kernel = kernels.forLayer(types, isPacked || packsLate);
     if (isPacked)
-      preferSmallWeights(kernels, types);
+      preferShortSums(kernels, types);
     TileShape tile = bestTile(largest(columns()));
     if (!mark::kCold.isOn(op))
       noteDecision(op.getLoc(),
@@ -60,17 +60,16 @@ public:
   }
 
 private:
-  /// Takes the kernel for weights of fewer bits than a byte, if there is one and these suit it.
-  void preferSmallWeights(const KernelTable &kernels, KernelTypes types) {
-    types.weights = b.getI1Type();
-    Kernel narrowest = kernels.forLayer(types, true);
-    if (narrowest.weights.value.bits == narrowest.weights.stored.bits)
-      return;
-    SmallWeights smallness = smallnessOf(c.weights, outerRank);
-    if (smallness != SmallWeights::None)
-      kernel = narrowest;
-    if (smallness == SmallWeights::InPairs)
-      bound = kSmallPairBound;
+  /// Takes the kernel that adds products in 16 bits, if there is one and these weights allow it.
+  void preferShortSums(const KernelTable &kernels, KernelTypes types) {
+    types.hasShortSums = true;
+    // Only the values decide, since weights less their zero point have a wider type.
+    types.weights = b.getI8Type();
+    Kernel faster = kernels.forLayer(types, true);
+    if (faster.weights.needsShortSums)
+      shortSum = shortSumOf(c.weights, outerRank);
+    if (shortSum)
+      kernel = faster;
   }
 
   /// How many panels of weights to bring into fast memory at a time, if they go through it.
@@ -341,6 +340,7 @@ private:
       tileOp.getWeightZeroPointsMutable().assign(zeroPoints);
     tileOp.setWeightFloatAttr(c.weightFloat);
     tileOp.setWeightBound(bound);
+    tileOp.setShortSum(shortSum);
     copyEpilogue(b, op, tileOp, llvm::map_to_vector(c.extras, [&](const View &extra) {
                    return pixels(extra).slice(2, n, count);
                  }));
@@ -387,7 +387,7 @@ private:
   Kernel kernel{};
   size_t outerRank = 0;
   bool isPacked = false, packsLate = false, skipsTaps = false;
-  std::optional<int64_t> bound;
+  std::optional<int64_t> bound, shortSum;
   /// The panels that `c.weights` holds, which in fast memory are only some.
   Index firstPanel, panels;
 };

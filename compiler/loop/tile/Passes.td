@@ -42,14 +42,18 @@ def StreamRowsPass : LoopPass<"stream-rows"> {
 }
 
 def TileWinogradPass : LoopPass<"tile-winograd"> {
-  let summary = "Run float 3x3 convolutions as Winograd transforms around a batch of matmuls";
+  let summary = "Run 3x3 convolutions as Winograd transforms around a batch of matmuls";
   let needs = ["form-layers"];
   let follows = ["materialize-padding", "fuse-bands"];
   let description = [{
     The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
-    at a time so that they stay in L2.
+    at a time so that they stay in L2. With open sizes it plans for a typical image, and a run on a
+    very small one takes the direct algorithm.
 
-    A transform spreads the rounding error of a tile's largest values, and any infinity or NaN, over
+    Bytes are transformed in integers where the target multiplies them in 16 bits anyway. That is
+    exact: the sums are those of the direct algorithm, bit for bit.
+
+    A float transform spreads the rounding error of a tile's largest values, and any infinity or NaN, over
     the whole tile. So each tile is tested as it runs, and one with an outlier or an empty window is
     convolved directly. A whole layer stays direct if its weights can give sums of exactly zero or
     of one sign, and a later comparison, root, logarithm or division could tell. So does one
@@ -124,7 +128,9 @@ def VectorizeLoopPass : LoopPass<"vectorize-loop"> {
   let description = [{
     Every value gets 32-bit lanes, unless the target has narrow ones and the loop only moves, compares
     and looks up bytes or halfwords. The last iteration loads and stores fewer lanes, so nothing is
-    touched past a buffer's end. A loop with anything that has no vector form stays scalar. A loop
+    touched past a buffer's end. A loop with anything that has no vector form stays scalar. If it
+    is plain arithmetic on 64-bit numbers or on truth values, it is cut into blocks that a C compiler
+    vectorises at `-O2`, as GCC does from version 12. A loop
     that carries a sum, a maximum, a minimum or a float product keeps one in each lane, and combines them
     at the end; a long loop over floats keeps four. An index joins the lanes where 32 bits hold it. A load from
     such an index is a gather, which is made only if the loop has enough other work.

@@ -23,7 +23,7 @@ std::vector<int64_t> offsetsAlong(const View &view, ArrayRef<size_t> axes, int64
   return offsets;
 }
 
-bool isSmallSum(const std::array<int64_t, 4> &weights) {
+bool isSmallSum(ArrayRef<int64_t> weights) {
   int64_t positive = 0;
   int64_t negative = 0;
   for (int64_t weight : weights)
@@ -34,13 +34,13 @@ bool isSmallSum(const std::array<int64_t, 4> &weights) {
 
 } // namespace
 
-SmallWeights smallnessOf(const View &weights, size_t outerRank) {
+std::optional<int64_t> shortSumOf(const View &weights, size_t outerRank) {
   Type type = weights.elementType();
   std::optional<ConstantData> data = ConstantData::of(weights.root);
   size_t depthAxis = weights.rank() - 2;
   std::vector<int64_t> depth = offsetsAlong(weights, {depthAxis, depthAxis + 1}, 0);
   if (!data || !type.isSignlessInteger() || std::ssize(depth) % kWeightsInTwoSteps != 0)
-    return SmallWeights::None;
+    return std::nullopt;
   auto rowAxes = llvm::filter_to_vector(llvm::seq(depthAxis), [&](size_t axis) {
     return axis >= outerRank || !equals(weights.strides[axis], 0);
   });
@@ -48,16 +48,16 @@ SmallWeights smallnessOf(const View &weights, size_t outerRank) {
   for (int64_t row : offsetsAlong(weights, rowAxes, constantOf(weights.offset).value_or(0))) {
     for (int64_t k = 0; k < std::ssize(depth); k += kWeightsInTwoSteps) {
       std::array<int64_t, kWeightsInTwoSteps> w{};
-      for (auto [i, weight] : llvm::enumerate(w)) {
+      for (auto [i, weight] : llvm::enumerate(w))
         weight = data->integerAt(row + depth[k + i], type);
-        inPairs &= std::abs(weight) <= kSmallPairBound;
-      }
+      for (size_t i = 0; i < w.size(); i += 2)
+        inPairs &= isSmallSum({w[i], w[i + 1]});
       inFours &= isSmallSum({w[0], w[1], w[4], w[5]}) && isSmallSum({w[2], w[3], w[6], w[7]});
     }
-    if (!inFours && !inPairs)
-      return SmallWeights::None;
+    if (!inPairs)
+      return std::nullopt;
   }
-  return inFours ? SmallWeights::InFours : SmallWeights::InPairs;
+  return inFours ? 4 : 2;
 }
 
 } // namespace ferrule

@@ -183,6 +183,7 @@ void dispatch(loop::TileOp tile, const VectorUnit &unit, const KernelTable &kern
       reduction.getInputScalesMutable().assign(inputScales);
     reduction.setWeightFloatAttr(tile.getWeightFloatAttr());
     reduction.setWeightBoundAttr(tile.getWeightBoundAttr());
+    reduction.setShortSumAttr(tile.getShortSumAttr());
     reduction.setBlockFormatAttr(tile.getBlockFormatAttr());
     reduction.getPrefetchMutable().assign(prefetch);
     reduction.setInputUnsigned(tile.getInputUnsigned());

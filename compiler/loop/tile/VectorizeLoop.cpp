@@ -1,5 +1,6 @@
 #include "analysis/Elementary.h"
 #include "ir/Loop.h"
+#include "ir/WorkMarks.h"
 #include "loop/tile/BodyVectorizer.h"
 #include "loop/tile/Passes.h"
 
@@ -22,6 +23,8 @@ namespace {
 constexpr int64_t kChains = 4;
 /// Gathering is no faster than scalar loads, so each gather needs this much work that is.
 constexpr int64_t kLeastOpsPerGather = 4;
+/// Iterations in a loop that is left to the C compiler: the bytes in the widest vector.
+constexpr int64_t kBlockLength = 64;
 
 /// A loop that carries one float or i32, and only combines it with a term in each iteration.
 struct Reduction {
@@ -240,6 +243,53 @@ bool onlyLooksUp(scf::ForOp loop) {
   return !loop.getOps<nn::LookupOp>().empty() && staysNarrow(loop, 8);
 }
 
+/// Whether a long loop does plain arithmetic on elements that lanes of 32 bits do not suit: those
+/// of 64 bits, or nothing but truth values.
+bool needsOtherLanes(scf::ForOp loop) {
+  LoopBuilder b(loop);
+  Index total = b.index(loop.getUpperBound()) - b.index(loop.getLowerBound());
+  if (loop.getNumResults() != 0 || b.isAtMost(total, b.constant(2 * kBlockLength)))
+    return false;
+  Index variable = b.index(loop.getInductionVar());
+  unsigned widest = 0;
+  bool hasTruths = false;
+  auto isAdjacent = [&](auto access) {
+    widest = std::max(widest, access.getMemRefType().getElementTypeBitWidth());
+    Index at = access.getIndices().size() == 1 ? b.index(access.getIndices().front()) : Index();
+    return at && equals(at.replace(variable, variable + 1) - at, 1);
+  };
+  bool isPlain = llvm::all_of(loop.getBody()->without_terminator(), [&](Operation &op) {
+    hasTruths |= isa<arith::CmpIOp>(op);
+    return TypeSwitch<Operation *, bool>(&op)
+        .Case<memref::LoadOp, memref::StoreOp>([&](auto access) {
+          return access.getMemRefType().getElementType().isIntOrFloat() && isAdjacent(access);
+        })
+        .Case([](affine::AffineApplyOp) { return true; })
+        .Default(isa<arith::ArithDialect>(op.getDialect()));
+  });
+  return isPlain && (widest > kLaneBits || (widest == 8 && hasTruths));
+}
+
+/// At -O2 a C compiler vectorises only a loop whose length it knows and whose iterations it knows
+/// to be independent. `loop` keeps those that fill no block.
+void splitIntoBlocks(scf::ForOp loop) {
+  LoopBuilder b(loop);
+  Index begin = b.index(loop.getLowerBound()), end = b.index(loop.getUpperBound());
+  Index rest = begin + (end - begin).floorDiv(kBlockLength) * kBlockLength;
+  b.forLoop("block", begin, rest, kBlockLength, [&](Index first) {
+    mark::kIndependent.set(b.forLoop("n", b.constant(0), b.constant(kBlockLength), 1, [&](Index n) {
+      IRMapping mapping;
+      mapping.map(loop.getInductionVar(), b.value(first + n));
+      for (Operation &op : loop.getBody()->without_terminator())
+        b.clone(op, mapping);
+    }));
+  });
+  if (equals(end - rest, 0))
+    loop.erase();
+  else
+    loop.setLowerBound(b.value(rest));
+}
+
 void vectorize(scf::ForOp loop, const VectorUnit &unit) {
   if (!unit.looksUpInRegisters && onlyLooksUp(loop))
     return;
@@ -251,6 +301,8 @@ void vectorize(scf::ForOp loop, const VectorUnit &unit) {
       !loop.getInductionVar().getType().isIndex())
     return;
   hoistInvariants(loop);
+  if (unit.hasShuffles && needsOtherLanes(loop))
+    return splitIntoBlocks(loop);
   for (unsigned bits : {8, 16})
     if (unit.hasNarrowLanes && !reduction && staysNarrow(loop, bits) &&
         LoopVectorizer(loop, unit, bits, reduction).run())
