@@ -129,16 +129,16 @@ FR_INLINE void fr_tile_matmul_i16(fr_tile t, const int16_t *input, const int16_t
     for (ptrdiff_t n = 0; n < t.channels; ++n)
       output[fr_output_offset(t, pixel) + n] = t.has_bias ? bias[n] : 0;
   FR_EACH_TAP(t, i, j) {
-      const int16_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
-      const int16_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
-      for (ptrdiff_t first = 0; first < steps; first += FR_MOST_LONG_STEPS) {
-        const ptrdiff_t end = fr_min_index(steps, first + FR_MOST_LONG_STEPS);
-        FR_NO_UNROLL
-        for (ptrdiff_t g = first; g < end; g += run)
-          fr_add_part_i16(t, x, w, g, run == 1 ? g + 1 : fr_min_index(end, g + run), &sums);
-        if (flushes)
-          fr_flush_long_sums(t, &sums, output);
-      }
+    const int16_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
+    const int16_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+    for (ptrdiff_t first = 0; first < steps; first += FR_MOST_LONG_STEPS) {
+      const ptrdiff_t end = fr_min_index(steps, first + FR_MOST_LONG_STEPS);
+      FR_NO_UNROLL
+      for (ptrdiff_t g = first; g < end; g += run)
+        fr_add_part_i16(t, x, w, g, run == 1 ? g + 1 : fr_min_index(end, g + run), &sums);
+      if (flushes)
+        fr_flush_long_sums(t, &sums, output);
+    }
   }
   fr_flush_long_sums(t, &sums, output);
 }

@@ -73,33 +73,33 @@ FR_INLINE void fr_contract_f32(fr_tile t, const float *input, const void *weight
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * size;
   fr_start_f32(t, bias, sums);
   FR_EACH_TAP(t, i, j) {
-      const float *x = input + i * t.input_strides[2] + j * t.input_strides[3];
-      const void *w = (const char *)weights +
-                      (i * t.weight_strides[0] + j * t.weight_strides[1]) * (ptrdiff_t)size;
-      ptrdiff_t k = 0;
+    const float *x = input + i * t.input_strides[2] + j * t.input_strides[3];
+    const void *w = (const char *)weights +
+                    (i * t.weight_strides[0] + j * t.weight_strides[1]) * (ptrdiff_t)size;
+    ptrdiff_t k = 0;
 #ifdef fr_fma_lane
-      const ptrdiff_t by_lane = t.input_strides[4] == 1 ? t.depth - t.depth % FR_LANES : 0;
-      FR_NO_UNROLL
-      for (; k < by_lane; k += FR_LANES) {
-        fr_f32v rows[FR_LANES][FR_TILE_VECTORS];
-        ahead = fr_prefetch_step(ahead, FR_LANES * t.prefetch[1] * (ptrdiff_t)size);
-        FR_EACH(lane, FR_LANES) {
-          fr_load_row_f32(t, w, size, zero_points, has_zero_points, k + lane, rows[lane]);
-        }
-        fr_matmul_by_lane(t, x + k, rows, sums);
+    const ptrdiff_t by_lane = t.input_strides[4] == 1 ? t.depth - t.depth % FR_LANES : 0;
+    FR_NO_UNROLL
+    for (; k < by_lane; k += FR_LANES) {
+      fr_f32v rows[FR_LANES][FR_TILE_VECTORS];
+      ahead = fr_prefetch_step(ahead, FR_LANES * t.prefetch[1] * (ptrdiff_t)size);
+      FR_EACH(lane, FR_LANES) {
+        fr_load_row_f32(t, w, size, zero_points, has_zero_points, k + lane, rows[lane]);
       }
+      fr_matmul_by_lane(t, x + k, rows, sums);
+    }
 #endif
-      FR_NO_UNROLL
-      for (; k < t.depth; ++k) {
-        fr_f32v row[FR_TILE_VECTORS];
-        ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)size);
-        fr_load_row_f32(t, w, size, zero_points, has_zero_points, k, row);
-        FR_EACH(pixel, t.rows * t.columns) {
-          const fr_f32v a = fr_splat_f32(x[fr_input_offset(t, pixel) + k * t.input_strides[4]]);
-          fr_f32v *sum = sums + pixel * t.vectors;
-          FR_EACH(v, t.vectors) { sum[v] = fr_fma(a, row[v], sum[v]); }
-        }
+    FR_NO_UNROLL
+    for (; k < t.depth; ++k) {
+      fr_f32v row[FR_TILE_VECTORS];
+      ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)size);
+      fr_load_row_f32(t, w, size, zero_points, has_zero_points, k, row);
+      FR_EACH(pixel, t.rows * t.columns) {
+        const fr_f32v a = fr_splat_f32(x[fr_input_offset(t, pixel) + k * t.input_strides[4]]);
+        fr_f32v *sum = sums + pixel * t.vectors;
+        FR_EACH(v, t.vectors) { sum[v] = fr_fma(a, row[v], sum[v]); }
       }
+    }
   }
   fr_finish_f32(t, sums, output);
 }
@@ -150,23 +150,23 @@ FR_INLINE void fr_tile_matmul_i8(fr_tile t, const int8_t *input, const fr_dot_we
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0] * sizeof *weights;
   fr_start_i32(t, bias, sums);
   FR_EACH_TAP(t, i, j) {
-      const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
-      const fr_dot_weight *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+    const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
+    const fr_dot_weight *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
 #ifdef fr_matmul_runs_i8
-      const ptrdiff_t done = fr_matmul_runs_i8(t, x, w, &ahead, sums);
+    const ptrdiff_t done = fr_matmul_runs_i8(t, x, w, &ahead, sums);
 #else
-      const ptrdiff_t done = 0;
+    const ptrdiff_t done = 0;
 #endif
-      FR_NO_UNROLL
-      for (ptrdiff_t g = done; g < groups; ++g) {
-        ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)sizeof *weights);
-        fr_matmul_step_i8(t, x + g * FR_DOT_GROUP, FR_DOT_GROUP, w + g * t.weight_strides[2], sums);
-      }
-      /* A last, partial group ends where the input does; the weights it sees again are zero. */
-      if (t.depth % FR_DOT_GROUP != 0) {
-        const ptrdiff_t count = fr_min_index(t.depth, FR_DOT_GROUP);
-        fr_matmul_step_i8(t, x + t.depth - count, count, w + groups * t.weight_strides[2], sums);
-      }
+    FR_NO_UNROLL
+    for (ptrdiff_t g = done; g < groups; ++g) {
+      ahead = fr_prefetch_step(ahead, t.prefetch[1] * (ptrdiff_t)sizeof *weights);
+      fr_matmul_step_i8(t, x + g * FR_DOT_GROUP, FR_DOT_GROUP, w + g * t.weight_strides[2], sums);
+    }
+    /* A last, partial group ends where the input does; the weights it sees again are zero. */
+    if (t.depth % FR_DOT_GROUP != 0) {
+      const ptrdiff_t count = fr_min_index(t.depth, FR_DOT_GROUP);
+      fr_matmul_step_i8(t, x + t.depth - count, count, w + groups * t.weight_strides[2], sums);
+    }
   }
   fr_finish_i32(t, sums, output);
 }
@@ -181,20 +181,20 @@ FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int
   uintptr_t ahead = (uintptr_t)weights + (uintptr_t)t.prefetch[0];
   fr_start_i32(t, bias, sums);
   FR_EACH_TAP(t, i, j) {
-      const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
-      const int8_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
-      FR_NO_UNROLL
-      for (ptrdiff_t k = 0; k < t.depth; k += 8, w += 2 * t.weight_strides[2]) {
-        ahead = fr_prefetch_step(ahead, 2 * t.prefetch[1]);
-        FR_EACH(pixel, t.rows * t.columns) {
-          FR_EACH(v, t.vectors) {
-            const int8_t *first = w + v * FR_LANES * 4;
-            fr_i32v *sum = &sums[pixel * t.vectors + v];
-            *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
-                                first + t.weight_strides[2], t.short_sum == 2);
-          }
+    const int8_t *x = input + i * t.input_strides[2] + j * t.input_strides[3];
+    const int8_t *w = weights + i * t.weight_strides[0] + j * t.weight_strides[1];
+    FR_NO_UNROLL
+    for (ptrdiff_t k = 0; k < t.depth; k += 8, w += 2 * t.weight_strides[2]) {
+      ahead = fr_prefetch_step(ahead, 2 * t.prefetch[1]);
+      FR_EACH(pixel, t.rows * t.columns) {
+        FR_EACH(v, t.vectors) {
+          const int8_t *first = w + v * FR_LANES * 4;
+          fr_i32v *sum = &sums[pixel * t.vectors + v];
+          *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
+                              first + t.weight_strides[2], t.short_sum == 2);
         }
       }
+    }
   }
   fr_finish_i32(t, sums, output);
 }

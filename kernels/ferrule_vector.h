@@ -154,17 +154,18 @@ FR_INLINE fr_i32v fr_to_i32(fr_f32v x) {
 
 /* Defines a load of `count` elements that each have an offset of their own. Padding and shifted
  * windows mostly ask for neighbours, which one plain load brings. */
-#define FR_DEFINE_FETCH(suffix, lanes, stored, meant) \
-  FR_INLINE fr_##lanes##v fr_fetch_##suffix(const stored *from, fr_i32v offsets, ptrdiff_t count) { \
-    const fr_i32v starts = fr_sub_i32(offsets, fr_lane_numbers()); \
-    fr_##lanes##v x = fr_splat_##lanes(0); \
-    if (count == FR_LANES && !fr_any_lane(starts != fr_splat_i32(FR_LANE(offsets, 0)))) \
-      return fr_load_##suffix(from + FR_LANE(offsets, 0), FR_LANES); \
-    FR_UNROLL \
-    for (int lane = 0; lane < FR_LANES; ++lane) \
-      if (lane < count) \
-        FR_LANE(x, lane) = (meant)from[FR_LANE(offsets, lane)]; \
-    return x; \
+#define FR_DEFINE_FETCH(suffix, lanes, stored, meant)                                              \
+  FR_INLINE fr_##lanes##v fr_fetch_##suffix(const stored *from, fr_i32v offsets,                   \
+                                            ptrdiff_t count) {                                     \
+    const fr_i32v starts = fr_sub_i32(offsets, fr_lane_numbers());                                 \
+    fr_##lanes##v x = fr_splat_##lanes(0);                                                         \
+    if (count == FR_LANES && !fr_any_lane(starts != fr_splat_i32(FR_LANE(offsets, 0))))            \
+      return fr_load_##suffix(from + FR_LANE(offsets, 0), FR_LANES);                               \
+    FR_UNROLL                                                                                      \
+    for (int lane = 0; lane < FR_LANES; ++lane)                                                    \
+      if (lane < count)                                                                            \
+        FR_LANE(x, lane) = (meant)from[FR_LANE(offsets, lane)];                                    \
+    return x;                                                                                      \
   }
 #if FR_LANES > 1 && !defined(__TI_COMPILER_VERSION__)
 FR_DEFINE_FETCH(f32, f32, float, float)

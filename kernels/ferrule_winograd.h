@@ -13,8 +13,9 @@ FR_INLINE fr_f32v fr_add_times(fr_f32v sum, float factor, fr_f32v x) {
   return fr_fma(fr_splat_f32(factor), x, sum);
 }
 
-#define FR_TO_FOUR_POINTS(d, result) \
-  ((result)[0] = (d)[0] - (d)[2], (result)[1] = (d)[1] + (d)[2], (result)[2] = (d)[2] - (d)[1], (result)[3] = (d)[1] - (d)[3])
+#define FR_TO_FOUR_POINTS(d, result)                                                               \
+  ((result)[0] = (d)[0] - (d)[2], (result)[1] = (d)[1] + (d)[2], (result)[2] = (d)[2] - (d)[1],    \
+   (result)[3] = (d)[1] - (d)[3])
 
 FR_INLINE void fr_to_points(int points, const fr_f32v *d, fr_f32v *result) {
   if (points == 4) {
@@ -47,25 +48,25 @@ FR_INLINE void fr_from_points(int points, const fr_f32v *m, fr_f32v *result) {
 
 /* Applies `transform` to the columns and then the rows of a square of `vector`s. `load` is the
  * vector at the input's offset `from`, and `store` puts `result` at the output's offset `to`. */
-#define FR_TRANSFORM_SQUARE(t, vector, transform, load, store) \
-  const int points = (int)(t).taps[0]; \
-  vector columns[FR_MOST_POINTS][FR_MOST_POINTS], line[FR_MOST_POINTS], results[FR_MOST_POINTS]; \
-  FR_EACH(j, points) { \
-    FR_EACH(i, points) { \
-      const ptrdiff_t from = i * (t).input_strides[2] + j * (t).input_strides[3]; \
-      line[i] = load; \
-    } \
-    transform(points, line, columns[j]); \
-  } \
-  FR_EACH(row, (t).rows) { \
-    FR_EACH(j, points) { line[j] = columns[j][row]; } \
-    transform(points, line, results); \
-    FR_EACH(column, (t).columns) { \
-      const ptrdiff_t to = fr_output_offset(t, row * (t).columns + column); \
-      const vector result = results[column]; \
-      store; \
-    } \
-  } \
+#define FR_TRANSFORM_SQUARE(t, vector, transform, load, store)                                     \
+  const int points = (int)(t).taps[0];                                                             \
+  vector columns[FR_MOST_POINTS][FR_MOST_POINTS], line[FR_MOST_POINTS], results[FR_MOST_POINTS];   \
+  FR_EACH(j, points) {                                                                             \
+    FR_EACH(i, points) {                                                                           \
+      const ptrdiff_t from = i * (t).input_strides[2] + j * (t).input_strides[3];                  \
+      line[i] = load;                                                                              \
+    }                                                                                              \
+    transform(points, line, columns[j]);                                                           \
+  }                                                                                                \
+  FR_EACH(row, (t).rows) {                                                                         \
+    FR_EACH(j, points) { line[j] = columns[j][row]; }                                              \
+    transform(points, line, results);                                                              \
+    FR_EACH(column, (t).columns) {                                                                 \
+      const ptrdiff_t to = fr_output_offset(t, row * (t).columns + column);                        \
+      const vector result = results[column];                                                       \
+      store;                                                                                       \
+    }                                                                                              \
+  }                                                                                                \
   (void)0
 
 FR_INLINE void fr_tile_winograd_input_f32(fr_tile t, const float *input, float *output) {

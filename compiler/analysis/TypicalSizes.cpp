@@ -43,7 +43,8 @@ int64_t typicalSize(OpFoldResult index) {
     int64_t typical = typicalValue(*signature, number);
     return Interval{typical, typical};
   };
-  Interval likely = boundsOver(extremeOverDims(value, /*greatest=*/true), 0, ofDim).value_or(bounds);
+  Interval likely =
+      boundsOver(extremeOverDims(value, /*greatest=*/true), 0, ofDim).value_or(bounds);
   return std::clamp(likely.max, bounds.min, bounds.max);
 }
 

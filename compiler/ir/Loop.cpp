@@ -101,7 +101,8 @@ LogicalResult TileOp::verify() {
     return failure();
   if (getWeightFloat() && (!multiplies || !getElementTypeOrSelf(getWeights()).isInteger(16)))
     return emitOpError("holds 16-bit floats in i16 weights");
-  if (getShortSum() && (getKind() != TileKind::Matmul || (*getShortSum() != 2 && *getShortSum() != 4)))
+  if (getShortSum() &&
+      (getKind() != TileKind::Matmul || (*getShortSum() != 2 && *getShortSum() != 4)))
     return emitOpError("has short sums only as a matmul, of 2 or 4 products");
   MemRefType output = getOutput().getType();
   if (output.isDynamicDim(0) || output.isDynamicDim(1))

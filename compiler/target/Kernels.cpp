@@ -180,7 +180,8 @@ bool KernelTable::takesOperands(const Kernel &kernel, loop::TileOp tile) const {
                     weights ? weights.getElementType() : Type(),
                     tile.getAccumulatorType(),
                     static_cast<bool>(tile.getWeightZeroPoints()),
-                    tile.getBlockFormat().has_value(), tile.getShortSum().has_value()};
+                    tile.getBlockFormat().has_value(),
+                    tile.getShortSum().has_value()};
   if (!computes(kernel, types) || !kernel.weights.stored.is(types.weights) ||
       (weights && !types.hasBlocks && weights.getDimSize(4) != kernel.weights.group))
     return false;

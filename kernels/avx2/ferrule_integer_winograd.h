@@ -52,10 +52,9 @@ FR_INLINE void fr_tile_winograd_input_i8(fr_tile t, const int8_t *input, int16_t
 FR_INLINE void fr_tile_winograd_output_i32(fr_tile t, const int32_t *input, const int32_t *bias,
                                            int32_t *output) {
   const fr_i32v start = t.has_bias ? fr_load_i32(bias, t.channels) : fr_splat_i32(0);
-  FR_TRANSFORM_SQUARE(t, fr_u32v, fr_from_whole_points,
-                      FR_UNSIGNED(fr_load_i32(input + from, t.channels)),
-                      fr_store_i32(output + to, fr_lanes_in(t, 0, t.padded_output),
-                                   fr_add_i32(result, start)));
+  FR_TRANSFORM_SQUARE(
+      t, fr_u32v, fr_from_whole_points, FR_UNSIGNED(fr_load_i32(input + from, t.channels)),
+      fr_store_i32(output + to, fr_lanes_in(t, 0, t.padded_output), fr_add_i32(result, start)));
 }
 
 FR_INLINE void fr_tile_matmul_i16_wrapping(fr_tile t, const int16_t *input, const int16_t *weights,

@@ -68,7 +68,9 @@ FR_INLINE ptrdiff_t fr_widened_runs(fr_tile t, const int8_t *x, const fr_dot_wei
     FR_NO_UNROLL
     for (ptrdiff_t at = 0; at + 4 <= count; at += 4, w += 2 * step) {
       *ahead = fr_prefetch_step(*ahead, 2 * t.prefetch[1] * (ptrdiff_t)sizeof *w);
-      FR_EACH(half, 2) { fr_halfword_step(widened, runs + at + 2 * half, 2, w + half * step, sums); }
+      FR_EACH(half, 2) {
+        fr_halfword_step(widened, runs + at + 2 * half, 2, w + half * step, sums);
+      }
     }
   }
   if (depth % 4 != 0)

@@ -79,7 +79,7 @@ def add_contractions(sweep, channels):
         sweep.output(g.Conv(x, sweep.weights(n, depth, 3, 3), pads=[1, 1, 1, 1]))
         sweep.output(g.MatMul(sweep.input(width, depth), sweep.weights(depth, n)))
     # Some cores take steps in runs of 4, 16 or 64.
-    for width, depth in ((5, 16), (7, 67), (3, 150)):
+    for width, depth in ((5, 16), (7, 67), (3, 150), (6, 11), (2, 21)):
         x = sweep.input(width, depth)
         sweep.output(g.MatMul(x, sweep.weights(depth, channels[-1])), 2048.0)
     for n, width, size, stride in zip(
@@ -132,7 +132,8 @@ def test_small_weights_fill_sixteen_bits_and_larger_ones_take_the_other_kernel()
     artifact = compile_for(g.model(*(name for name, _ in outputs)), cpu)
     source = "".join(file.read_text() for file in artifact.path.glob("*.c"))
     assert "fr_tile_matmul_i8_small(" in source
-    assert ".weight_bound = 64" in source
+    assert ".short_sum = 2" in source
+    assert ".short_sum = 4" in source
     assert "fr_tile_matmul_i8(" in source
     for actual, (name, expected) in zip(run_artifact(artifact, inputs), outputs, strict=True):
         np.testing.assert_array_equal(actual, expected, err_msg=name)

@@ -28,8 +28,10 @@ double totalCycles(const ContractionShape &shape, int64_t rows, int64_t columns,
   double perPixelTile = real(allVectors / vectors) * tileCycles(vectors);
   if (rest != 0)
     perPixelTile += tileCycles(rest);
-  return real(divideCeilSigned(shape.rows, rows) * divideCeilSigned(shape.columns, columns)) *
-         perPixelTile;
+  double perRow = shape.hasOpenColumns
+                      ? (real(shape.columns) + real(columns - 1) / 2) / real(columns)
+                      : real(divideCeilSigned(shape.columns, columns));
+  return real(divideCeilSigned(shape.rows, rows)) * perRow * perPixelTile;
 }
 
 /// Tries every tile that `cycles` gives a cost for.
@@ -70,6 +72,8 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
   const CoreCosts &costs = target.costs;
   // Loads that overlap the multiplies still compete with them; this makes squarer tiles win ties.
   constexpr double kLoadPressure = 0.04;
+  // A panel that is too long for L1 comes from L2, at so many cycles a vector.
+  constexpr double kCyclesFromL2 = 1.6;
   // A pixel's `stepsAtOnce` take a lane each, but paired ones a whole register.
   int64_t inputLoads = pairsSteps(target, kernel) ? kernel.stepsAtOnce : 1;
   return cheapestTile(
@@ -89,6 +93,11 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
                                             kernel.instructionsPerStep / costs.multipliesPerCycle,
                                         costs.multiplyLatency);
           double loading = loads / costs.loadsPerCycle;
+          int64_t stepBytes =
+              used * unit.lanes * kernel.weights.group * kernel.weights.stored.bits / 8;
+          if (!costs.issuesInOrder && unit.hasShuffles &&
+              shape.steps > target.memory.l1Bytes / std::max<int64_t>(stepBytes, 1))
+            loading = std::max(loading, real(stepBytes) / real(unit.lanes * 4) * kCyclesFromL2);
           double step = costs.issuesInOrder
                             ? multiplying + loading
                             : std::max(multiplying, loading) + kLoadPressure * (loads + real(used));

@@ -17,6 +17,8 @@ struct ContractionShape {
   bool hasStaticRows;
   /// The channels that a tile must have, if the weights are packed already.
   std::optional<int64_t> panelWidth;
+  /// Whether `columns` is only typical. A last tile then wastes half its width on average.
+  bool hasOpenColumns = false;
 };
 
 struct TileShape {

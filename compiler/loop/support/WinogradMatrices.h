@@ -29,12 +29,12 @@ inline llvm::ArrayRef<float> inputMatrix(int64_t points, bool isInteger) {
                                         0, -a, -0.5, b,    1, 0, //
                                         0, a,  -0.5, -b,   1, 0, //
                                         0, 1,  0,    -2.5, 0, 1};
-  static constexpr float kWholeSix[6 * 6] = {4, 0, -5, 0, 1, 0, //
-  0, -4, -4, 1, 1, 0, //
-  0, 4, -4, -1, 1, 0, //
-  0, -2, -1, 2, 1, 0, //
-  0, 2, -1, -2, 1, 0, //
-  0, 4, 0, -5, 0, 1};
+  static constexpr float kWholeSix[6 * 6] = {4, 0,  -5, 0,  1, 0, //
+                                             0, -4, -4, 1,  1, 0, //
+                                             0, 4,  -4, -1, 1, 0, //
+                                             0, -2, -1, 2,  1, 0, //
+                                             0, 2,  -1, -2, 1, 0, //
+                                             0, 4,  0,  -5, 0, 1};
   if (points == 4)
     return kFour;
   return isInteger ? llvm::ArrayRef(kWholeSix) : llvm::ArrayRef(kSix);
@@ -53,16 +53,16 @@ inline llvm::ArrayRef<double> weightMatrix(int64_t points, bool isInteger) {
                                          1. / 3, b / 3,   2. / 3, //
                                          1. / 3, -b / 3,  2. / 3, //
                                          0,      0,       1};
-  static constexpr double kWholeFour[4 * 3] = {2, 0, 0, //
-  1, 1, 1, //
-  1, -1, 1, //
-  0, 0, 2};
-  static constexpr double kWholeSix[6 * 3] = {6, 0, 0, //
-  -4, -4, -4, //
-  -4, 4, -4, //
-  1, 2, 4, //
-  1, -2, 4, //
-  0, 0, 6};
+  static constexpr double kWholeFour[4 * 3] = {2, 0,  0, //
+                                               1, 1,  1, //
+                                               1, -1, 1, //
+                                               0, 0,  2};
+  static constexpr double kWholeSix[6 * 3] = {6,  0,  0,  //
+                                              -4, -4, -4, //
+                                              -4, 4,  -4, //
+                                              1,  2,  4,  //
+                                              1,  -2, 4,  //
+                                              0,  0,  6};
   if (points == 4)
     return isInteger ? llvm::ArrayRef(kWholeFour) : llvm::ArrayRef(kFour);
   return isInteger ? llvm::ArrayRef(kWholeSix) : llvm::ArrayRef(kSix);
@@ -77,10 +77,10 @@ inline llvm::ArrayRef<float> outputMatrix(int64_t points, bool isInteger) {
                                         0, 1,   -1,   a,   -a,  0, //
                                         0, a,   a,    1,   1,   0, //
                                         0, 0.5, -0.5, b,   -b,  1};
-  static constexpr float kWholeSix[4 * 6] = {1, 1, 1, 1, 1, 0, //
-  0, 1, -1, 2, -2, 0, //
-  0, 1, 1, 4, 4, 0, //
-  0, 1, -1, 8, -8, 4};
+  static constexpr float kWholeSix[4 * 6] = {1, 1, 1,  1, 1,  0, //
+                                             0, 1, -1, 2, -2, 0, //
+                                             0, 1, 1,  4, 4,  0, //
+                                             0, 1, -1, 8, -8, 4};
   if (points == 4)
     return kFour;
   return isInteger ? llvm::ArrayRef(kWholeSix) : llvm::ArrayRef(kSix);

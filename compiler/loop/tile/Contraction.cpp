@@ -3,6 +3,7 @@
 #include "analysis/ControlFlow.h"
 #include "analysis/Decisions.h"
 #include "analysis/Sources.h"
+#include "analysis/TypicalSizes.h"
 #include "ir/Constants.h"
 #include "loop/support/CostModel.h"
 #include "loop/support/Epilogue.h"
@@ -20,6 +21,8 @@ namespace {
 
 /// With more tiles to a panel than this, fetching the panel is a negligible part of its time.
 constexpr int64_t kMostTilesToPrefetch = 64;
+/// Open sizes are planned for at least this many columns, since a lone one has a tile of its own.
+constexpr int64_t kLeastTypicalColumns = 8;
 
 class TileEmitter {
 public:
@@ -171,7 +174,12 @@ private:
         .hasStaticRows = constantOf(rows()).has_value(),
         .panelWidth =
             isPacked ? earlierWidth(packed, c.weights, outerRank, packingFor(0)) : std::nullopt};
+    int64_t typical = std::max(typicalSize(b.fold(columns())), kLeastTypicalColumns);
+    shape.hasOpenColumns = typical < mostColumns;
+    shape.columns = std::min(typical, mostColumns);
     TileShape tile = chooseTile(target, kernel, shape);
+    // Whether threads pay depends on the largest size.
+    tile.cycles *= static_cast<double>(mostColumns) / static_cast<double>(shape.columns);
     // Columns that vary would need a second, smaller tile.
     if (mark::kCold.isOn(op) && !constantOf(columns()))
       tile = {1, 1, tile.channels, 0};
@@ -232,6 +240,11 @@ private:
     bool prefetches = !target.vector.serial && !skipsTaps && isMatmul() && isPacked &&
                       perBlock > 1 && perBlock <= kMostTilesToPrefetch;
 
+    // Fewer tiles than are typical must still fetch the whole of the next panel between them.
+    int64_t fetchers = perBlock;
+    if (!constantOf(tiles))
+      fetchers = std::clamp<int64_t>(typicalSize(b.fold(tiles)) * 3 / 4, 1, perBlock);
+
     SmallVector<LoopRange> ranges;
     for (Index size : ArrayRef(c.output.sizes).take_front(batchRank))
       ranges.push_back({"batch", size});
@@ -265,7 +278,7 @@ private:
                     loop::TileOp tileOp = emitTile(tile, ArrayRef(at).take_front(batchRank), row,
                                                    column, panel, n, count);
                     if (prefetches)
-                      prefetchNextPanel(tileOp, at.back(), perBlock);
+                      prefetchNextPanel(tileOp, at.back(), fetchers);
                     else if (tile.rows * tile.columns == 1 && hasDistantSteps())
                       prefetchAlongSteps(tileOp, tile.channels);
                   });
@@ -356,8 +369,8 @@ private:
     int64_t steps = ShapedType::getNumElements(shape.take_front(3));
     int64_t stepSize = shape[3] * shape[4];
     int64_t advance = llvm::divideCeilSigned(stepSize, tiles);
-    tileOp.getPrefetchMutable().assign(
-        {b.value(tile * advance * steps + steps * stepSize), b.value(b.constant(advance))});
+    Value first = b.value(b.min(tile, b.constant(tiles - 1)) * advance * steps + steps * stepSize);
+    tileOp.getPrefetchMutable().assign({first, b.value(b.constant(advance))});
   }
 
   /// Whether floats that are read where they lie are many, and each step's far from the last's, as

@@ -20,7 +20,7 @@ namespace ferrule {
 namespace {
 
 /// Most register tiles divide this many rows.
-constexpr int64_t kMatmulRows = 24;
+constexpr int64_t kMatmulRows = 24, kTileRows = 6;
 /// Stands for a size with no bound, in choices that only affect speed.
 constexpr int64_t kTypicalSize = 1024;
 
@@ -118,7 +118,13 @@ private:
     bool multiplies = holds<nn::MatmulOp>(group);
     int64_t unit = multiplies ? kMatmulRows : 1;
     int64_t fitting = (multiplies ? target.memory.l2Bytes : target.memory.l1Bytes) / 2 / rowBytes;
-    block = b.constant(std::max(unit, fitting / unit * unit));
+    int64_t most = std::max(unit, fitting / unit * unit);
+    // Blocks of one length leave no last one that is too short for a tile.
+    if (std::optional<int64_t> all = constantOf(group.rows.back()); multiplies && all > most) {
+      int64_t even = llvm::divideCeilSigned(*all, llvm::divideCeilSigned(*all, most));
+      most = llvm::divideCeilSigned(even, kTileRows) * kTileRows;
+    }
+    block = b.constant(most);
     isSplit = !b.isAtMost(group.rows.back(), block);
     if (!isSplit)
       block = group.rows.back();

@@ -78,6 +78,17 @@ std::optional<RowOp> describe(LoopBuilder &b, Operation *op) {
   return described;
 }
 
+/// Whether a row of `op` would span several matrices of a product, as a token spans the heads of an
+/// attention. That product belongs with the shorter rows of its softmax.
+bool spansMatrices(const RowOp &op) {
+  const RowAccess &output = op.accesses.back();
+  return isa<nn::MatmulOp>(op.op) &&
+         llvm::any_of(llvm::seq(output.view.rank() - 2), [&](size_t axis) {
+           return !equals(output.view.sizes[axis], 1) &&
+                  !llvm::is_contained(op.rowLoops, output.loops[axis]);
+         });
+}
+
 /// An operation of the block that touches memory.
 struct Step {
   Operation *op;
@@ -199,7 +210,7 @@ private:
       if (isTaken[i] || members.contains(i) || !steps[i].candidate ||
           llvm::none_of(llvm::make_first_range(members), isNeighbour))
         continue;
-      if (RowOp op = *steps[i].candidate; bind(op) && tryToAdd(i, op))
+      if (RowOp op = *steps[i].candidate; bind(op) && !spansMatrices(op) && tryToAdd(i, op))
         return true;
     }
     return false;

@@ -85,10 +85,11 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
       matmulOf(getElementTypeOrSelf(conv.getInput()), getElementTypeOrSelf(conv.getWeights()));
   if (direct.name.empty())
     return std::nullopt;
-  return planWinograd(target, direct, matmulOf(pointType(conv), pointType(conv)),
-                      {typical[0], typical[1], typical[2], weights[1], weights[0],
-                       /*isOpen=*/!llvm::all_of(sizes, [](Index size) { return constantOf(size).has_value(); })},
-                      winograd::largestSafeTile(conv));
+  return planWinograd(
+      target, direct, matmulOf(pointType(conv), pointType(conv)),
+      {typical[0], typical[1], typical[2], weights[1], weights[0],
+       /*isOpen=*/!llvm::all_of(sizes, [](Index size) { return constantOf(size).has_value(); })},
+      winograd::largestSafeTile(conv));
 }
 
 class WinogradEmitter {
@@ -260,12 +261,14 @@ private:
     });
   }
 
-  /// Starts the epilogue by dividing out the matrices' scale, and adding the bias as its last extra.
+  /// Starts the epilogue by dividing out the matrices' scale, and adding the bias as its last
+  /// extra.
   void unscale(loop::TileOp tile) {
     OpBuilder::InsertionGuard guard(b);
     Type type = conv.getAccumulatorType();
     if (tile.getEpilogue().empty())
-      nn::YieldOp::create(b, b.createBlock(&tile.getEpilogue(), {}, type, b.getLoc())->getArgument(0));
+      nn::YieldOp::create(b,
+                          b.createBlock(&tile.getEpilogue(), {}, type, b.getLoc())->getArgument(0));
     Block &body = tile.getEpilogue().front();
     b.setInsertionPointToStart(&body);
     Value scaled = body.getArgument(0);
@@ -274,7 +277,8 @@ private:
       return arith::ConstantOp::create(b, b.getIntegerAttr(type, value));
     };
     auto [odd, shift] = winograd::integerScale(points);
-    Value sum = b.createOrFold<arith::MulIOp>(scaled, constant(APInt(32, odd).multiplicativeInverse()));
+    Value sum =
+        b.createOrFold<arith::MulIOp>(scaled, constant(APInt(32, odd).multiplicativeInverse()));
     sum = arith::ShRSIOp::create(b, sum, constant(APInt(32, shift)));
     if (bias)
       sum = arith::AddIOp::create(b, sum, body.addArgument(type, b.getLoc()));

@@ -13,7 +13,12 @@ constexpr double kTransformCyclesPerPoint = 3;
 constexpr double kOddBandPenalty = 0.25;
 /// Fewer tiles than this make poor use of each weight that is loaded.
 constexpr int64_t kLeastBand = 24;
+/// Fewer than this do not even fill a register tile.
+constexpr int64_t kFewestTiles = 6;
 constexpr int64_t kTaps = 9;
+/// The most of the last-level cache that one layer's weights can count on, and how much longer a
+/// byte takes from memory.
+constexpr double kLastLevelBytes = 8 << 20, kMemoryPenalty = 2.5;
 
 double real(int64_t value) { return static_cast<double>(value); }
 int64_t bytesOf(KernelElement element) { return element.bits / 8; }
@@ -24,10 +29,13 @@ struct Costs {
   int64_t inputs, outputs;
 
   /// Compute and memory overlap, but not perfectly.
-  [[nodiscard]] double overlap(double computeCycles, double bytes) const {
+  [[nodiscard]] double overlap(double computeCycles, int64_t weightBytes, double readings) const {
     constexpr double kUnhidden = 0.25;
+    double uncached = std::max(real(weightBytes) - kLastLevelBytes, 0.0);
+    double bytes = (real(weightBytes) + uncached * (kMemoryPenalty - 1)) * readings;
     double memoryCycles = bytes / real(target.memory.streamBytesPerCycle);
-    return std::max(computeCycles, memoryCycles) + kUnhidden * std::min(computeCycles, memoryCycles);
+    return std::max(computeCycles, memoryCycles) +
+           kUnhidden * std::min(computeCycles, memoryCycles);
   }
 
   [[nodiscard]] double multiplying(const Kernel &kernel, int64_t rows, int64_t columns,
@@ -40,7 +48,7 @@ struct Costs {
 
   [[nodiscard]] double ofDirect(int64_t batch, int64_t height, int64_t width) const {
     return overlap(real(batch) * multiplying(direct, height, width, kTaps),
-                   real(kTaps * inputs * outputs * bytesOf(direct.weights.stored)));
+                   kTaps * inputs * outputs * bytesOf(direct.weights.stored), 1);
   }
 
   [[nodiscard]] int64_t bytesPerTile(int64_t points) const {
@@ -49,8 +57,9 @@ struct Costs {
 
   [[nodiscard]] double ofWinograd(int64_t points, int64_t tiles, int64_t band) const {
     int64_t bands = divideCeilSigned(tiles, band), lanes = target.vector.lanes;
-    int64_t vectors = divideCeilSigned(inputs * bytesOf(matmul.input), lanes * int64_t{sizeof(float)}) +
-                      divideCeilSigned(outputs, lanes);
+    int64_t vectors =
+        divideCeilSigned(inputs * bytesOf(matmul.input), lanes * int64_t{sizeof(float)}) +
+        divideCeilSigned(outputs, lanes);
     double compute = real(bands * points) * multiplying(matmul, 1, band, 1) +
                      kTransformCyclesPerPoint * real(tiles * points * vectors);
     // Threads take whole bands, and an odd number leaves one of two waiting.
@@ -59,7 +68,7 @@ struct Costs {
     int64_t weightBytes = points * inputs * outputs * bytesOf(matmul.weights.stored);
     bool staysInL2 = weightBytes + band * bytesPerTile(points) <= target.memory.l2Bytes * 7 / 8;
     // Later bands find the weights in the last-level cache, which is faster than memory.
-    return overlap(compute, real(weightBytes) * (staysInL2 ? 1 : 1 + real(bands - 1) / 2));
+    return overlap(compute, weightBytes, staysInL2 ? 1 : 1 + real(bands - 1) / 2);
   }
 };
 
@@ -75,6 +84,8 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &dir
     int64_t points = (size + 2) * (size + 2);
     int64_t tiles =
         shape.batch * divideCeilSigned(shape.height, size) * divideCeilSigned(shape.width, size);
+    if (shape.isOpen && tiles < kFewestTiles)
+      break;
     // A band may spill from L2 where that saves streaming the weights again.
     int64_t largest = std::max(kLeastBand, 2 * target.memory.l2Bytes / costs.bytesPerTile(points));
     for (int64_t band = 1; band <= std::min(tiles, largest); ++band) {
@@ -86,12 +97,11 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &dir
   }
   if (!plan || !shape.isOpen)
     return plan;
-  int64_t size = plan->tileSize, &tiles = plan->leastTiles = 1;
+  int64_t size = plan->tileSize, tiles = kFewestTiles;
   while (tiles < plan->band && costs.ofWinograd((size + 2) * (size + 2), tiles, tiles) >
                                    costs.ofDirect(1, 1, tiles * size * size))
     ++tiles;
-  plan->band = std::max(plan->band, kLeastBand);
-  return plan;
+  return WinogradPlan{size, std::max(plan->band, kLeastBand), tiles};
 }
 
 } // namespace ferrule

@@ -78,7 +78,8 @@ void forEachWindow(nn::ConvOp conv, function_ref<void(int64_t, const Window &)> 
   Window window{};
   for (int64_t number = 0, at = 0; number < type.getDimSize(0) * type.getDimSize(1); ++number) {
     for (double &weight : window)
-      weight = isFloat ? data.as<float>()[at++] : static_cast<double>(data.integerAt(at++, element));
+      weight =
+          isFloat ? data.as<float>()[at++] : static_cast<double>(data.integerAt(at++, element));
     visit(number, window);
   }
 }

@@ -1,8 +1,8 @@
 // What a convolution's constant 3x3 filters allow Winograd's algorithm, and their transform.
 #pragma once
 
-#include "loop/tile/SensitiveBuffers.h"
 #include "ir/NN.h"
+#include "loop/tile/SensitiveBuffers.h"
 
 namespace ferrule::winograd {
 

@@ -70,3 +70,29 @@ func.func @reads_other_rows(%x: !square, %y: !square) {
   } loc("scale")
   return
 }
+
+// -----
+
+!shares = memref<3x500x500xf32>
+!values = memref<3x500x8xf32>
+
+// A sum over all the heads of a token does not take in the product before it.
+// CHECK-LABEL: func @token_spans_heads
+// CHECK-NOT: loop.scope
+// CHECK: nn.matmul ins(%arg0, %arg1
+func.func @token_spans_heads(%shares: !shares, %v: !values, %y: memref<500xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %mixed = memref.alloc() : !values
+  %sums = memref.alloc() : memref<500xf32>
+  nn.matmul ins(%shares, %v : !shares, !values) outs(%mixed : !values) loc("values")
+  linalg.fill ins(%zero : f32) outs(%sums : memref<500xf32>) loc("sum")
+  linalg.generic {indexing_maps = [affine_map<(q, h, i) -> (h, q, i)>, affine_map<(q, h, i) -> (q)>],
+                  iterator_types = ["parallel", "reduction", "reduction"]}
+      ins(%mixed : !values) outs(%sums : memref<500xf32>) {
+  ^bb0(%x: f32, %sum: f32):
+    %next = arith.addf %sum, %x : f32
+    linalg.yield %next : f32
+  } loc("sum")
+  memref.copy %sums, %y : memref<500xf32> to memref<500xf32> loc("sum")
+  return
+}

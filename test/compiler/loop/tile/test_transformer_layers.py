@@ -46,6 +46,15 @@ def encoder_block():
     return g.model(g.Gelu(g.MatMul(y, g.weights(WIDTH, 37)), approximate="tanh"))
 
 
+def test_a_norm_over_all_heads_leaves_the_scores_in_blocks():
+    g, tokens = Graph(), 397
+    q, v = (g.input(name, (HEADS, tokens, SIZE)) for name in "qv")
+    shares = g.Softmax(g.MatMul(q, g.input("k", (HEADS, SIZE, tokens))))
+    mixed = g.Reshape(g.Transpose(g.MatMul(shares, v), perm=[1, 0, 2]), [tokens, WIDTH])
+    artifact = assert_matches(g.model(g.LayerNormalization(mixed, g.weights(WIDTH))))
+    assert artifact.manifest["memory"]["arena_bytes"] < HEADS * tokens * tokens * 4
+
+
 def test_an_encoder_never_holds_all_its_scores():
     model = encoder_block()
     tokens = 1500

@@ -147,3 +147,15 @@ def test_winograd_stays_where_the_model_cannot_tell():
         g.ArgMax(g.LeakyRelu(conv(g, x, LEARNED)), axis=1),
     )
     assert kernels(compile_for(g.model(*outputs), CPU)) == ["winograd_conv"] * 4
+
+
+def test_open_sizes_from_one_pixel_to_many_bands():
+    g = Graph()
+    model = g.model(conv(g, g.input("x", ("batch", CHANNELS, "height", "width")), LEARNED))
+    artifact = compile_for(model, CPU)
+    assert kernels(artifact) == ["winograd_conv"]
+    vm = ferrule.VirtualMachine(artifact.path, threads=2)
+    for batch, height, width in ((1, 1, 1), (9, 3, 40), (1, 4, 4), (7, 4, 5), (2, 45, 67)):
+        x = RANDOM.standard_normal((batch, CHANNELS, height, width), "f")
+        assert_close(vm["main"](x), convolve(x, LEARNED).astype("f"))
+    assert_accurate(vm, (2, CHANNELS, 13, 18))

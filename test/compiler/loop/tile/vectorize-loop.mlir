@@ -109,6 +109,43 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
     return
   }
 
+  // CHECK-LABEL: func @gather_bytes
+  // CHECK: %[[BYTES:.+]] = vector.gather %arg0{{.*}} into vector<8xi8>
+  // CHECK-NEXT: arith.extui %[[BYTES]] : vector<8xi8> to vector<8xi32>
+  func.func @gather_bytes(%x: memref<99xi8>, %places: memref<16xi32>, %y: memref<16xf32>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 16 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %place = memref.load %places[%i] : memref<16xi32>
+      %at = arith.index_cast %place : i32 to index
+      %byte = memref.load %x[%at] : memref<99xi8>
+      %a = arith.sitofp %byte : i8 to f32
+      %b = math.log %a : f32
+      memref.store %b, %y[%i] : memref<16xf32>
+    } {loop.vectorize}
+    return
+  }
+
+  // CHECK-LABEL: func @wide_elements
+  // CHECK: scf.for {{.*}} to %c192{{.*}} step %c64
+  // CHECK: scf.for {{.*}} to %c64
+  // CHECK: arith.addi {{.*}} : i64
+  // CHECK: } {loop.independent
+  // CHECK: scf.for {{.*}} = %c192{{.*}} to %c200
+  // CHECK: arith.addi {{.*}} : i64
+  func.func @wide_elements(%x: memref<200xi64>, %y: memref<200xi64>) {
+    %c0 = arith.constant 0 : index
+    %c1 = arith.constant 1 : index
+    %n = arith.constant 200 : index
+    scf.for %i = %c0 to %n step %c1 {
+      %a = memref.load %x[%i] : memref<200xi64>
+      %b = arith.addi %a, %a : i64
+      memref.store %b, %y[%i] : memref<200xi64>
+    } {loop.vectorize}
+    return
+  }
+
   // CHECK-LABEL: func @gather_alone
   // CHECK-NOT: vector<
   func.func @gather_alone(%x: memref<99xf32>, %places: memref<16xi32>, %y: memref<16xf32>) {

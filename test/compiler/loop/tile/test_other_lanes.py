@@ -1,0 +1,36 @@
+"""Loops over elements that are not 32 bits wide: blocks for the C compiler, and gathers."""
+
+import numpy as np
+import pytest
+
+import ferrule
+from graphs import Graph
+from running import assert_matches, compile_for, onnx_runtime
+
+
+def test_blocks_and_the_rest_cover_every_element():
+    g = Graph()
+    a, b = (g.input(name, ("length",), np.int64) for name in "ab")
+    mask = g.input("mask", ("length",), np.bool_)
+    wide = g.Cast(g.input("x", ("length",)), to=7)
+    model = g.model(g.Add(a, b), g.Equal(a, b), g.Not(mask), wide)
+    artifact = compile_for(model, "x86-64-v3")
+    assert (artifact.path / "lib0.c").read_text().count("FR_INDEPENDENT") == 4
+    vm = ferrule.VirtualMachine(artifact.path, threads=2)
+    for length in (1, 63, 64, 65, 4096, 4227):
+        inputs = [*g.random.integers(-1, 2, (2, length)) << 40, g.random.random(length) < 0.5]
+        inputs.append(g.random.standard_normal(length, "f") * 1e12)
+        for actual, expected in zip(vm.run(inputs), onnx_runtime(model, inputs), strict=True):
+            np.testing.assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("cpu", ["x86-64-v3", "cortex-a53"])
+def test_an_interpolation_gathers_bytes_and_halfwords(cpu):
+    g, outputs = Graph(), []
+    for dtype, step in ((np.int8, 0.03), (np.uint8, 0.03), (np.int16, 2e-4)):
+        x = g.qdq(g.input(f"x{len(outputs)}", (1, 2, 5, 13)), step, 9, dtype)
+        y = g.Resize(x, None, None, [1, 2, 9, 29], mode="linear")
+        outputs.append(g.qdq(y, step * 1.1, 3, dtype))
+    source = (assert_matches(g.model(*outputs), cpu=cpu).path / "lib0.c").read_text()
+    assert "fr_fetch_u8(" in source
+    assert "fr_fetch_u16(" in source
