@@ -25,6 +25,8 @@ FR_INLINE float fr_power_of_two(int32_t exponent) {
 
 /* Drops the payload of a NaN, which a conversion instruction would keep. */
 FR_INLINE fr_f32v fr_plain_nan(fr_f32v x) {
+  if (FR_LIKELY(!fr_any_lane(x != x))) /* NOLINT(misc-redundant-expression) */
+    return x;
   const fr_f32v nan = fr_with_sign_of(x, FR_AS_F32(fr_splat_i32(FR_F32_NAN)));
   return fr_select_f32((FR_AS_I32(x) & INT32_MAX) > FR_F32_INFINITY, nan, x);
 }

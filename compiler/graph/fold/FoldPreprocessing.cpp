@@ -48,6 +48,15 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
 
   InFlightDiagnostic refuse() { return emitError(getOperation().getLoc()); }
 
+  /// The last axis if only that has as many channels as there are values, as in a model that takes
+  /// its images channels-last itself.
+  int64_t channelAxis(RankedTensorType type) {
+    auto values = static_cast<int64_t>(std::max(mean.size(), deviation.size()));
+    bool isLast = values > 1 && type.getRank() > 2 && inputLayout.empty() &&
+                  type.getDimSize(kChannelAxis) != values && type.getShape().back() == values;
+    return isLast ? type.getRank() - 1 : kChannelAxis;
+  }
+
   LogicalResult checkOptions(const TensorInfo &input, RankedTensorType type) {
     if (!inputType.empty() && inputType != "f32" && !integerType())
       return refuse() << "the input type must be u8, i8, u16, i16 or f32, not '" << inputType
@@ -57,14 +66,15 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
     if (inputLayout == "nhwc" && type.getRank() < 3)
       return refuse() << "input '" << input.name << "' has rank " << type.getRank()
                       << ", so it cannot be passed channels-last";
-    int64_t channels = type.getRank() > kChannelAxis ? type.getDimSize(kChannelAxis) : 1;
+    int64_t axis = channelAxis(type);
+    int64_t channels = type.getRank() > axis ? type.getDimSize(axis) : 1;
     for (auto [name, values] : {std::pair("mean", *mean), std::pair("std", *deviation)}) {
       if (values.size() > 1 && ShapedType::isDynamic(channels))
         return refuse() << name << " has a value per channel, but input '" << input.name
                         << "' has no fixed number of channels";
       if (values.size() > 1 && std::ssize(values) != channels)
         return refuse() << name << " has " << values.size() << " values, but input '" << input.name
-                        << "' has " << channels << " channels in dimension 1";
+                        << "' has " << channels << " channels in dimension " << axis;
     }
     auto isFinite = [](double x) { return std::isfinite(static_cast<float>(x)); };
     if (!llvm::all_of(mean, isFinite) ||
@@ -80,8 +90,9 @@ struct FoldPreprocessing : impl::FoldPreprocessingPassBase<FoldPreprocessing> {
   }
 
   Value normalize(OpBuilder &builder, Location loc, Value image) {
-    Coefficient shift = mean.empty() ? 0 : Coefficient(kChannelAxis, *mean);
-    Coefficient factor = deviation.empty() ? 1 : Coefficient(kChannelAxis, *deviation).inverse();
+    int64_t axis = channelAxis(tensorType(image));
+    Coefficient shift = mean.empty() ? 0 : Coefficient(axis, *mean);
+    Coefficient factor = deviation.empty() ? 1 : Coefficient(axis, *deviation).inverse();
     if (shift.is(0) && factor.is(1))
       return image;
     unsigned rank = tensorType(image).getRank();

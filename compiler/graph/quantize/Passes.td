@@ -110,7 +110,7 @@ def SimplifyRoundingPass : GraphPass<"simplify-rounding"> {
   let description = [{
     A function from one byte to one byte that costs more than a change of scale becomes `nn.lookup`.
     A rounded value that only returns to f32 stays in 32 bits and skips its zero point. `Round`,
-    `Clip` and `Cast` become one rounding.
+    `Clip` and `Cast` become one rounding. A 16-bit float is rounded only after a clamp, and not also before it.
   }];
 }
 

@@ -159,11 +159,43 @@ void mergeIntoRounding(arith::FPToSIOp cast) {
       nn::RoundSaturateOp::create(builder, cast.getLoc(), cast.getType(), x, bounds).getResult());
 }
 
+/// Rounding keeps the order of numbers. So where a narrow float is clamped to bounds that its type
+/// holds and is then rounded to that type again, the first rounding changes nothing.
+void dropRoundingBeforeClamp(arith::TruncFOp last) {
+  const llvm::fltSemantics &narrow = cast<FloatType>(last.getType()).getFloatSemantics();
+  auto isHeld = [&](Value bound) {
+    APFloat value(0.0F);
+    bool losesInfo = false;
+    return matchPattern(bound, m_ConstantFloat(&value)) && !value.isNaN() &&
+           value.convert(narrow, APFloat::rmNearestTiesToEven, &losesInfo) == APFloat::opOK &&
+           !losesInfo;
+  };
+  OpOperand *use = &last.getInMutable();
+  for (Operation *step = use->get().getDefiningOp();
+       isa_and_nonnull<arith::MaximumFOp, arith::MinimumFOp>(step) && step->hasOneUse() &&
+       isHeld(step->getOperand(1));
+       step = use->get().getDefiningOp())
+    use = &step->getOpOperand(0);
+  auto widen = use->get().getDefiningOp<arith::ExtFOp>();
+  if (!widen)
+    return;
+  // Tensors hold narrow floats as integers.
+  Value rounded = widen.getIn();
+  while (auto bits = rounded.getDefiningOp<arith::BitcastOp>())
+    rounded = bits.getIn();
+  auto first = rounded.getDefiningOp<arith::TruncFOp>();
+  // In a format with no infinity, what overflows becomes NaN, which a clamp then keeps.
+  if (first && first.getType() == last.getType() && widen.getIn().getType() == last.getType() &&
+      first.getIn().getType() == widen.getType() && APFloat::semanticsHasInf(narrow))
+    use->set(first.getIn());
+}
+
 void simplifyBody(Operation *op) {
   if (!isa<linalg::GenericOp, nn::AccumulatingOpInterface>(op) || op->getRegion(0).empty())
     return;
   Block &body = op->getRegion(0).front();
   llvm::for_each(llvm::to_vector(body.getOps<arith::FPToSIOp>()), mergeIntoRounding);
+  llvm::for_each(body.getOps<arith::TruncFOp>(), dropRoundingBeforeClamp);
   tabulate(body);
   for (auto round : llvm::to_vector(body.getOps<nn::RoundSaturateOp>()))
     keepInWideLanes(round);

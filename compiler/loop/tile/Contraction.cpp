@@ -31,7 +31,8 @@ public:
       : b(b), target(target), packed(packed), op(op), c(std::move(c)) {}
 
   Value run() {
-    normalizeOuterAxes();
+    // The last two are a tile's rows and columns.
+    outerRank = c.normalizeOuterAxes(b, 2);
     isPacked = canPack(c.weights, outerRank);
     skipsTaps = isMatmul() && ArrayRef(c.input.sizes).slice(outerRank, 2) !=
                                   ArrayRef(c.weights.sizes).slice(outerRank + 1, 2);
@@ -142,24 +143,6 @@ private:
   [[nodiscard]] Index channels() const { return c.output.sizes.back(); }
   int64_t largest(Index index) {
     return std::max<int64_t>(1, b.bounds(index).value_or(Interval{1, 1}).max);
-  }
-
-  /// Makes the last two outer dimensions, a tile's rows and columns, as long as they can be while
-  /// they share their weights.
-  void normalizeOuterAxes() {
-    SmallVector<View *> views{&c.output, &c.input, &c.weights};
-    if (c.bias)
-      views.push_back(&c.bias);
-    llvm::append_range(views, llvm::make_pointer_range(c.extras));
-    outerRank = mergeLeadingAxes(views, c.output.rank() - 1);
-    for (size_t inner : {0, 1}) {
-      size_t after = outerRank - inner;
-      if (after > 0 && equals(c.weights.strides[after - 1], 0))
-        continue;
-      for (View *view : views)
-        view->insertAxis(after, b.constant(1), b.constant(0));
-      ++outerRank;
-    }
   }
 
   TileShape bestTile(int64_t mostColumns) {
@@ -406,6 +389,23 @@ private:
 };
 
 } // namespace
+
+size_t Contraction::normalizeOuterAxes(LoopBuilder &b, size_t shared) {
+  SmallVector<View *> views{&output, &input, &weights};
+  if (bias)
+    views.push_back(&bias);
+  llvm::append_range(views, llvm::make_pointer_range(extras));
+  size_t outerRank = mergeLeadingAxes(views, output.rank() - 1);
+  for (size_t inner = 0; inner < shared; ++inner) {
+    size_t after = outerRank - inner;
+    if (after > 0 && equals(weights.strides[after - 1], 0))
+      continue;
+    for (View *view : views)
+      view->insertAxis(after, b.constant(1), b.constant(0));
+    ++outerRank;
+  }
+  return outerRank;
+}
 
 Value emitTiles(LoopBuilder &b, const Target &target, DerivedWeights &packed,
                 nn::AccumulatingOpInterface op, Contraction contraction) {

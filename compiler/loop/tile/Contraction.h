@@ -28,6 +28,10 @@ struct Contraction {
   bool gathersWeights = false;
   /// A matmul's input may have fewer taps than its constant weights. They start at these.
   std::array<int64_t, 2> firstTaps{};
+
+  /// Merges the outer dimensions, and makes the last `shared` of them ones along which the weights
+  /// do not change. Gives how many there then are.
+  size_t normalizeOuterAxes(LoopBuilder &b, size_t shared);
 };
 
 /// Emits the tiles of `contraction`, with the epilogue of `op`. `packed` serves all the layers.

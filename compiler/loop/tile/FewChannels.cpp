@@ -53,16 +53,7 @@ private:
 
   /// The reduction must be a few *runs* of adjacent inputs.
   bool findShape() {
-    SmallVector<View *> views{&c.output, &c.input, &c.weights};
-    if (c.bias)
-      views.push_back(&c.bias);
-    llvm::append_range(views, llvm::make_pointer_range(c.extras));
-    outerRank = mergeLeadingAxes(views, c.output.rank() - 1);
-    if (outerRank == 0 || !equals(c.weights.strides[outerRank - 1], 0)) {
-      for (View *view : views)
-        view->insertAxis(outerRank, b.constant(1), b.constant(0));
-      ++outerRank;
-    }
+    outerRank = c.normalizeOuterAxes(b, 1);
     ArrayRef<Index> window = ArrayRef(c.input.sizes).take_back(3);
     channels = constantOf(c.output.sizes.back()).value_or(lanes);
     runs = constantOf(window[0] * window[1]).value_or(0);

@@ -48,7 +48,7 @@ def TileWinogradPass : LoopPass<"tile-winograd"> {
   let description = [{
     The cost model picks F(4x4, 3x3), F(2x2, 3x3) or neither, and the number of tiles to transform
     at a time so that they stay in L2. With open sizes it plans for a typical image, and a run on a
-    very small one takes the direct algorithm.
+    very small one takes the direct algorithm. A dilated layer has tiles on each of its interleaved grids.
 
     Bytes are transformed in integers where the target multiplies them in 16 bits anyway. That is
     exact: the sums are those of the direct algorithm, bit for bit.

@@ -26,6 +26,8 @@ using winograd::kKernelSize;
 
 /// Bytes between the planes of a scratch buffer, so that they fall in different cache sets.
 constexpr int64_t kPlaneSkew = 64;
+/// Beyond this, the direct algorithm skips many taps that lie in the padding.
+constexpr int64_t kLargestDilation = 8;
 
 /// How many times the root mean square of a tile's input may be that of a middle pixel. Every
 /// output gets an error in proportion to the first, and at these limits that reaches about 1e-4 of
@@ -52,9 +54,9 @@ bool isPlain3x3(nn::ConvOp conv) {
   ShapedType weights = conv.getWeights().getType();
   return !conv.getResult() && conv.getLayout() == nn::Layout::NHWC && conv.getGroups() == 1 &&
          isAll(weights.getShape().drop_front(2), kKernelSize) && isAll(conv.getStrides(), 1) &&
-         isAll(conv.getDilations(), 1) && isAll(conv.getInputDilations(), 1) &&
-         isAll(conv.getPads(), 0) && ConstantData::of(conv.getWeights()) &&
-         weights.getNumElements() > 0;
+         *llvm::max_element(conv.getDilations()) <= kLargestDilation &&
+         isAll(conv.getInputDilations(), 1) && isAll(conv.getPads(), 0) &&
+         ConstantData::of(conv.getWeights()) && weights.getNumElements() > 0;
 }
 
 bool hasKernelTypes(const Target &target, nn::ConvOp conv) {
@@ -76,6 +78,7 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
     return std::nullopt;
   Indices sizes = View::of(b, conv.getOutput()).sizes;
   auto typical = llvm::map_to_vector(sizes, [&](Index size) { return typicalSize(b.fold(size)); });
+  std::array dilations{conv.getDilations()[0], conv.getDilations()[1]};
   auto matmulOf = [&](Type input, Type factors) {
     return KernelTable(target.vector)
         .forLayer({loop::TileKind::Matmul, input, factors, conv.getAccumulatorType()},
@@ -87,7 +90,7 @@ std::optional<WinogradPlan> planFor(const Target &target, nn::ConvOp conv) {
     return std::nullopt;
   return planWinograd(
       target, direct, matmulOf(pointType(conv), pointType(conv)),
-      {typical[0], typical[1], typical[2], weights[1], weights[0],
+      {typical[0], typical[1], typical[2], weights[1], weights[0], dilations,
        /*isOpen=*/!llvm::all_of(sizes, [](Index size) { return constantOf(size).has_value(); })},
       winograd::largestSafeTile(conv));
 }
@@ -102,14 +105,32 @@ public:
 
   /// An image of open size may turn out smaller than a tile, or too small to pay.
   void run(DerivedWeights &derived) {
-    Index tiles = output.sizes[0] * output.sizes[1].ceilDiv(size) * output.sizes[2].ceilDiv(size);
-    Index margin = b.min(b.min(output.sizes[1], output.sizes[2]) - size, tiles - leastTiles);
+    Index tiles = output.sizes[0] * tilesAlong(0) * tilesAlong(1);
+    Index margin =
+        b.min(b.min(output.sizes[1] - span(0), output.sizes[2] - span(1)), tiles - leastTiles);
     b.ifLess(margin, b.constant(0), [&] { b.clone(*conv); }, [&] { emitBands(derived, tiles); });
     renameKernel(conv, "winograd_conv");
     conv.erase();
   }
 
 private:
+  /// A dilated convolution is a plain one on each of several interleaved grids. So many pixels
+  /// along `axis`, 0 for down and 1 for across, hold one tile of each.
+  int64_t span(size_t axis) { return size * conv.getDilations()[axis]; }
+  Index tilesAlong(size_t axis) {
+    return output.sizes[1 + axis].ceilDiv(span(axis)) * conv.getDilations()[axis];
+  }
+
+  TileSpan placeAlong(size_t axis, Index number) {
+    int64_t dilation = conv.getDilations()[axis];
+    TileSpan block = TileSpan::of(b, axis == 0 ? "y" : "x", number.floorDiv(dilation), span(axis),
+                                  output.sizes[1 + axis]);
+    Index grid = number % dilation;
+    bool skips = !equals(block.skip, 0);
+    return {block.begin + grid,
+            skips ? (block.skip - grid + (dilation - 1)).floorDiv(dilation) : block.skip};
+  }
+
   /// Threads take whole bands, or if there is only one, share each of its three phases.
   void emitBands(DerivedWeights &derived, Index tiles) {
     Index bands = tiles.ceilDiv(band);
@@ -175,23 +196,26 @@ private:
   struct Place {
     Index number, batch;
     TileSpan row, column;
+    ArrayRef<int64_t> dilations;
 
-    /// The square of `side` pixels of an image that starts at this tile.
+    /// The square of `side` pixels of an image's grid that starts at this tile.
     [[nodiscard]] View in(const View &image, Index side) const {
-      return image.at(batch).slice(0, row.begin, side).slice(1, column.begin, side);
+      View square = image.at(batch).slice(0, row.begin, side).slice(1, column.begin, side);
+      for (auto [stride, dilation] : llvm::zip(square.strides, dilations))
+        stride = stride * dilation;
+      return square;
     }
   };
 
   void forEachTile(Index first, Index count, function_ref<void(const Place &)> body) {
-    Index perRow = output.sizes[2].ceilDiv(size);
-    Index perImage = output.sizes[1].ceilDiv(size) * perRow;
+    Index perRow = tilesAlong(1), perImage = tilesAlong(0) * perRow;
     auto visit = [&](ArrayRef<Index> at) {
       Index tile = first + at[0];
       bool isSingle = equals(output.sizes[0], 1);
       Index within = isSingle ? tile : b.let("within", tile % perImage);
       body({at[0], isSingle ? b.constant(0) : b.let("batch", tile.floorDiv(perImage)),
-            TileSpan::of(b, "y", within.floorDiv(perRow), size, output.sizes[1]),
-            TileSpan::of(b, "x", within % perRow, size, output.sizes[2])});
+            placeAlong(0, within.floorDiv(perRow)), placeAlong(1, within % perRow),
+            conv.getDilations()});
     };
     b.nest({{"tile", count}}, visit, target.parallel ? 1 : 0);
   }
@@ -289,17 +313,24 @@ private:
   /// Computes the pixels that only this tile writes, a row at a time.
   void convolveDirectly(const Place &place) {
     Index columns = b.max(size - place.column.skip, b.constant(1));
-    b.forLoop("row", place.row.skip, b.constant(size), 1, [&](Index row) {
+    auto convolveRow = [&](Index row) {
       auto strip = [&](const View &image, int64_t halo) {
-        return image.slice(0, place.batch, b.constant(1))
-            .slice(1, place.row.begin + row, b.constant(1 + halo))
-            .slice(2, place.column.begin + place.column.skip, columns + halo)
-            .materialize(b);
+        View pixels = place.in(image, b.constant(points))
+                          .slice(0, row, b.constant(1 + halo))
+                          .slice(1, place.column.skip, columns + halo);
+        pixels.insertAxis(0, b.constant(1), image.strides[0]);
+        return pixels.materialize(b);
       };
-      mark::kCold.set(cloneOnto(
-          b, conv, strip(input, kKernelSize - 1), strip(output, 0),
-          llvm::map_to_vector(extras, [&](const View &extra) { return strip(extra, 0); })));
-    });
+      Value from = strip(input, kKernelSize - 1), to = strip(output, 0);
+      nn::ConvOp copy = cloneOnto(
+          b, conv, from, to,
+          llvm::map_to_vector(extras, [&](const View &extra) { return strip(extra, 0); }));
+      copy.removeDilationsAttr();
+      mark::kCold.set(copy);
+    };
+    // The tiles of other grids may have left this one nothing.
+    b.ifLess(conv.getDilations()[1] > 1 ? place.column.skip : b.constant(0), b.constant(size),
+             [&] { b.forLoop("row", place.row.skip, b.constant(size), 1, convolveRow); });
   }
 
   LoopBuilder b;

@@ -80,10 +80,12 @@ std::optional<WinogradPlan> planWinograd(const Target &target, const Kernel &dir
   Costs costs{target, direct, matmul, shape.inputChannels, shape.outputChannels};
   double best = costs.ofDirect(shape.batch, shape.height, shape.width) / kRequiredGain;
   std::optional<WinogradPlan> plan;
-  for (int64_t size = 2; size <= std::min({largestTile, shape.height, shape.width}); size *= 2) {
+  auto [down, across] = shape.dilations;
+  for (int64_t size = 2; size <= std::min({largestTile, shape.height / down, shape.width / across});
+       size *= 2) {
     int64_t points = (size + 2) * (size + 2);
-    int64_t tiles =
-        shape.batch * divideCeilSigned(shape.height, size) * divideCeilSigned(shape.width, size);
+    int64_t tiles = shape.batch * divideCeilSigned(shape.height, size * down) * down *
+                    divideCeilSigned(shape.width, size * across) * across;
     if (shape.isOpen && tiles < kFewestTiles)
       break;
     // A band may spill from L2 where that saves streaming the weights again.

@@ -16,6 +16,7 @@ struct WinogradPlan {
 
 struct ConvShape {
   int64_t batch, height, width, inputChannels, outputChannels;
+  std::array<int64_t, 2> dilations;
   /// Whether the first three are only typical, and others may come at run time.
   bool isOpen;
 };

@@ -75,6 +75,13 @@ def test_an_option_that_does_not_fit_the_model_is_an_error(options, message):
         compile_for(one_layer(False), **options)
 
 
+def test_a_model_that_takes_channels_last_itself_is_normalised_along_them():
+    g = Graph()
+    artifact = compile_for(g.model(g.Abs(g.input("x", (1, "height", 4, 3)))), mean=MEAN, std=STD)
+    x = g.random.uniform(0, 255, (1, 3, 4, 3)).astype("f")
+    assert_close(run_artifact(artifact, [x])[0], abs((x - MEAN) / STD).astype("f"))
+
+
 def test_integer_io_gives_the_integers_and_their_meaning():
     model = one_layer(True)
     artifact = compile_for(model, integer_io=True, require_integer=True)

@@ -67,3 +67,31 @@ func.func @read_with_the_other_sign(%x: tensor<4xf32>) -> tensor<4xf32> {
   } -> tensor<4xf32>
   return %y : tensor<4xf32>
 }
+
+// An f16 holds 0, but not 0.1.
+// CHECK-LABEL: func @half_around_a_clamp
+// CHECK: ^bb0(%[[A:[a-z_0-9]+]]: f32
+// CHECK-NOT: arith.truncf
+// CHECK: arith.maximumf %[[A]],
+// CHECK-NEXT: arith.truncf
+// CHECK-NEXT: arith.extf
+// CHECK-NEXT: arith.minimumf
+func.func @half_around_a_clamp(%x: tensor<4xf32>) -> tensor<4xi16> {
+  %y_out = tensor.empty() : tensor<4xi16>
+  %y = linalg.generic {indexing_maps = [#id1, #id1], iterator_types = ["parallel"]}
+      ins(%x : tensor<4xf32>) outs(%y_out : tensor<4xi16>) {
+  ^bb0(%a: f32, %out: i16):
+    %zero = arith.constant 0.0 : f32
+    %tenth = arith.constant 0.1 : f32
+    %first = arith.truncf %a : f32 to f16
+    %b = arith.extf %first : f16 to f32
+    %c = arith.maximumf %b, %zero : f32
+    %second = arith.truncf %c : f32 to f16
+    %d = arith.extf %second : f16 to f32
+    %e = arith.minimumf %d, %tenth : f32
+    %third = arith.truncf %e : f32 to f16
+    %bits = arith.bitcast %third : f16 to i16
+    linalg.yield %bits : i16
+  } -> tensor<4xi16>
+  return %y : tensor<4xi16>
+}

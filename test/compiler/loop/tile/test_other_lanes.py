@@ -34,3 +34,15 @@ def test_an_interpolation_gathers_bytes_and_halfwords(cpu):
     source = (assert_matches(g.model(*outputs), cpu=cpu).path / "lib0.c").read_text()
     assert "fr_fetch_u8(" in source
     assert "fr_fetch_u16(" in source
+
+
+def test_a_half_float_is_rounded_once_around_a_clamp():
+    g = Graph()
+    half = g.Cast(g.input("x", (1000,)), to=10)
+    artifact = compile_for(g.model(g.Clip(half, np.float16(-0.1), np.float16(65504))), "generic")
+    assert (artifact.path / "lib0.c").read_text().count("fr_to_f16") == 1
+    x = g.random.standard_normal(1000, "f") * np.float32(0.1)
+    x[:6] = np.nan, np.inf, -np.inf, 65519, 65520, -0.09997
+    with np.errstate(over="ignore"):
+        expected = np.clip(x.astype("f2"), np.float16(-0.1), np.float16(65504))
+    np.testing.assert_array_equal(ferrule.VirtualMachine(artifact.path)["main"](x), expected)

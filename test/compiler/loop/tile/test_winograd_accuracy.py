@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import ferrule
 from graphs import Graph
-from running import assert_close, compile_for
+from running import assert_close, compile_for, onnx_runtime
 
 CPU = "x86-64-v3"
 CHANNELS = 36
@@ -159,3 +159,20 @@ def test_open_sizes_from_one_pixel_to_many_bands():
         x = RANDOM.standard_normal((batch, CHANNELS, height, width), "f")
         assert_close(vm["main"](x), convolve(x, LEARNED).astype("f"))
     assert_accurate(vm, (2, CHANNELS, 13, 18))
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_dilated_layers_with_ragged_edges_and_outliers(is_open):
+    g, shape = Graph(), (2, CHANNELS, 31, 33)
+    x = g.input("x", (2, CHANNELS, "height", "width") if is_open else shape)
+    layers = [g.Conv(x, LEARNED, dilations=d, pads=d * 2) for d in ([2, 1], [4, 3])]
+    model = g.model(*(g.Add(y, x) for y in layers))
+    artifact = compile_for(model, CPU)
+    assert kernels(artifact) == ["winograd_conv"] * 2
+    vm = ferrule.VirtualMachine(artifact.path)
+    for height, width in ((17, 13), (15, 40), shape[2:]) if is_open else (shape[2:],):
+        x = RANDOM.standard_normal((2, CHANNELS, height, width), "f")
+        x[1, :, -3:, -4:] = 1e4
+        for actual, expected in zip(vm.run([x]), onnx_runtime(model, [x]), strict=True):
+            assert_close(actual[0], expected[0])
+            np.testing.assert_allclose(actual[1], expected[1], rtol=1e-4, atol=0.02)

@@ -42,6 +42,17 @@ module attributes {ferrule.target = "c_static -mcpu=x86-64-v4"} {
     return
   }
 
+  // Every second pixel of every second row.
+  // CHECK-LABEL: func @dilated
+  // CHECK: loop.is_balanced {{.*}} memref<6x6x64xf32, strided<[4608, 128, 1]
+  // CHECK: loop.tile winograd_output {{.*}} memref<4x4x16xf32, strided<[4096, 128, 1]
+  func.func @dilated(%x: memref<1x36x36x64xf32>, %y: memref<1x32x32x64xf32>) {
+    %w = memref.get_global @w : memref<64x64x3x3xf32>
+    nn.conv nhwc ins(%x, %w : memref<1x36x36x64xf32>, memref<64x64x3x3xf32>) outs(%y : memref<1x32x32x64xf32>)
+      {dilations = array<i64: 2, 2>}
+    return
+  }
+
   // CHECK-LABEL: func @strided
   // CHECK-NOT: loop.tile
   func.func @strided(%x: memref<1x57x57x64xf32>, %y: memref<1x28x28x64xf32>) {
