@@ -251,6 +251,20 @@ def test_what_a_loop_only_hands_on_stays_a_constant():
     assert_agrees(model, compile_for(model, "generic"), [[x, np.array(n)] for n in (1, 4, 7)])
 
 
+def test_weights_that_a_loop_hands_on_are_stored_once_and_never_copied():
+    g = Graph()
+    inside = body(
+        g,
+        lambda g, _, goes_on, x, weights: [goes_on, g.MatMul(x, weights), weights],
+        *(COUNT, FLAG, ((1, 64), np.float32), ((64, 64), np.float32)),
+    )
+    carried = g.input("x", (1, 64)), g.weights(64, 64)
+    y, _ = g.Loop(g.input("n", *COUNT), True, *carried, body=inside, outputs=2)
+    memory, size = compile_for(g.model(y), "generic").manifest["memory"], 64 * 64 * 4
+    assert memory["weights_bytes"] < 1.5 * size
+    assert memory["arena_bytes"] < size / 4
+
+
 def test_a_branch_that_is_never_taken_is_not_imported():
     g = Graph()
     x = g.input("x", (2, 3))

@@ -6,6 +6,8 @@
 #include "import/build/Rooms.h"
 #include "import/onnx/operators/Operators.h"
 
+#include <map>
+
 using namespace mlir;
 
 namespace ferrule::importer {
@@ -109,6 +111,34 @@ Tensor unrollLoop(Node &node, int64_t count) {
   return setOutputs(node, carried);
 }
 
+/// The values of a Loop that its body only hands on, as TensorFlow's exporter does with weights and
+/// shapes. They are not carried: the body reads them from outside, where they may be constants.
+class Invariants {
+public:
+  Invariants(Node &node, ArrayRef<Tensor> values) {
+    for (int i = 0; i < std::ssize(values); ++i)
+      if (values[i].isTensor() && node.passesOn("body", i + 2, i + 1))
+        byPlace.emplace(i, values[i]);
+  }
+
+  [[nodiscard]] Tensors removeFrom(ArrayRef<Tensor> all) const {
+    Tensors others;
+    for (auto [i, value] : llvm::enumerate(all))
+      if (!byPlace.contains(i))
+        others.push_back(value);
+    return others;
+  }
+
+  [[nodiscard]] Tensors addTo(Tensors others) const {
+    for (const auto &[i, value] : byPlace)
+      others.insert(others.begin() + i, value);
+    return others;
+  }
+
+private:
+  std::map<size_t, Tensor> byPlace;
+};
+
 /// A Loop that is built once. It carries its count and its condition before the model's values.
 class LoopImporter {
 public:
@@ -116,14 +146,12 @@ public:
                const Tensor &condition, ArrayRef<Tensor> values, bool mayUnroll)
       : node(node), limit(limit), most(most), mayUnroll(mayUnroll),
         runsToLimit(knownTruth(node, condition) == true),
-        origins{condition, limit.value_or(condition)}, carried(node, node.place(), values, origins),
+        origins{condition, limit.value_or(condition)}, invariants(node, values),
+        carried(node, node.place(), invariants.removeFrom(values), origins),
         initial{node.integerTensor({}, {0}), condition} {
     llvm::append_range(initial, carried.initial());
     bool hasStacks = node.numOutputs() > std::ssize(values);
     rows = most || !hasStacks ? most : boundOfSize(node, origins);
-    for (int i = 0; i < std::ssize(values); ++i)
-      if (values[i].isTensor() && node.passesOn("body", i + 2, i + 1))
-        invariants.emplace_back(i, values[i]);
   }
 
   Tensor run() {
@@ -131,9 +159,8 @@ public:
         node, rows.value_or(0), initial,
         [&](Builder &b, ArrayRef<Tensor> held) { return test(b, held); },
         [&](Builder &b, ArrayRef<Tensor> held) { return iterate(b, held); });
-    Tensors outputs = carried.open(node, ArrayRef(results).slice(kOwn, initial.size() - kOwn));
-    for (const auto &[i, value] : invariants)
-      outputs[i] = value;
+    Tensors outputs =
+        invariants.addTo(carried.open(node, ArrayRef(results).slice(kOwn, initial.size() - kOwn)));
     ArrayRef<Tensor> stacks = ArrayRef(results).drop_front(initial.size());
     if (!stacks.empty()) {
       Dim count = most && runsToLimit ? *most : node.sizeFromData(node.load(results[0], {}), *rows);
@@ -161,20 +188,17 @@ private:
     Dim step = rows && rows->bounds().max > 1 ? b.sizeFromData(b.load(held[0], {}), *rows - 1) : 0;
     Tensors opened = carried.open(b, held.drop_front(kOwn));
     Tensors inputs{rows ? b.integerTensor({}, step) : held[0], truth(b)};
-    inputs.append(opened);
-    for (const auto &[i, value] : invariants)
-      inputs[kOwn + i] = value;
+    inputs.append(invariants.addTo(opened));
+    size_t count = inputs.size() - kOwn;
     Tensors outputs = node.subgraph("body", inputs);
-    require(outputs.size() > opened.size(), "its body gives {0} outputs, but needs {1}",
-            outputs.size(), opened.size() + 1);
-    for (size_t i : llvm::make_first_range(invariants))
-      outputs[1 + i] = opened[i];
+    require(outputs.size() > count, "its body gives {0} outputs, but needs {1}", outputs.size(),
+            count + 1);
     // With no initial condition the specification ignores this one, but ONNX Runtime heeds it.
-    Iteration next{{b.map(held[0], [](const Scalar &count) { return count + 1; }),
-                    asCondition(b, outputs[0])}};
+    Iteration next{
+        {b.map(held[0], [](const Scalar &done) { return done + 1; }), asCondition(b, outputs[0])}};
     runsToLimit &= knownTruth(b, next.carried[1]) == true;
     require(limit || !runsToLimit, "it has no trip count and its condition is always true");
-    ArrayRef<Tensor> values = ArrayRef(outputs).slice(1, opened.size());
+    Tensors values = invariants.removeFrom(ArrayRef(outputs).slice(1, count));
     auto isUnchanged = [](const Tensor &x, const Tensor &y) {
       return y.isTensor() && x.shape == y.shape;
     };
@@ -182,8 +206,7 @@ private:
       node.owner().conditions->note(node.place() + " changes shapes");
     next.carried.append(carried.close(b, held.drop_front(kOwn), opened, values));
     if (rows)
-      for (const Tensor &row :
-           onlyTensors(Tensors(ArrayRef(outputs).drop_front(opened.size() + 1))))
+      for (const Tensor &row : onlyTensors(Tensors(ArrayRef(outputs).drop_front(count + 1))))
         next.rows.emplace_back(row, step);
     return next;
   }
@@ -194,11 +217,9 @@ private:
   std::optional<Dim> most, rows;
   bool mayUnroll, runsToLimit;
   Tensors origins;
+  Invariants invariants;
   CarriedValues carried;
   Tensors initial;
-  /// The carried values that the body only hands on, by their places. TensorFlow's exporter passes
-  /// weights and shapes in this way. The body reads them from outside, where they may be constants.
-  SmallVector<std::pair<size_t, Tensor>, 0> invariants;
 };
 
 Tensor importLoop(Node &node) {
