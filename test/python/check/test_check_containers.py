@@ -69,7 +69,7 @@ CASES = [
     pytest.param(mapped, ["--shape", "s.0=2", "--shape", "s.1=5"], marks=slow),
     pytest.param(pieces, ["--per-layer"], marks=slow),
     pytest.param(pieces, ["--outputs", "parts"], marks=slow),
-    (ragged, []),
+    pytest.param(ragged, [], marks=slow),
     pytest.param(optional_bias, [], marks=slow),
     (optional_bias, ["--const", "bias=none"]),
 ]

@@ -94,3 +94,10 @@ def test_a_damaged_model_fails(check, kind, fault):
     result = check(kind(), compiled=FAULTS[kind][fault](kind()))
     assert result.status == 1, result.out
     assert "MISMATCH" in result.out, result.out
+
+
+def test_a_loud_frequency_hides_no_fault_in_a_quiet_one(check):
+    """On this one input the fault is 2e-5 of the spectrum's largest value."""
+    model, x = kinds.quiet_frequencies(), np.random.default_rng(0).standard_normal((2, 64, 1), "f")
+    assert check(model, "--input", x).status == 0
+    assert check(model, "--input", x, compiled=scaled("gains", 1.01, 40)(model)).status == 1
