@@ -5,6 +5,7 @@ import pytest
 
 import model_kinds as kinds
 from damage import dropped, flipped, scaled, swapped, with_attribute, zeroed
+from graphs import Graph
 
 SHIFTED = {"pads": [0, 1, 2, 1]}
 
@@ -96,8 +97,12 @@ def test_a_damaged_model_fails(check, kind, fault):
     assert "MISMATCH" in result.out, result.out
 
 
-def test_a_loud_frequency_hides_no_fault_in_a_quiet_one(check):
-    """On this one input the fault is 2e-5 of the spectrum's largest value."""
-    model, x = kinds.quiet_frequencies(), np.random.default_rng(0).standard_normal((2, 64, 1), "f")
+def test_a_loud_frequency_hides_no_fault_in_the_quiet_ones(check):
+    """The fault lies in the transform itself, and is 2e-5 of the spectrum's largest value."""
+    g = Graph()
+    frames = g.STFT(g.input("x", (1, 128, 1)), 64, np.ones(64, np.float32), name="stft")
+    model = g.model(g.Slice(frames, [1], [33], [2]))
+    x = 100 + np.random.default_rng(0).standard_normal((1, 128, 1), np.float32)
     assert check(model, "--input", x).status == 0
-    assert check(model, "--input", x, compiled=scaled("gains", 1.01, 40)(model)).status == 1
+    damaged = scaled("stft", 1.0013, 17, operand=2)(model)
+    assert check(model, "--input", x, compiled=damaged).status == 1
