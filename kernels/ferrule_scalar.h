@@ -10,6 +10,10 @@
 #pragma GCC optimize("fp-contract=off", "no-strict-aliasing")
 #endif
 
+#if defined(__TINYC__) && defined(FR_LANES) && FR_LANES > 1
+#error "TinyCC has no vectors: compile the model with -mcpu=generic, or build it with GCC or Clang"
+#endif
+
 #include "ferrule_abi.h"
 
 #include <math.h>

@@ -135,7 +135,9 @@ private:
   void emitBands(DerivedWeights &derived, Index tiles) {
     Index bands = tiles.ceilDiv(band);
     int64_t slots = scratchSlots(target, typicalSize(b.fold(bands)));
-    Value filters = derived.get(b, conv.getWeights(), {points, *constantOf(input.sizes[3])}, [&] {
+    // With the bytes, the two counts of channels tell the type of the weights.
+    std::array recipe{points, *constantOf(input.sizes[3]), *constantOf(output.sizes[3])};
+    Value filters = derived.get(b, conv.getWeights(), recipe, [&] {
       return createGlobal(b, "weights", winograd::transformWeights(conv, points));
     });
     weights = View::of(b, filters).permute({0, 2, 1});

@@ -86,3 +86,15 @@ def test_open_sizes_from_one_pixel_to_many_bands():
     for batch, height, width in ((1, 1, 1), (9, 3, 40), (1, 4, 4), (7, 4, 5), (2, 45, 67)):
         x = g.random.integers(0, 256, (batch, 32, height, width), np.uint8)
         np.testing.assert_array_equal(run(x), convolve(x, weights))
+
+
+def test_a_float_layer_whose_weights_have_the_same_bytes_transforms_its_own():
+    g, shape = Graph(), (1, 32, 16, 16)
+    floats = g.random.standard_normal((32, 32, 3, 3), "f")
+    weights = floats.view("i1").reshape(-1, 32, 3, 3)
+    exact = g.ConvInteger(g.input("q", shape, np.uint8), weights, pads=[1] * 4)
+    artifact = compile_for(g.model(exact, g.Conv(g.input("x", shape), floats, pads=[1] * 4)), CPU)
+    assert [layer["kernel"] for layer in artifact.manifest["layers"]].count("winograd_conv") == 2
+    q = g.random.integers(0, 256, shape, np.uint8)
+    sums, _ = run_artifact(artifact, [q, q.astype("f")])
+    np.testing.assert_array_equal(sums, convolve(q, weights))
