@@ -134,6 +134,16 @@ FR_DEFINE_BIT_CAST(fr_from_bits_f32, int32_t, float)
 FR_DEFINE_BIT_CAST(fr_bits_of_f64, double, int64_t)
 FR_DEFINE_BIT_CAST(fr_from_bits_f64, int64_t, double)
 
+/* fr_to_integer of a float, in steps that a C compiler can make vectors of. */
+FR_INLINE int64_t fr_shift_to_integer(float x) {
+  const uint64_t bits = (uint32_t)fr_bits_of_f32(x), sign = 0 - (bits >> 31);
+  const uint64_t least = (uint32_t)fr_bits_of_f32((float)-FR_TWO_TO_63);
+  const int64_t shift = 127 + 63 - (int64_t)(bits >> 23 & 0xff);
+  const uint64_t whole = (bits << 40 | UINT64_C(1) << 63) >> (shift & 63);
+  const uint64_t magnitude = (((shift > 0) & (shift < 64)) | (bits == least)) ? whole : 0;
+  return (int64_t)((magnitude ^ sign) - sign);
+}
+
 /* Adding this to a float within 2^22 of zero rounds it to the nearest integer, ties to even, and
  * leaves that integer in the low bits. */
 #define FR_ROUNDING_BIAS 12582912.0f

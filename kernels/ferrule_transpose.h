@@ -10,6 +10,7 @@
 #include "ferrule_tile.h"
 
 #define FR_ROW_BYTES 16
+#define FR_DISTANT_BYTES 1024
 
 /* Reads `loaded` rows of a square, and writes `stored` in ascending order. Strides count bytes. */
 FR_INLINE void fr_transpose_square(char *to, ptrdiff_t to_stride, ptrdiff_t stored,
@@ -41,6 +42,9 @@ FR_INLINE void fr_transpose(void *target, ptrdiff_t target_stride, const void *s
   const char *from = (const char *)source;
   ptrdiff_t done_rows = 0, done_columns = 0;
   if (rows >= side && columns >= side) {
+    /* A processor follows too few distant rows of the source to fetch ahead in them itself. */
+    for (ptrdiff_t column = 0; across >= FR_DISTANT_BYTES && column < columns; ++column)
+      fr_prefetch_step((uintptr_t)from + (uintptr_t)(column * across + 2 * rows * size), 1);
     /* A last square that would overhang moves back. */
     for (ptrdiff_t row = 0; row < rows; row += side)
       for (ptrdiff_t column = 0; column < columns; column += side) {

@@ -143,8 +143,12 @@ FR_DEFINE_REDUCTION(fr_reduce_minsi_i32, int32_t, fr_i32v, fr_swap_integers, fr_
 /* Rounds towards zero, and wraps as fr_to_integer does. */
 FR_INLINE fr_i32v fr_to_i32(fr_f32v x) {
   fr_i32v whole = fr_splat_i32(0);
-#ifdef fr_truncate_in_range
-  if (!fr_any_lane((fr_abs(x) < 2147483648.0f) == 0))
+#if defined(FR_TRUNCATES_TO_LEAST)
+  whole = fr_truncate_in_range(x);
+  if (FR_LIKELY(!fr_any_lane(whole == INT32_MIN)))
+    return whole;
+#elif defined(fr_truncate_in_range)
+  if (FR_LIKELY(!fr_any_lane((fr_abs(x) < 2147483648.0f) == 0)))
     return fr_truncate_in_range(x);
 #endif
   for (int lane = 0; lane < FR_LANES; ++lane)

@@ -3,6 +3,7 @@
 #include "analysis/Bounds.h"
 #include "analysis/Elementary.h"
 #include "ir/Loop.h"
+#include "ir/WorkMarks.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
@@ -222,6 +223,11 @@ std::string specialPattern(Operation *op, bool useLibm) {
                        conversion.getInput().getType().isF64() ? "fr_round_to_odd($0)" : "$0");
       })
       .Case<arith::ExtSIOp, arith::SIToFPOp>([&](auto) { return fromBit ? "($T)-$0" : ""; })
+      .Case([&](arith::FPToSIOp cast) {
+        bool hasLanes =
+            cast.getIn().getType().isF32() && mark::kIndependent.isOn(op->getParentOp());
+        return hasLanes ? "($T)fr_shift_to_integer($0)" : "";
+      })
       .Case([&](arith::TruncIOp) { return type.isInteger(1) ? "$0 & 1" : ""; })
       .Case<arith::AddIOp, arith::SubIOp, arith::MulIOp>([&](auto) -> std::string {
         StringRef sign = isa<arith::AddIOp>(op) ? "+" : isa<arith::SubIOp>(op) ? "-" : "*";

@@ -126,6 +126,7 @@ FR_INLINE fr_f32v fr_min_avx2(fr_f32v a, fr_f32v b) {
 #define fr_roundeven(x) ((fr_f32v)_mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC))
 #define fr_floor(x) ((fr_f32v)_mm256_floor_ps(x))
 #define fr_truncate_in_range(x) ((fr_i32v)_mm256_cvttps_epi32(x))
+#define FR_TRUNCATES_TO_LEAST /* whatever is out of range */
 
 #ifdef __F16C__
 #define fr_f16_to_f32(code) ((fr_f32v)_mm256_cvtph_ps(fr_low_halves(code)))

@@ -535,6 +535,11 @@ private:
     } else {
       llvm::sort(order, [&](int64_t a, int64_t b) { return byPlace(innermost(a), innermost(b)); });
     }
+    // What must be copied anyway, and then only leaves the function, is copied once.
+    if (withoutUnitDims(arrange(groups, order).first, source) !=
+            withoutUnitDims(stored[source].order, source) &&
+        isOnlyReturned(op))
+      order = naturalOrder(op);
     auto [members, places] = arrange(groups, order);
     return define(op,
                   tensor::CollapseShapeOp::create(builder, op.getLoc(), typeInOrder(op, order),

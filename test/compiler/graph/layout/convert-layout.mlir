@@ -94,3 +94,14 @@ func.func @output_is_enlarged_after_its_transposition(%x: tensor<1x2x2x3xf32>) -
   } -> tensor<1x3x2x8xf32>
   return %y : tensor<1x3x2x8xf32>
 }
+
+// CHECK-LABEL: func @regrouped_output_is_copied_once
+// CHECK: linalg.generic
+// CHECK-NOT: linalg.generic
+// CHECK: return
+func.func @regrouped_output_is_copied_once(%x: tensor<3x5x2xf32>) -> tensor<6x5xf32> {
+  %out = tensor.empty() : tensor<2x3x5xf32>
+  %t = linalg.transpose ins(%x : tensor<3x5x2xf32>) outs(%out : tensor<2x3x5xf32>) permutation = [2, 0, 1]
+  %y = tensor.collapse_shape %t [[0, 1], [2]] : tensor<2x3x5xf32> into tensor<6x5xf32>
+  return %y : tensor<6x5xf32>
+}

@@ -24,6 +24,33 @@ def test_blocks_and_the_rest_cover_every_element():
             np.testing.assert_array_equal(actual, expected)
 
 
+def test_a_float_that_no_integer_holds_gives_zero_in_blocks_and_in_vectors():
+    g = Graph()
+    x = g.input("x", (512,))
+    artifact = compile_for(g.model(g.Cast(x, to=7), g.Cast(x, to=6)), "x86-64-v3")
+    powers = np.float32(2) ** np.arange(-4, 66, dtype="f")
+    values = [
+        np.nan,
+        np.inf,
+        0,
+        1e-40,
+        *powers,
+        *np.nextafter(powers, 0),
+        *powers * np.float32(1.3),
+    ]
+    x = np.resize(np.float32([*values, *np.negative(values)]), 512)
+    expected = np.int64([int(v) if -(2**63) <= v < 2**63 else 0 for v in x.tolist()])
+    wide, narrow = ferrule.VirtualMachine(artifact.path).run([x])
+    np.testing.assert_array_equal(wide, expected)
+    np.testing.assert_array_equal(narrow, expected.astype("i4"))
+
+
+def test_blocks_of_pixels_move_to_the_channels_in_one_copy():
+    g = Graph()
+    artifact = assert_matches(g.model(g.SpaceToDepth(g.input("x", (1, 3, 6, 22)), blocksize=2)))
+    assert artifact.manifest["memory"]["arena_bytes"] == 0
+
+
 @pytest.mark.parametrize("cpu", ["x86-64-v3", "cortex-a53"])
 def test_an_interpolation_gathers_bytes_and_halfwords(cpu):
     g, outputs = Graph(), []
