@@ -71,8 +71,11 @@ FR_INLINE fr_f32v fr_exp(fr_f32v x) {
 FR_INLINE fr_f32v fr_tanh(fr_f32v x) {
   const float top[] = {1.0f, 1.3381027e-1f, 3.4955898e-3f, 2.0609108e-5f, 1.3354696e-8f};
   const float bottom[] = {1.0f, 4.6714342e-1f, 2.5876988e-2f, 3.2856374e-4f, 7.776573e-7f};
+  const float series[] = {0.0f, -1.0f / 3, 2.0f / 15, -17.0f / 315};
   const fr_f32v t = fr_within(x, 10.0f), s = t * t;
-  return fr_within(fr_div(t * FR_POLYNOMIAL(s, top), FR_POLYNOMIAL(s, bottom)), 1.0f);
+  const fr_f32v fit = fr_within(fr_div(t * FR_POLYNOMIAL(s, top), FR_POLYNOMIAL(s, bottom)), 1.0f);
+  /* Near 0, x - tanh(x) is made of the last bits, so there x gets a correction and one rounding. */
+  return fr_select_f32(s < 1.0f / 64, fr_times_plus(t, FR_POLYNOMIAL(s, series), t), fit);
 }
 
 FR_INLINE fr_f32v fr_erf(fr_f32v x) {

@@ -107,6 +107,26 @@ def test_elementary_functions(cpu):
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]), op)
 
 
+@pytest.mark.parametrize("cpu", ["generic", "native", "cortex-a53"])
+def test_tanh_of_a_small_number_keeps_its_distance_from_that_number(cpu):
+    values = np.geomspace(1e-6, 0.124, 4000, dtype=np.float32) * np.tile(np.float32([1, -1]), 2000)
+    g = Graph()
+    x = g.input("x", values.shape)
+    (shrunk,) = run(g.model(g.Sub(x, g.Tanh(x))), [values], cpu)
+    exact = values.astype(np.float64)
+    assert np.all(np.abs(shrunk - (exact - np.tanh(exact))) <= 0.53 * np.spacing(np.abs(values)))
+
+
+@pytest.mark.parametrize("divisor", [2**0.5, -7e-3, 1e-40, 3e38])
+def test_a_divided_argument(divisor):
+    values, divisor = every_magnitude(), np.float32(divisor)
+    g = Graph()
+    x = g.input("x", values.shape)
+    (actual,) = run(g.model(g.Erf(g.Div(x, divisor))), [values], "native")
+    expected = ELEMENTARY["Erf"](values.astype(np.float64) / divisor)
+    np.testing.assert_allclose(actual, expected, 1e-6, 1e-44)
+
+
 @pytest.mark.parametrize("cpu", VECTOR_CPUS)
 def test_powers_and_remainders(cpu):
     edges = [*SPECIAL, 1, -1, 0.5, -0.5, 2, -2, 3, -3, 10, 7, 1.0000001, 16777215, -3e9, 0.1]
