@@ -13,7 +13,14 @@ namespace ferrule {
 #define GEN_PASS_DEF_LOWERINTRINPASS
 #include "loop/legalize/Passes.h.inc"
 
+/// These functions magnify no error in their argument, and round more coarsely than a product.
+static bool feedsOnlyErfOrTanh(Operation *op) {
+  return llvm::all_of(op->getUsers(), llvm::IsaPred<math::ErfOp, math::TanhOp>);
+}
+
 bool hasIntrinsicRule(Operation *op) {
+  if (isa<arith::DivFOp>(op))
+    return feedsOnlyErfOrTanh(op);
   return isa<arith::FloorDivSIOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp,
              arith::MaxNumFOp, arith::MinNumFOp, math::PowFOp, math::FPowIOp, math::IsNaNOp,
              math::IsInfOp, math::IsFiniteOp>(op);
@@ -42,6 +49,17 @@ Value lowerDivision(LoopBuilder &b, Operation *op) {
   return arith::ShRSIOp::create(b, x, places);
 }
 
+Value multiplyByReciprocal(LoopBuilder &b, arith::DivFOp division) {
+  APFloat divisor(0.0F);
+  if (!division.getType().isF32() || !matchPattern(division.getRhs(), m_ConstantFloat(&divisor)))
+    return {};
+  APFloat reciprocal = APFloat(1.0F) / divisor;
+  if (!reciprocal.isNormal())
+    return {};
+  Value factor = arith::ConstantFloatOp::create(b, b.getF32Type(), reciprocal);
+  return arith::MulFOp::create(b, division.getLhs(), factor);
+}
+
 Value lowerPower(LoopBuilder &b, Operation *op) {
   APFloat exponent(0.0F);
   bool isSquare =
@@ -63,6 +81,8 @@ Value lowerPower(LoopBuilder &b, Operation *op) {
 Value lowerForAnyTarget(LoopBuilder &b, Operation *op) {
   if (isa<arith::FloorDivSIOp, arith::DivSIOp, arith::DivUIOp, arith::RemSIOp, arith::RemUIOp>(op))
     return lowerDivision(b, op);
+  if (auto division = dyn_cast<arith::DivFOp>(op))
+    return multiplyByReciprocal(b, division);
   return isa<math::PowFOp, math::FPowIOp>(op) ? lowerPower(b, op) : Value();
 }
 

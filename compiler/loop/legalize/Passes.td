@@ -74,7 +74,10 @@ def LowerIntrinPass : LoopPass<"lower-intrin"> {
   let description = [{
     A division or remainder by a power of two becomes a shift or a mask where the sign allows it,
     and a square becomes a product. On a target with vectors, `isnan`, `isinf`, `isfinite`, `maxnumf`
-    and `minnumf` become comparisons, which have a vector form. No result changes.
+    and `minnumf` become comparisons, which have a vector form. None of these changes a result.
+
+    A float that is divided by a constant only to become the argument of `erf` or `tanh`, as in a
+    GELU, is multiplied by the reciprocal. That may move the argument's last bit.
   }];
 }
 

@@ -27,6 +27,27 @@ func.func @may_be_negative_or_no_power_or_no_vectors(%x: i32, %f: f32) -> (i32, 
 
 // -----
 
+// CHECK-LABEL: func @divided_argument
+// CHECK: %[[FIFTH:.*]] = arith.constant 2.000000e-01 : f32
+// CHECK: %[[ARGUMENT:.*]] = arith.mulf %arg0, %[[FIFTH]]
+// CHECK: math.erf %[[ARGUMENT]]
+// CHECK-COUNT-3: arith.divf
+func.func @divided_argument(%x: f32, %y: f32) -> (f32, f32, f32, f32, f32) {
+  %five = arith.constant 5.0 : f32
+  %huge = arith.constant 3.0e38 : f32
+  %a = arith.divf %x, %five : f32
+  %lowered = math.erf %a : f32
+  %also_a_result = arith.divf %y, %five : f32
+  %b = math.tanh %also_a_result : f32
+  %no_reciprocal = arith.divf %x, %huge : f32
+  %c = math.tanh %no_reciprocal : f32
+  %no_constant = arith.divf %x, %y : f32
+  %d = math.erf %no_constant : f32
+  return %lowered, %also_a_result, %b, %c, %d : f32, f32, f32, f32, f32
+}
+
+// -----
+
 module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
   // CHECK-LABEL: func @main
   // CHECK-NOT: {{div|rem|powf|numf|isfinite}}
