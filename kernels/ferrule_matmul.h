@@ -187,11 +187,12 @@ FR_INLINE void fr_tile_matmul_i8_small(fr_tile t, const int8_t *input, const int
     for (ptrdiff_t k = 0; k < t.depth; k += 8, w += 2 * t.weight_strides[2]) {
       ahead = fr_prefetch_step(ahead, 2 * t.prefetch[1]);
       FR_EACH(pixel, t.rows * t.columns) {
+        const int8_t *eight = x + fr_input_offset(t, pixel) + k;
+        const fr_dot_inputs halves[] = {fr_small_splat(eight), fr_small_splat(eight + 4)};
         FR_EACH(v, t.vectors) {
           const int8_t *first = w + v * FR_LANES * 4;
           fr_i32v *sum = &sums[pixel * t.vectors + v];
-          *sum = fr_small_dot(*sum, x + fr_input_offset(t, pixel) + k, first,
-                              first + t.weight_strides[2], t.short_sum == 2);
+          *sum = fr_small_dot(*sum, halves, first, first + t.weight_strides[2], t.short_sum == 2);
         }
       }
     }

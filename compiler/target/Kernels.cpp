@@ -101,7 +101,9 @@ std::vector<Kernel> kernelsOf(const VectorUnit &unit) {
       {.name = "fr_tile_matmul_i8_small", .kind = TileKind::Matmul, .input = kI8, .accumulator = kI32,
        .weights = {.value = kI8, .group = 4, .needsPadding = true, .needsShortSums = true},
        .inputForm = KernelInput::CentredInPreferredSign, .arguments = {Input, Weights, Bias, Output},
-       .limits = kRegisterTile, .scratchRegisters = 5});
+       .limits = kRegisterTile, .scratchRegisters = 5,
+       // Two steps are three multiplies and two sums, which together share three ports.
+       .instructionsPerStep = 5.0 / 3, .reloadsWeights = true});
   // Where bytes are multiplied as halfwords anyway, Winograd's wider operands cost nothing.
   if (unit.multipliesHalfwords && unit.dot.weightBits == 16)
     rows.insert(rows.end(), {

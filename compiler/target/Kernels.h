@@ -88,6 +88,8 @@ struct Kernel {
   /// Steps whose operands are all loaded before any is multiplied. Above one, each pixel keeps its
   /// inputs in a register.
   int64_t stepsAtOnce = 1;
+  /// Whether each multiply takes its weights from memory, so that they need no registers.
+  bool reloadsWeights = false;
 };
 
 /// The kernels of one vector unit.

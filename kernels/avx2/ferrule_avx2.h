@@ -211,15 +211,18 @@ FR_INLINE fr_i32v fr_dot(fr_i32v sums, fr_dot_inputs x, fr_dot_weights w) {
   return sums + fr_dot_i16(x, w);
 }
 
+FR_INLINE fr_dot_inputs fr_small_splat(const int8_t *input) {
+  int32_t four;
+  memcpy(&four, input, sizeof four);
+  return _mm256_set1_epi32(four);
+}
+
 /* Eight products for each lane, of which four at a time are summed in 16 bits, or only two. */
-FR_INLINE fr_i32v fr_small_dot_avx2(fr_i32v sums, const int8_t *input, const int8_t *first,
+FR_INLINE fr_i32v fr_small_dot_avx2(fr_i32v sums, const fr_dot_inputs *x, const int8_t *first,
                                     const int8_t *second, int in_pairs) {
   const __m256i ones = _mm256_set1_epi16(1);
-  int32_t low, high;
-  memcpy(&low, input, sizeof low);
-  memcpy(&high, input + sizeof low, sizeof high);
-  const __m256i a = _mm256_maddubs_epi16(_mm256_set1_epi32(low), fr_dot_load(first));
-  const __m256i b = _mm256_maddubs_epi16(_mm256_set1_epi32(high), fr_dot_load(second));
+  const __m256i a = _mm256_maddubs_epi16(x[0], fr_dot_load(first));
+  const __m256i b = _mm256_maddubs_epi16(x[1], fr_dot_load(second));
   sums += in_pairs ? fr_dot_i16(a, ones) + fr_dot_i16(b, ones)
                    : fr_dot_i16(_mm256_add_epi16(a, b), ones);
   /* Or the C compiler starts every product of a tile before it adds any, and spills them. */

@@ -82,13 +82,16 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
         int64_t pixels = rows * columns;
         bool thrashes = shape.columnStrideBytes % target.memory.l1WayBytes == 0 &&
                         columns > target.memory.l1Ways;
-        int64_t operands =
-            vectors * kernel.stepsAtOnce + (kernel.stepsAtOnce > 1 ? pixels * inputLoads : 1);
+        int64_t operands = (kernel.reloadsWeights ? 0 : vectors * kernel.stepsAtOnce) +
+                           (kernel.stepsAtOnce > 1 ? pixels * inputLoads : 1);
         int64_t sums = pixels * vectors * kernel.registersPerSum;
         if (sums + operands + kernel.scratchRegisters > unit.registers || thrashes)
           return std::nullopt;
         return totalCycles(shape, rows, columns, vectors, unit.lanes, [&](int64_t used) {
-          double loads = real(pixels * inputLoads) / real(kernel.stepsAtOnce) + real(used);
+          double inputs = real(pixels * inputLoads) / real(kernel.stepsAtOnce);
+          double loads = inputs + real(kernel.reloadsWeights ? pixels * used : used);
+          // A weight that its multiply loads takes no instruction of its own.
+          double pressure = kernel.reloadsWeights ? inputs : loads + real(used);
           double multiplying = std::max(real(sumsComputed(target, kernel, pixels, used)) *
                                             kernel.instructionsPerStep / costs.multipliesPerCycle,
                                         costs.multiplyLatency);
@@ -100,7 +103,7 @@ TileShape chooseMatmulTile(const Target &target, const Kernel &kernel,
             loading = std::max(loading, real(stepBytes) / real(unit.lanes * 4) * kCyclesFromL2);
           double step = costs.issuesInOrder
                             ? multiplying + loading
-                            : std::max(multiplying, loading) + kLoadPressure * (loads + real(used));
+                            : std::max(multiplying, loading) + kLoadPressure * pressure;
           return real(shape.steps) * step + costs.tileOverhead +
                  costs.cyclesPerAccumulator * real(pixels * used);
         });

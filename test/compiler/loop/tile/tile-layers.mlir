@@ -108,6 +108,25 @@ module attributes {ferrule.target = "c_static -mcpu=cortex-a53"} {
 
 // -----
 
+// Small weights are summed in 16 bits. They need no registers, so the tile is four vectors wide.
+// CHECK-LABEL: func @small_weights
+// CHECK: loop.tile matmul {{.*}} outs({{.*}} memref<1x2x32xi32{{.*}} short_sum = 4
+// CHECK: loop.tile matmul
+// CHECK-NOT: short_sum
+module attributes {ferrule.target = "c_static -mcpu=x86-64-v3"} {
+  memref.global "private" constant @small : memref<768x96xi8> = dense<32>
+  memref.global "private" constant @large : memref<768x96xi8> = dense<65>
+  func.func @small_weights(%x: memref<12x768xi8>, %y: memref<12x96xi32>) {
+    %v = memref.get_global @small : memref<768x96xi8>
+    nn.matmul ins(%x, %v : memref<12x768xi8>, memref<768x96xi8>) outs(%y : memref<12x96xi32>) {input_unsigned}
+    %w = memref.get_global @large : memref<768x96xi8>
+    nn.matmul ins(%x, %w : memref<12x768xi8>, memref<768x96xi8>) outs(%y : memref<12x96xi32>) {input_unsigned}
+    return
+  }
+}
+
+// -----
+
 // On planes, the two filters are the tile's columns, and a row of the image is its weights.
 // CHECK-LABEL: func @along_rows
 // CHECK: loop.tile matmul ins({{.*}} memref<1x2x1x1x3xf32{{.*}} weights({{.*}} memref<1x1x3x32x1xf32
