@@ -2,6 +2,8 @@
 #include "analysis/Sizes.h"
 #include "analysis/Sources.h"
 #include "graph/layout/Passes.h"
+#include "graph/layout/Preferences.h"
+#include "graph/layout/Reformulations.h"
 #include "graph/support/ConstantArrays.h"
 #include "graph/support/Editing.h"
 #include "graph/support/Elementwise.h"
@@ -9,8 +11,6 @@
 #include "ir/LibraryCall.h"
 #include "ir/Projection.h"
 
-#include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -39,93 +39,6 @@ AffineMap reorderLoops(AffineMap map, ArrayRef<int64_t> loops) {
   return map.compose(AffineMap::getMultiDimMapWithTargets(
       loops.size(), llvm::to_vector_of<unsigned>(invertPermutationVector(loops)),
       map.getContext()));
-}
-
-/// Whether `op` gathers a larger result from `source`, and only elementwise work lies between that
-/// and the end of the graph, where it must be in its natural order.
-bool enlargesForOutput(linalg::GenericOp op, Value source) {
-  RankedTensorType from = tensorType(source), to = tensorType(op.getResult(0));
-  if (!from.hasStaticShape() || !to.hasStaticShape() ||
-      from.getNumElements() >= to.getNumElements())
-    return false;
-  Operation *user = op;
-  while (user && user->getNumResults() == 1 && asParallel(user))
-    user = soleUser(user->getResult(0));
-  return user && user->hasTrait<OpTrait::IsTerminator>();
-}
-
-/// Up to this many rows, summing across lanes is cheaper than transposing a matmul's weights.
-constexpr int64_t kMostDotRows = 8;
-
-/// `op` as a reduction whose innermost loop is the depth.
-linalg::GenericOp createDotProducts(OpBuilder &builder, nn::MatmulOp op) {
-  Location loc = op.getLoc();
-  unsigned rank = tensorType(op.getResult()).getRank();
-  auto mapOf = [&](Value operand, unsigned row, unsigned column) {
-    SmallVector<AffineExpr> indices;
-    for (auto [axis, size] : llvm::enumerate(tensorType(operand).getShape().drop_back(2)))
-      indices.push_back(size == 1 ? builder.getAffineConstantExpr(0)
-                                  : builder.getAffineDimExpr(axis));
-    indices.append({builder.getAffineDimExpr(row), builder.getAffineDimExpr(column)});
-    return AffineMap::get(rank + 1, 0, indices, builder.getContext());
-  };
-  Value zero = arith::ConstantOp::create(builder, loc, builder.getF32FloatAttr(0));
-  Value zeros = linalg::FillOp::create(builder, loc, zero, op.getOutput()).getResult(0);
-  SmallVector<utils::IteratorType> iterators(rank, utils::IteratorType::parallel);
-  iterators.push_back(utils::IteratorType::reduction);
-  return linalg::GenericOp::create(
-      builder, loc, zeros.getType(), ValueRange{op.getInput(), op.getWeights()}, zeros,
-      {mapOf(op.getInput(), rank - 2, rank), mapOf(op.getWeights(), rank, rank - 1),
-       builder.getMultiDimIdentityMap(rank + 1).getMajorSubMap(rank)},
-      iterators, [&](OpBuilder &inner, Location, ValueRange elements) {
-        Value product = arith::MulFOp::create(inner, loc, elements[0], elements[1]);
-        Value sum = arith::AddFOp::create(inner, loc, elements[2], product);
-        linalg::YieldOp::create(inner, loc, sum);
-      });
-}
-
-/// Whether `value` only leaves the function, perhaps after elementwise work and reshapes.
-bool isOnlyReturned(Value value) {
-  constexpr int kLongestChain = 16;
-  for (int step = 0; step < kLongestChain; ++step) {
-    Operation *user = soleUser(value);
-    if (!user || (!isReshape(user) && !asElementwise(user)))
-      return isa_and_nonnull<func::ReturnOp>(user);
-    value = user->getResult(0);
-  }
-  return false;
-}
-
-/// Whether `conv` is faster on an input in planes, with vectors along its rows. That is so if it
-/// has too few filters to fill a vector, or if its sums cost less than transposing its result.
-bool prefersPlanes(nn::ConvOp conv) {
-  constexpr int64_t kFewFilters = 4, kShortSum = 64, kShortestRow = 24, kResultsPerCopy = 4;
-  if (conv.getLayout() != nn::Layout::NCHW || !getElementTypeOrSelf(conv.getInput()).isF32() ||
-      !getElementTypeOrSelf(conv.getWeights()).isF32() || !conv.getEpilogue().empty() ||
-      conv.getInputDilations() != ArrayRef<int64_t>{1, 1} || isConstant(conv.getInput()))
-    return false;
-  ArrayRef<int64_t> weights = tensorType(conv.getWeights()).getShape();
-  int64_t width = tensorType(conv.getResult()).getDimSize(3);
-  int64_t terms = llvm::product_of(weights.drop_front());
-  bool isStrided = conv.getStrides()[1] != 1;
-  if (weights[0] <= kFewFilters && !isStrided)
-    return ShapedType::isDynamic(width) || width >= kShortestRow;
-  // A stride means copying each window, and that copy must be much smaller than the result.
-  return ShapedType::isStatic(width) && width >= kShortestRow && terms <= kShortSum &&
-         (!isStrided || terms * kResultsPerCopy <= weights[0] / conv.getGroups()) &&
-         isOnlyReturned(conv.getResult());
-}
-
-/// Takes the bias from `conv`, which is channels-first, and adds it to the result.
-Value addBiasAfter(OpBuilder &builder, nn::ConvOp conv) {
-  Location loc = conv.getLoc();
-  BodyBuilder body(loc);
-  AffineMap identity = body.getMultiDimIdentityMap(4);
-  Value sum = body.read(conv.getResult(), identity);
-  sum = arith::AddFOp::create(body, loc, sum, body.read(conv.getBias(), identity.getSubMap(1)));
-  conv.getBiasMutable().clear();
-  LayerTag::removeFrom(conv);
-  return body.finishGeneric(builder, sum, conv.getResult()).getResult(0);
 }
 
 /// How a value of the original graph is stored.
@@ -327,14 +240,9 @@ private:
     return true;
   }
 
-  /// Transposing the weights would cost more than the whole of a product with few rows.
   bool convertOp(nn::MatmulOp op) {
     Value weights = op.getWeights();
-    RankedTensorType type = tensorType(op.getResult());
-    int64_t rows = type.getDimSize(type.getRank() - 2);
-    if (!isReordered(weights) || LibraryCall::marks(op) || op.getBias() ||
-        !op.getEpilogue().empty() || !getElementTypeOrSelf(weights).isF32() ||
-        ShapedType::isDynamic(rows) || rows > kMostDotRows ||
+    if (!isReordered(weights) || !prefersDotProducts(op) ||
         withoutUnitDims(stored[weights].order, weights).back() != tensorType(weights).getRank() - 2)
       return false;
     linalg::GenericOp dots = createDotProducts(builder, op);
@@ -531,7 +439,8 @@ private:
     if (feedsOnlyConstantMatmuls(op)) {
       ReassociationIndices flattened = groups.back();
       llvm::sort(groups.back(), byPlace);
-      permuteWeightRows(op, flattened, groups.back());
+      if (!llvm::is_sorted(withoutUnitDims(groups.back(), source)))
+        permuteWeightRows(builder, op, flattened, groups.back());
     } else {
       llvm::sort(order, [&](int64_t a, int64_t b) { return byPlace(innermost(a), innermost(b)); });
     }
@@ -545,35 +454,6 @@ private:
                   tensor::CollapseShapeOp::create(builder, op.getLoc(), typeInOrder(op, order),
                                                   inOrder(source, members), places),
                   order);
-  }
-
-  static bool feedsOnlyConstantMatmuls(tensor::CollapseShapeOp op) {
-    return !ShapedType::isDynamic(op.getType().getShape().back()) &&
-           llvm::all_of(op->getUses(), [](OpOperand &use) {
-             auto matmul = dyn_cast<nn::MatmulOp>(use.getOwner());
-             return matmul && use.getOperandNumber() == 0 && isConstant(matmul.getWeights());
-           });
-  }
-
-  /// Lets the matmuls after `op` read dimensions `written` flattened in the order `actual`.
-  void permuteWeightRows(tensor::CollapseShapeOp op, ArrayRef<int64_t> written,
-                         ArrayRef<int64_t> actual) {
-    if (llvm::is_sorted(withoutUnitDims(actual, op.getSrc())))
-      return;
-    ArrayRef<int64_t> shape = op.getSrcType().getShape().take_back(written.size());
-    Order permutation = llvm::map_to_vector(actual, [&](int64_t a) { return a - written.front(); });
-    SmallVector<int64_t> sizes = applyPermutation(shape, permutation);
-    SmallVector<int64_t> strides = applyPermutation(computeStrides(shape), permutation);
-    SmallVector<int64_t> rows =
-        llvm::map_to_vector(llvm::seq(llvm::product_of(shape)), [&](int64_t i) {
-          return linearize(delinearize(i, computeStrides(sizes)), strides);
-        });
-    for (Operation *user : op->getUsers()) {
-      OpOperand &weights = cast<nn::MatmulOp>(user).getWeightsMutable();
-      weights.set(
-          gatherConstant(builder, weights.get(), tensorType(weights.get()).getRank() - 2, rows));
-    }
-    LayerTag::removeFrom(op);
   }
 
   OpBuilder builder;
