@@ -89,6 +89,20 @@ std::optional<SmallVector<Interval>> statedRange(const onnx::ModelProto &model, 
   return std::nullopt;
 }
 
+/// A pair with a comma, as Python writes one, is the least size and the greatest.
+Interval rangeOfDimension(StringRef name, StringRef sizes, StringRef option) {
+  SmallVector<Interval> ranges = parseRanges(sizes, option);
+  auto isOneSize = [](Interval range) { return range.min == range.max; };
+  if (ranges.size() == 2 && sizes.contains(',') && isOneSize(ranges[0]) &&
+      (isOneSize(ranges[1]) || ranges[1].max == kOpen)) {
+    require(ranges[0].min <= ranges[1].max, "--shape {0}: the range is empty", option);
+    return {ranges[0].min, ranges[1].max};
+  }
+  require(ranges.size() == 1, "--shape {0}: '{1}' is a dimension, so it takes one size or range",
+          option, name);
+  return ranges[0];
+}
+
 bool startsOpen(const Shape &shape) { return !shape.empty() && shape.front().isUnbounded(); }
 
 } // namespace
@@ -119,10 +133,7 @@ InputShapes::InputShapes(const onnx::ModelProto &model,
               "--shape {0}: the model has no input '{1}'; its inputs are: {2}{3}{4}", option, name,
               llvm::join(names, ", "),
               open.empty() ? "" : "; its open dimensions are: ", llvm::join(open, ", "));
-      SmallVector<Interval> range = parseRanges(sizes, option);
-      require(range.size() == 1, "--shape {0}: '{1}' is a dimension, so it takes one size or range",
-              option, name);
-      require(wanted.try_emplace(key, range[0]).second,
+      require(wanted.try_emplace(key, rangeOfDimension(name, sizes, option)).second,
               "--shape is given twice for dimension '{0}'", name);
       continue;
     }

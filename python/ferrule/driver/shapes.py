@@ -1,5 +1,6 @@
 """The forms that `compile` takes input shapes in, as the text that the importer reads."""
 
+import numbers
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,8 +13,11 @@ Extent = int | str | tuple[int, int | None] | range | None
 `(1, None)` has no upper bound, and -1 and None mean the same.
 """
 
-Shapes = Mapping[str, str | int | range | Sequence[Extent]] | Sequence[str] | str
-"""`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, `{"batch": 1}`, or arguments of --shape."""
+Shapes = Mapping[str, Extent | Sequence[Extent]] | Sequence[str] | str
+"""`{"x": (1, 3, 224, 224)}`, `{"x": "1..4x3x224x224"}`, or arguments of --shape.
+
+A dimension's name takes one extent: `{"batch": 1}` or `{"batch": (1, 4)}`.
+"""
 
 
 def shape_arguments(shapes: Shapes | None) -> list[str]:
@@ -34,10 +38,13 @@ def shape_arguments(shapes: Shapes | None) -> list[str]:
     )
 
 
-def _shape_text(shape: str | int | range | Sequence[Extent]) -> str:
-    if isinstance(shape, str | int | range):
+def _shape_text(shape: Any) -> str:
+    if shape is None or isinstance(shape, str | numbers.Integral | range):
         return _extent_text(shape)
-    return "x".join(map(_extent_text, shape))
+    extents = list(shape)
+    # Only the importer knows if a pair is an input's shape or a dimension's bounds. Either may
+    # have a comma.
+    return ("," if len(extents) == 2 else "x").join(map(_extent_text, extents))
 
 
 def _extent_text(extent: Any) -> str:

@@ -44,8 +44,30 @@ def test_forms_of_an_open_size(shapes):
 
 
 @pytest.mark.parametrize(
+    ("extent", "text"),
+    [
+        ((2, 5), "2..5"),
+        ([2, None], "2.."),
+        (None, "1.."),
+        (np.int64(3), "3"),
+        (range(2, 6), "2..5"),
+    ],
+)
+def test_forms_of_a_dimensions_range(extent, text):
+    expected = dims_of(image_model(), shapes=f"batch={text}")
+    assert dims_of(image_model(), shapes={"batch": extent}) == expected
+
+
+def test_a_pair_for_an_input_is_its_shape():
+    g = Graph()
+    model = g.model(g.Neg(g.input("n", ("n", "m"))))
+    assert "tensor<2x5xf32>" in dims_of(model, shapes={"n": (2, 5)})
+
+
+@pytest.mark.parametrize(
     ("shapes", "message"),
     [
+        ({"batch": (5, 2)}, "the range is empty"),
         ("bach=1", "its inputs are: x; its open dimensions are: batch, side, x_dim3"),
         ("batch=1x2", "'batch' is a dimension, so it takes one size or range"),
         (["batch=2", "x=1x3x8x8"], "gives dimension 'batch' as both 2 and 1"),
