@@ -5,18 +5,23 @@ import contextlib
 import logging
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import _native
 from ..errors import FolderError
+from .abandoned import make_locked_folder, remove_abandoned
 from .forks import delaying_forks
 
 log = logging.getLogger("ferrule")
 
 _owners: dict[Path, int] = {}
 """The process that made each temporary folder."""
+
+_holders: dict[tuple[int, str], Path] = {}
+"""For a process and a temporary directory, where the folders that last until its exit are."""
 
 
 def keep_temp() -> bool:
@@ -71,20 +76,45 @@ def discard_all() -> None:
 
 def folder_until_exit() -> Path:
     """A temporary folder that lasts until it is discarded, or else as long as this process."""
+    with _making_a_folder():
+        return make_folder(parent=None if keep_temp() else _holder())
+
+
+def _holder() -> Path:
+    with delaying_forks():
+        key = os.getpid(), tempfile.gettempdir()
+        if key not in _holders or not _holders[key].exists():
+            remove_abandoned()
+            _holders[key] = adopt(make_locked_folder())
+            # A forked worker ends without `atexit`.
+            if workers := sys.modules.get("multiprocessing.util"):
+                workers.Finalize(None, _at_exit_of_worker, exitpriority=0)
+        return _holders[key]
+
+
+def _at_exit_of_worker() -> None:
+    if sys.modules["multiprocessing"].parent_process():
+        discard_all()
+
+
+@contextlib.contextmanager
+def _making_a_folder() -> Iterator[None]:
     try:
-        return make_folder()
+        yield
     except OSError as error:
         raise FolderError(f"cannot make a temporary folder: {error}") from None
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    folder = folder_until_exit()
+    with _making_a_folder():
+        folder = make_folder()
     try:
         yield folder
     finally:
         discard(folder)
 
 
+atexit.register(remove_abandoned)
 atexit.register(discard_all)
 configure_logging()

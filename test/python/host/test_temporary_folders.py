@@ -1,0 +1,41 @@
+"""However a process ends, its temporary output folders do not stay."""
+
+import os
+import subprocess
+import sys
+
+PRELUDE = """
+import multiprocessing, os, signal, sys
+from ferrule.host.environment import folder_until_exit
+def work(*_):
+    folder = folder_until_exit()
+    (folder / "lib0.c").touch()
+    return folder
+"""
+
+
+def run(script, temporary):
+    command = [sys.executable, "-c", PRELUDE + script]
+    environment = os.environ | {"TMPDIR": str(temporary)}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert not result.stderr
+    return sorted(path.name for path in temporary.iterdir())
+
+
+def test_workers_leave_nothing_and_take_nothing(tmp_path):
+    script = """
+own, forks = work(), multiprocessing.get_context("fork")
+worker = forks.Process(target=work)
+worker.start(), worker.join()
+assert os.listdir(os.environ["TMPDIR"]) == [own.parent.name]
+with forks.Pool(2) as pool:
+    assert all(folder.exists() for folder in pool.map(work, range(4)))
+assert own.exists()
+"""
+    assert run(script, tmp_path) == []
+
+
+def test_the_folders_of_a_killed_process_go_with_the_next_one(tmp_path):
+    (tmp_path / "ferrule-mine").mkdir()
+    assert len(run("work(), os.kill(os.getpid(), signal.SIGKILL)", tmp_path)) == 2
+    assert run("", tmp_path) == ["ferrule-mine"]
