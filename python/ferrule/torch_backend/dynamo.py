@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule
+from torch.fx.experimental.symbolic_shapes import free_symbols
 
 from ..host.environment import log
 from ..torch.states import overlap
@@ -38,13 +39,19 @@ def compile_graph(
     loaded: OrderedDict[Any, _Specialised] = OrderedDict()
     versions: defaultdict[tuple[int, int], set[Any]] = defaultdict(set)
 
+    varying = _results_placed_by_data(graph)
+    has_moving_view = _has_view_among(graph, varying)
+
     @functools.cache
-    def warn_of_overlap() -> None:
-        log.warning("a graph writes to an input that shares memory with another; PyTorch runs it")
+    def warn(reason: str) -> None:
+        log.warning("a graph %s; PyTorch runs it", reason)
 
     def run(*inputs: Any) -> Any:
+        if has_moving_view:
+            warn("returns a view whose place or size the data decides")
+            return graph(*inputs)
         if _is_written_through(inputs, written):
-            warn_of_overlap()
+            warn("writes to an input that shares memory with another")
             return graph(*inputs)
         fixed = {n for n, x in enumerate(inputs) if _is_fixed(x, n in weights)}
         for n in fixed & weights:
@@ -57,13 +64,37 @@ def compile_graph(
                 fixed.remove(n)
         key = tuple(_identity(x, n in fixed) for n, x in enumerate(inputs))
         if key not in loaded:
-            loaded[key] = _Specialised(graph, inputs, fixed, sorted(written), settings)
+            loaded[key] = _Specialised(graph, inputs, fixed, sorted(written), varying, settings)
             if len(loaded) > _MOST_LOADED:
                 loaded.popitem(last=False)
         loaded.move_to_end(key)
         return loaded[key](inputs)
 
     return run
+
+
+def _examples(nodes: Any) -> list[Any]:
+    """What TorchDynamo traced in the place of each."""
+    return [getattr(node, "meta", {}).get("example_value") for node in nodes]
+
+
+def _results_placed_by_data(graph: GraphModule) -> set[int]:
+    """Those whose sizes, strides or offset do not follow from the inputs' own, as for `x[mask]`."""
+    inputs = _examples(graph.graph.find_nodes(op="placeholder"))
+    known = free_symbols([x for x in inputs if isinstance(x, torch.Tensor | torch.SymInt)])
+    results = enumerate(_examples(graph.graph.output_node().args[0]))
+    return {n for n, x in results if torch.is_tensor(x) and not free_symbols(x) <= known}
+
+
+def _has_view_among(graph: GraphModule, chosen: set[int]) -> bool:
+    """Whether one of these results shares its memory with an input or with another result."""
+    results = _examples(graph.graph.output_node().args[0])
+    tensors = results + _examples(graph.graph.find_nodes(op="placeholder"))
+    return any(
+        n != other and torch.is_tensor(x) and x.untyped_storage() is results[n].untyped_storage()
+        for n in chosen
+        for other, x in enumerate(tensors)
+    )
 
 
 def _is_weight(value: Any) -> bool:
@@ -130,6 +161,7 @@ class _Specialised:
         inputs: Sequence[Any],
         fixed: set[int],
         written: list[int],
+        varying: set[int],
         settings: Mapping[str, Any],
     ) -> None:
         # While these are held, no other tensor can come to have the address of one.
@@ -139,16 +171,21 @@ class _Specialised:
         with torch.no_grad():
             trial = [_strided_copy(x) if n in written else x for n, x in enumerate(inputs)]
             examples = graph(*trial)
-        self._forms = [_form_of(example, trial) for example in examples]
+        self._forms = [_form_of(None if n in varying else x, trial) for n, x in enumerate(examples)]
         self._groups = _views_of_one_result(examples, trial)
-        example = tuple(inputs[n].detach().clone() for n in self._passed)
-        module = _bind(graph, inputs, fixed, written)
+        example = tuple(_as_real(inputs[n].detach().clone()) for n in self._passed)
+        self._are_complex = [_is_complex(x) for x in (*examples, *(inputs[n] for n in written))]
+        module = _bind(graph, inputs, fixed, written, self._are_complex)
         self._module = (
             CompiledModule(module, example, **settings) if self._forms or written else None
         )
 
     def __call__(self, inputs: Sequence[Any]) -> Any:
-        results = self._module(*(inputs[n] for n in self._passed)) if self._module else ()
+        parts = self._module(*(_as_real(inputs[n]) for n in self._passed)) if self._module else ()
+        results = [
+            torch.view_as_complex(x) if is_complex else x
+            for x, is_complex in zip(parts, self._are_complex, strict=True)
+        ]
         for n, value in zip(self._written, results[len(self._forms) :], strict=True):
             inputs[n].detach().copy_(value)
         formed = [form(r, inputs) for form, r in zip(self._forms, results, strict=False)]
@@ -160,6 +197,15 @@ class _Specialised:
                 view[distinct] = formed[n][distinct]
                 formed[n] = view
         return tuple(formed)
+
+
+def _is_complex(value: Any) -> bool:
+    return torch.is_tensor(value) and value.is_complex()
+
+
+def _as_real(x: torch.Tensor) -> torch.Tensor:
+    """A compiled model takes and gives a complex number as its two parts."""
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
 
 
 def _views_of_one_result(examples: Sequence[Any], trial: Sequence[Any]) -> list[tuple[int, Any]]:
@@ -202,7 +248,13 @@ def _view(n: int, shape: Any, strides: Any, shift: Any, _: Any, inputs: Sequence
     return inputs[n].as_strided(shape, strides, inputs[n].storage_offset() + shift)
 
 
-def _bind(source: GraphModule, inputs: Sequence[Any], fixed: set[int], written: list[int]) -> Any:
+def _bind(
+    source: GraphModule,
+    inputs: Sequence[Any],
+    fixed: set[int],
+    written: list[int],
+    are_complex: list[bool],
+) -> Any:
     """A module that holds the fixed inputs, and also returns what the written ones become."""
     graph = Graph()
     attributes = {
@@ -215,6 +267,8 @@ def _bind(source: GraphModule, inputs: Sequence[Any], fixed: set[int], written: 
         node: graph.placeholder(node.name) for n, node in enumerate(placeholders) if n not in fixed
     }
     for n, node in enumerate(placeholders):
+        if n not in fixed and _is_complex(inputs[n]):
+            values[node] = graph.call_function(torch.view_as_complex, (values[node],))
         if n in written:
             values[node] = graph.call_function(torch.clone, (values[node],))
         elif n in fixed and torch.is_tensor(inputs[n]):
@@ -223,5 +277,8 @@ def _bind(source: GraphModule, inputs: Sequence[Any], fixed: set[int], written: 
         elif n in fixed:
             values[node] = inputs[n]
     results: Any = graph.graph_copy(source.graph, values)
-    graph.output((*results, *(values[placeholders[n]] for n in written)))
+    results = zip((*results, *(values[placeholders[n]] for n in written)), are_complex, strict=True)
+    graph.output(
+        tuple(graph.call_function(_as_real, (x,)) if is_complex else x for x, is_complex in results)
+    )
     return GraphModule(attributes, graph)
