@@ -127,7 +127,7 @@ class _Boundary:
         state = self.states[spec.target] = self._new_input(name, stored.dtype, node.meta["val"])
         name = self.names[state.name]
         self.metadata[BUFFER_KEY + name] = spec.target
-        if not stored.any():
+        if not stored.any() and not stored.signbit().any():
             return state
         # State starts as zeros, so a second state says whether the first has been written.
         flag = self._new_input(f"{name}.is_set", torch.bool, torch.empty(()))

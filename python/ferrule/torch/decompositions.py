@@ -208,9 +208,48 @@ def _ldexp(x: torch.Tensor, exponent: torch.Tensor) -> Any:
     return x * torch.exp2(exponent.to(dtype if dtype.is_floating_point else torch.float32))
 
 
+def _encoder_layer(
+    x: torch.Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: torch.Tensor,
+    qkv_bias: torch.Tensor,
+    projection_weight: torch.Tensor,
+    projection_bias: torch.Tensor,
+    use_gelu: bool,
+    norm_first: bool,
+    eps: float,
+    *rest: Any,
+) -> Any:
+    """The fast path of `nn.TransformerEncoderLayer`, which `torch.compile` takes."""
+    functional = torch.nn.functional
+    norms, widen, narrow = (rest[0:2], rest[2:4]), rest[4:6], rest[6:8]
+    mask, mask_type = (*rest[8:], None, None)[:2]
+    if mask is not None:
+        mask = (mask[:, None, None] if mask_type == 1 else mask) == 0
+
+    def attend(x: torch.Tensor) -> torch.Tensor:
+        parts = functional.linear(x, qkv_weight, qkv_bias).chunk(3, -1)
+        q, k, v = (torch.unflatten(part, -1, (heads, -1)).transpose(1, 2) for part in parts)
+        mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2)
+        return functional.linear(mixed.flatten(2), projection_weight, projection_bias)
+
+    def feed_forward(x: torch.Tensor) -> torch.Tensor:
+        wide = functional.linear(x, *widen)
+        return functional.linear(functional.gelu(wide) if use_gelu else wide.relu(), *narrow)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [width], weight, bias, eps))
+        else:
+            x = functional.layer_norm(x + block(x), [width], weight, bias, eps)
+    return x
+
+
 _OURS: dict[Any, Callable[..., Any]] = {
     aten._cdist_forward.default: _distances,
     aten._pdist_forward.default: _pairwise_distances,
+    aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     aten.addbmm.default: _addbmm,
     aten.angle.default: _angle,
     aten.bucketize.Tensor: lambda x, boundaries, **options: _searchsorted(boundaries, x, **options),

@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import logging
 import os
+import re
 import traceback
 import warnings
 import zipfile
@@ -22,11 +23,32 @@ from ..tensors.element_types import to_torch
 from . import unsupported
 from .aliases import merge_aliases
 from .boundary import translate_program
+from .branches import guards_of
 from .decompositions import decompose
+from .stand_ins import stand_ins
 from .states import refuse_overlaps, shared_states
+from .structures import register_dataclasses
 from .tracing import Tracing
 
-_NOISY_LOGGERS = ("torch.utils._pytree", "torch.export", "torch._export", "torch._subclasses")
+_NOISY_LOGGERS = (
+    "torch.utils._pytree",
+    "torch.export",
+    "torch._export",
+    "torch._subclasses",
+    "torch.fx.experimental.symbolic_shapes",
+)
+_ADVICE = {
+    r"specialized it to be a constant \(1\)|0/1 specialized": (
+        "In the example, each size that varies must be 2 or more; a run may still have 1."
+    ),
+    "satisfy the generated guard": (
+        "With Dim.DYNAMIC in place of a named Dim, a run checks such a guard instead."
+    ),
+    r"transformers\.cache_utils.* in output": (
+        "Pass use_cache=False, or see docs/language-models.md for a model that keeps its cache."
+    ),
+}
+"""For PyTorch's errors that do not say what to do."""
 
 
 def from_exported_program(program: ExportedProgram | str | os.PathLike[str]) -> onnx.ModelProto:
@@ -68,8 +90,10 @@ def entries_to_onnx(
 
 def _functional(program: ExportedProgram) -> ExportedProgram:
     try:
-        result = decompose(merge_aliases(program))
-        result._guards_code = program._guards_code
+        guards = guards_of(program)
+        with stand_ins():
+            result = decompose(merge_aliases(program))
+        result._guards_code = guards
         return result
     except Exception as error:  # A decomposition may refuse its arguments in any way.
         if "expected compiled_fn" in str(error):  # That is all it says of a write to such a view.
@@ -97,6 +121,7 @@ def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) 
     else:
         is_several = isinstance(example_inputs, tuple | list)
         arguments = tuple(example_inputs) if is_several else (example_inputs,), {}
+    register_dataclasses(arguments)
     args, kwargs = pytree.tree_map_only(np.ndarray, to_torch, arguments)
     # Export takes one tensor that is passed twice for one input.
     seen: set[int] = set()
@@ -125,6 +150,7 @@ def export_module(module: Any, example_inputs: Any, dynamic_shapes: Any = None) 
         frames = [x for x in traceback.format_tb(error.__traceback__) if '"<string>"' not in x]
         place = unsupported.place_in("".join(frames))
         reason = unsupported.root_cause(error)
+        reason += "".join(f"\n{text}" for sign, text in _ADVICE.items() if re.search(sign, reason))
         raise CompileError(f"PyTorch cannot export the module{place}: {reason}") from error
     finally:
         for part, mode in modes.items():

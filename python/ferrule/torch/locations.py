@@ -1,6 +1,8 @@
 """Carries each PyTorch operation's file, line and module path into its ONNX nodes."""
 
+import functools
 import re
+import sysconfig
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import PurePath
@@ -16,6 +18,7 @@ _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 _FRAMEWORK_PACKAGES = ("torch", "torchao")
 _FRAMEWORK_FOLDERS = re.compile(r"/torch/(nn|fx|export|ao|utils|_\w+)/")
 _FRONT_END = PurePath(__file__).parent
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _QDQ_SUFFIXES = {"QuantizeLinear": "quantize", "DequantizeLinear": "dequantize"}
 _PREPARATIONS = {"Cast", "Concat", "Gather", "Reshape", "Shape", "Slice", "Transpose", "Unsqueeze"}
 
@@ -71,6 +74,13 @@ def users_frame(stack_trace: str) -> tuple[str, str] | None:
         if not is_framework(file):
             return file, line
     return None
+
+
+@functools.cache
+def is_users(file: str) -> bool:
+    """For a frame of this process."""
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return not (is_standard or file.startswith(("<frozen", "<string>")) or is_framework(file))
 
 
 def is_framework(file: str) -> bool:

@@ -252,6 +252,22 @@ class Graph:
     def arange(self, count: Any) -> Any:
         return self.Range(0, count, 1)
 
+    def zero_if(self, test: Value, assumption: str) -> Any:
+        """0 if the test holds. Otherwise it cannot be computed, so the run is refused.
+
+        ONNX has no assertion, so this asks for one element of at most one.
+        """
+        place = self.place or Place("guard", "", None)
+        kept = self.Slice([0], [0], [test.to(torch.int64)])
+        self.place = replace(place, name=f"export assumed {assumption}")
+        one = self.reshape(kept, [1])
+        self.place = place
+        return self.Gather(self.Shape(one), 0) - 1
+
+    def after(self, x: Value, zero: Value) -> Any:
+        """`x`, by way of a reshape to its own shape that needs `zero`."""
+        return self.reshape(x, self.Shape(x) + zero).like(x.example)
+
     def nested(self, inputs: Sequence[Value], build: Callable[..., Sequence[Value]]) -> Body:
         """A body that takes `inputs`, and gives what `build` makes of them."""
         outer, result, place = self.body, self.result, self.place

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from ..tensors.files import Array
 from . import export
+from .stand_ins import stand_ins
 
 
 def user_inputs(program: ExportedProgram) -> dict[str, torch.Tensor]:
@@ -58,7 +59,7 @@ def export_like(
     args, kwargs = program.example_inputs or pytree.tree_unflatten(
         flat_arguments(program, sample), program.call_spec.in_spec
     )
-    with export.quiet(), torch.no_grad():
+    with export.quiet(), torch.no_grad(), stand_ins():
         shapes = _dynamic_shapes(program, (args, kwargs))
         result = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
     result._guards_code = [*program._guards_code, *result._guards_code]

@@ -6,7 +6,6 @@ if it is to a buffer of the outermost module.
 
 import contextlib
 import functools
-import sysconfig
 import traceback
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -15,17 +14,19 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, statically_known_true
 from torch.fx.proxy import TracerBase
 from torch.utils import _pytree as pytree
 
 from ..errors import CompileError
 from ..host.environment import log
-from .locations import is_framework
+from .branches import export_with_branches
+from .locations import is_users
 from .onnx_graph import shape_of
+from .stand_ins import stand_ins
+from .structures import register_dataclasses
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
 class Tracing:
@@ -44,11 +45,16 @@ class Tracing:
         def call(*args: Any, **kwargs: Any) -> Any:
             # A method may call the module itself, with its real `forward` and its hooks.
             with mock.patch.dict(vars(module), own):
-                return self._with_assignments(functools.partial(method, *args, **kwargs))
+                return self._with_assignments(functools.partial(_result, method, args, kwargs))
 
         no_hooks: dict[str, Any] = {name: OrderedDict() for name in _HOOKS if self._method}
-        with mock.patch.dict(vars(module), no_hooks, forward=call), _lines_of_every_function():
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+        def export() -> ExportedProgram:
+            with mock.patch.dict(vars(module), no_hooks, forward=call):
+                return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+        with _lines_of_every_function(), stand_ins():
+            program = export_with_branches(export)
         self._warn_of_lost_assignments(program)
         return program
 
@@ -113,6 +119,19 @@ class Tracing:
             )
 
 
+def _result(method: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    try:
+        result = method(*args, **kwargs)
+    except GuardOnDataDependentSymNode as error:
+        # PyTorch would print the whole graph, and speak of its own symbols.
+        raise CompileError(
+            "it branches on the values of a tensor, or on a size that they decide; write that "
+            "with torch.where or torch.cond, or state what always holds with torch._check"
+        ).with_traceback(error.__traceback__) from None
+    register_dataclasses(result)
+    return result
+
+
 def _attributes(module: torch.nn.Module) -> dict[str, Any]:
     """Its plain attributes, and the buffers that hold no tensor yet."""
     empty = {name: None for name, buffer in module._buffers.items() if buffer is None}
@@ -152,14 +171,8 @@ def _lines_of_every_function() -> Iterator[None]:
     def frames(tracer: TracerBase, stack: traceback.StackSummary) -> traceback.StackSummary:
         kept = set(map(id, usual(tracer, stack)))
         start = max((n for n, x in enumerate(stack) if x.filename == __file__), default=len(stack))
-        kept |= {id(frame) for frame in stack[start:] if _is_users(frame.filename)}
+        kept |= {id(frame) for frame in stack[start:] if is_users(frame.filename)}
         return traceback.StackSummary.from_list([frame for frame in stack if id(frame) in kept])
 
     with mock.patch.object(TracerBase, "_filter_traceback_frames", frames):
         yield
-
-
-@functools.cache
-def _is_users(file: str) -> bool:
-    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    return not (is_standard or file.startswith(("<frozen", "<string>")) or is_framework(file))

@@ -1,5 +1,6 @@
 """Keeps what has no translation in the graph, so that one run can list all of it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -57,7 +58,8 @@ def root_cause(error: BaseException) -> str:
         error = error.__cause__
     first, *rest = str(error).strip().split("\n")
     items = [line for line in rest if line.startswith("  - ")]
-    return "\n".join([first.partition(" For more information")[0], *items]) or type(error).__name__
+    first = re.split(" For more information| See https:", first)[0]
+    return "\n".join([first, *items]) or type(error).__name__
 
 
 def place_in(trace: str) -> str:

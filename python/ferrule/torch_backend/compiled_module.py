@@ -63,7 +63,7 @@ class CompiledModule:
         for declared, leaf in zip(self._inputs, leaves, strict=True):
             if not hasattr(declared, "value"):
                 inputs.append(torch.as_tensor(leaf) if isinstance(leaf, int) else leaf)
-            elif type(leaf) is not type(declared.value) or leaf != declared.value:
+            elif repr(leaf) != repr(declared.value):  # That tells 1 from 1.0, and NaN equals NaN.
                 raise InputError(
                     f"'{declared.name}' was compiled as {declared.value!r}, not {leaf!r}"
                 )

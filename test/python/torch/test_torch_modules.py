@@ -1,6 +1,7 @@
 """From an nn.Module: its arguments, its state, its structure, and sizes that vary."""
 
 import copy
+import dataclasses
 import inspect
 import types
 from typing import NamedTuple
@@ -60,6 +61,40 @@ def test_a_call_takes_and_gives_the_modules_own_structure():
         compiled(x, {"shift": shift}, 3)
     with pytest.raises(ferrule.InputError, match="not like the example's"):
         compiled(x, shift, 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Doubled:
+    value: torch.Tensor
+    parts: dict
+
+    def __post_init__(self):
+        object.__setattr__(self, "value", self.value * 2)
+
+
+def test_dataclasses_go_in_and_come_out():
+    def function(_, given, fill):
+        return Doubled(given.value.masked_fill(given.value > 0, fill), {"same": given.parts["x"]})
+
+    example, given = (Doubled(x, {"x": -x}) for x in torch.tensor([[1.0, 2], [-3, 4]]))
+    compiled = CompiledModule(Formula(function), (example, torch.nan), target=GENERIC)
+    result, expected = compiled(given, float("nan")), function(None, given, torch.nan)
+    assert isinstance(result, Doubled)
+    torch.testing.assert_close(vars(result), vars(expected), equal_nan=True)
+    assert [x.name for x in compiled.machine.interface.outputs] == ["value", "parts.same"]
+
+
+def test_a_transformers_mask_needs_no_hint():
+    net = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 8), 1, None, False).eval()
+    x, causal = torch.randn(3, 1, 8), nn.Transformer.generate_square_subsequent_mask(3)
+    compiled = CompiledModule(net, (x, causal), target=GENERIC)
+    for mask in (causal, causal.T, torch.randn(3, 3)):
+        torch.testing.assert_close(compiled(x, mask), net(x, mask))
+
+
+def test_a_state_starts_with_the_sign_of_its_zeros():
+    net = Formula(lambda self, x: 1 / delay(self, x), old=torch.zeros(1), older=-torch.zeros(1))
+    assert CompiledModule(net, torch.ones(1), target=GENERIC)(torch.ones(1)) == -torch.inf
 
 
 class Streaming(nn.Module):
@@ -312,10 +347,11 @@ class Branching(nn.Module):
         return x if x.sum() > 0 else -x
 
 
-def test_what_cannot_be_exported_is_explained(tiny):
+def test_what_cannot_be_exported_is_explained(tiny, capfd):
     line = inspect.getsourcelines(Branching.forward)[1] + 1
-    with pytest.raises(ferrule.CompileError, match=rf"cannot export the module \(.*py:{line}\)"):
+    with pytest.raises(ferrule.CompileError, match=rf"\(.*py:{line}\): it branches on the values"):
         ferrule.compile(Branching(), example_inputs=np.ones(2, np.float32))
+    assert not capfd.readouterr().err
     with pytest.raises(ferrule.CompileError, match="needs example_inputs"):
         ferrule.compile(Branching())
     with pytest.raises(ferrule.CompileError, match=r"only for a torch\.nn\.Module"):

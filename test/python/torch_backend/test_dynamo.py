@@ -79,3 +79,33 @@ def test_views_stay_views_across_a_graph_break(compiled):
 
     x = torch.randn(3)
     torch.testing.assert_close(compiled(function)(x), function(x))
+
+
+def test_a_result_whose_place_or_size_the_data_decides(compiled):
+    row, places = compiled(lambda x, k: x[k]), compiled(lambda x: x.nonzero())
+    for k, x in enumerate([torch.eye(3), torch.arange(9.0).view(3, 3)]):
+        torch.testing.assert_close(row(x, torch.tensor(k)), x[k])
+        with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+            torch.testing.assert_close(places(x), x.nonzero())
+
+
+def test_complex_numbers_cross_a_graph_break(compiled):
+    def function(x):
+        spectrum = torch.fft.rfft(x)
+        torch._dynamo.graph_break()
+        return torch.fft.irfft(spectrum.mul_(2j)), spectrum
+
+    x = torch.randn(8)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fast_path_of_an_encoder_layer(compiled, norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(8, 2, 12, 0, activation, 0.1, True, norm_first).eval()
+    for weight in layer.parameters():
+        weight.normal_(0, 0.5)
+    x, masks = torch.randn(2, 3, 8), {"src_key_padding_mask": torch.ones(2, 3).triu(2).bool()}
+    if norm_first:
+        masks["src_mask"] = nn.Transformer.generate_square_subsequent_mask(3).bool()
+    torch.testing.assert_close(compiled(layer)(x, **masks), layer(x, **masks))

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from ...host.environment import log
 from ..onnx_graph import Graph, Value, require, shape_of
 from .table import translates
 
@@ -58,7 +60,10 @@ def _arange(g: Graph, start: Any, end: Any, step: Any) -> Any:
     if all(map(is_whole, (start, end, step))):
         return g.Range(*map(g.operand, (start, end, step)))
     (count,) = shape_of(g.result)
-    require(isinstance(count, int), "a range of fractions must have a fixed length")
+    if not isinstance(count, int):
+        require(g.result.is_floating_point(), "a range of fractions must have a fixed length")
+        low, high, gap = (g.operand(n, torch.float64) for n in (start, end, step))
+        count = g.Ceil((high - low) / gap).to(torch.int64)
     first, stride = (
         g.operand(n, g.result.dtype if not g.result.is_floating_point() else torch.float64)
         for n in (start, step)
@@ -84,9 +89,20 @@ def _unsqueeze(g: Graph, x: Value, dim: int) -> Any:
     return g.Unsqueeze(x, [dim])
 
 
+def _refusing(g: Graph, x: Value, axis: int, size: int, why: str) -> Any:
+    """`x`, in a run in which the axis has any other size. Export has assumed that one away."""
+    place = ":".join(g.place.frame) if g.place and g.place.frame else "the model"
+    log.warning("%s: a run refuses size %d for axis %d here, since %s", place, size, axis, why)
+    assumption = f"that the size of axis {axis} is not {size}"
+    return g.after(x, g.zero_if(~g.Equal(x.size(axis), size), assumption))
+
+
 @translates("squeeze.dims")
 def _squeeze(g: Graph, x: Value, dim: list[int]) -> Any:
     axes = [axis for axis in dim if x.shape[axis] == 1]
+    for axis in dim:
+        if not isinstance(x.shape[axis], int) and (_at_least(x.shape[axis], x, axis) or 0) <= 1:
+            x = _refusing(g, x, axis, 1, "squeeze would drop the axis; name only fixed axes")
     return g.Squeeze(x, axes) if axes else x
 
 
@@ -107,6 +123,31 @@ def _cat(g: Graph, tensors: list[Value], dim: int) -> Any:
 
 
 @translates("slice.Tensor")
+def _traced_slice(g: Graph, x: Value, dim: int, start: Any, end: Any, step: Any) -> Any:
+    """Export takes an open size for 2 or more. So it says that `x[:2]` has 2 rows, even of 1."""
+    is_fixed = not any(isinstance(bound, Value) for bound in (start, end, step))
+    whole, part = x.shape[dim], shape_of(g.result)[dim]
+    if is_fixed and not isinstance(whole, int):
+        least, traced = _at_least(whole, x, dim), _at_least(part, x, dim)
+        if (
+            least is not None
+            and least > 0
+            and traced not in (None, len(range(least)[start:end:step]))
+        ):
+            x = _refusing(g, x, dim, least, "export has taken the slice to lie within the axis")
+    return _slice(g, x, dim, start, end, step)
+
+
+def _at_least(size: Any, x: Value, axis: int) -> int | None:
+    """A size, when all that the axis depends on is as small as a run allows. None if it varies."""
+    ranges = x.example.shape[axis].node.shape_env.var_to_range
+    least = {s: 1 if ranges[s].lower == 2 else ranges[s].lower for s in x.shape[axis].free_symbols}
+    try:
+        return size if isinstance(size, int) else int(size.subs(least))
+    except (TypeError, ZeroDivisionError):
+        return None
+
+
 def _slice(g: Graph, x: Value, dim: int, start: Any, end: Any, step: Any) -> Any:
     if start in (0, None) and end in (END, None) and step == 1:
         return x
@@ -178,9 +219,11 @@ def _fixed(shape: Any) -> Any:
 def _diagonal_positions(x: Value, offset: int, dim1: int, dim2: int) -> tuple[list[int], Any]:
     """The order that puts the two axes last, and the diagonal's positions when they are merged."""
     pair = [dim1 % x.rank, dim2 % x.rank]
-    rows, columns = _fixed([x.shape[axis] for axis in pair])
-    steps = np.arange(min(rows + min(offset, 0), columns - max(offset, 0)))
-    positions = steps * (columns + 1) + (offset if offset > 0 else -offset * columns)
+    g, (rows, columns) = x.graph, map(x.size, pair)
+    lengths = rows + min(offset, 0), columns - max(offset, 0)
+    is_fixed = not any(isinstance(length, Value) for length in lengths)
+    steps = np.arange(min(lengths)) if is_fixed else g.arange(g.Max(g.Min(*lengths), 0))
+    positions = g.operand(steps * (columns + 1) + (offset if offset > 0 else -offset * columns))
     return [axis for axis in range(x.rank) if axis not in pair] + pair, positions
 
 
@@ -188,7 +231,7 @@ def _diagonal_positions(x: Value, offset: int, dim1: int, dim2: int) -> tuple[li
 def _diagonal(g: Graph, x: Value, offset: int, dim1: int, dim2: int) -> Any:
     order, positions = _diagonal_positions(x, offset, dim1, dim2)
     merged = g.reshape(g.permute(x, order), [*map(x.size, order[:-2]), -1])
-    return g.Gather(merged, g.constant(positions), axis=-1)
+    return g.Gather(merged, positions, axis=-1)
 
 
 @translates("diagonal_scatter")
@@ -197,7 +240,7 @@ def _diagonal_scatter(g: Graph, x: Value, src: Value, offset: int, dim1: int, di
         return x
     order, positions = _diagonal_positions(x, offset, dim1, dim2)
     merged = g.reshape(g.permute(x, order), [*map(x.size, order[:-2]), -1])
-    indices = g.Expand(g.constant(positions), src.sizes())
+    indices = g.Expand(positions, src.sizes())
     written = g.ScatterElements(merged, indices, src.to(x.dtype), axis=-1)
     return g.permute(g.reshape(written, list(map(x.size, order))), np.argsort(order).tolist())
 
@@ -219,8 +262,18 @@ def _strided_positions(x: Value, size: Any, stride: Any, offset: Any) -> tuple[l
     return order, positions
 
 
+def _is_same_view(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """Pooling to one element restates the strides of its axes of size 1, which never count."""
+    strides = zip(shape_of(first), first.stride(), second.stride(), strict=False)
+    return shape_of(first) == shape_of(second) and all(
+        size == 1 or statically_known_true(a == b) for size, a, b in strides
+    )
+
+
 @translates("as_strided as_strided_copy")
 def _as_strided(g: Graph, x: Value, size: Any, stride: Any, storage_offset: Any) -> Any:
+    if storage_offset is None and _is_same_view(x.example, g.result):
+        return x
     order, positions = _strided_positions(x, size, stride, storage_offset)
     flat = g.reshape(g.permute(x, order), [-1])
     if np.array_equal(positions.ravel(), np.arange(math.prod(x.shape))):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-from ..onnx_graph import Graph, Value
+from ..onnx_graph import Graph, Value, require
 from .elementwise import floor_divide, remainder
 from .table import translates
 
@@ -46,7 +46,7 @@ def _floor_divide(g: Graph, x: Value, y: Value) -> Any:
 
 
 def _whole(operator: str) -> Callable[..., Any]:
-    return lambda g, x: g.add(operator, x) if x.dtype.is_floating_point else x
+    return lambda g, x: g.add(operator, x).to(torch.int64) if x.dtype.is_floating_point else x
 
 
 _FORMULAS: dict[Any, Callable[..., Any]] = {
@@ -58,6 +58,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     operator.mod: remainder,
     operator.pow: lambda g, x, y: g.Pow(x, y),
     operator.neg: lambda g, x: g.Neg(x),
+    operator.abs: lambda g, x: g.Abs(x),
     operator.eq: lambda g, x, y: g.Equal(x, y),
     operator.ne: lambda g, x, y: ~g.Equal(x, y),
     operator.lt: lambda g, x, y: g.Less(x, y),
@@ -69,12 +70,13 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     torch.sym_not: lambda g, x: g.Not(x),
     torch.sym_max: lambda g, x, y: g.Max(x, y),
     torch.sym_min: lambda g, x, y: g.Min(x, y),
-    torch.sym_float: lambda _, x: x,
-    torch.sym_int: lambda _, x: x,
+    torch.sym_float: lambda _, x: x.to(torch.float64),
+    torch.sym_int: lambda _, x: x.to(torch.int64),
     torch.sym_sqrt: lambda g, x: g.Sqrt(x.to(torch.float64)),
-    math.trunc: lambda _, x: x,
+    math.trunc: lambda _, x: x.to(torch.int64),
     math.floor: _whole("Floor"),
     math.ceil: _whole("Ceil"),
+    round: _whole("Round"),
 }
 
 
@@ -82,6 +84,9 @@ def arithmetic(g: Graph, function: Any, operands: Any) -> Any:
     """The result of one of Python's operators, or None if it is not one that is known here."""
     if function is torch.sym_sum:
         return sum(pytree.tree_leaves(operands))
+    if function is round:
+        require(tuple(operands[1:]) in ((), (None,)), "it must round to a whole number")
+        operands = operands[:1]
     if function not in _FORMULAS:
         return None
     types = {v.dtype if isinstance(v, Value) else number_type(v) for v in operands}
