@@ -1,5 +1,6 @@
 """Ferrule compiles ONNX and PyTorch models ahead of time to fast, self-contained C."""
 
+import atexit
 import importlib
 import sys
 
@@ -89,6 +90,15 @@ def __getattr__(name: str) -> "Any":
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+@atexit.register
+def _clear_up_after_workers() -> None:
+    """A pool terminates its workers, which may be all that has used the package."""
+    if "multiprocessing" in sys.modules:
+        from .host.abandoned import remove_abandoned
+
+        remove_abandoned()
 
 
 sys.meta_path.append(MovedModules())

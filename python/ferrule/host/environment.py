@@ -115,6 +115,5 @@ def scratch_folder() -> Iterator[Path]:
         discard(folder)
 
 
-atexit.register(remove_abandoned)
 atexit.register(discard_all)
 configure_logging()

@@ -6,8 +6,9 @@ import sys
 
 PRELUDE = """
 import multiprocessing, os, signal, sys
-from ferrule.host.environment import folder_until_exit
+import ferrule
 def work(*_):
+    from ferrule.host.environment import folder_until_exit
     folder = folder_until_exit()
     (folder / "lib0.c").touch()
     return folder
@@ -35,7 +36,16 @@ assert own.exists()
     assert run(script, tmp_path) == []
 
 
+def test_a_parent_that_only_imports_the_package_clears_up_after_its_pool(tmp_path):
+    script = """
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    pool.apply(work)
+assert "ferrule.host.environment" not in sys.modules
+"""
+    assert run(script, tmp_path) == []
+
+
 def test_the_folders_of_a_killed_process_go_with_the_next_one(tmp_path):
     (tmp_path / "ferrule-mine").mkdir()
     assert len(run("work(), os.kill(os.getpid(), signal.SIGKILL)", tmp_path)) == 2
-    assert run("", tmp_path) == ["ferrule-mine"]
+    assert run("work()", tmp_path) == ["ferrule-mine"]
