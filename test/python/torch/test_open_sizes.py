@@ -56,6 +56,7 @@ def test_a_size_of_one_that_export_assumed_away_is_refused(function, caplog):
     assert f"open_sizes.py:{function.__code__.co_firstlineno}" in caplog.text
 
 
+@pytest.mark.slow
 def test_only_the_sizes_that_turn_a_branch_together_are_refused():
     check(
         lambda x: -x if x.shape[0] == 1 and x.shape[1] == 1 else x + 1,
@@ -74,6 +75,7 @@ def test_a_branch_that_changes_nothing_keeps_the_size_of_one(caplog):
 
 
 @pytest.mark.parametrize("as_program", [False, True])
+@pytest.mark.slow
 def test_a_branch_on_a_computed_size_holds_for_every_run(as_program):
     def branching(x):
         rows, columns = x.shape
@@ -102,6 +104,7 @@ def test_a_recurrent_layer_takes_any_length(layer):
     check(layer, [(2, 5, 3), (1, 1, 3), (3, 9, 3)])
 
 
+@pytest.mark.slow
 def test_operators_on_open_sizes():
     def several(x):
         rows, columns, _ = x.shape

@@ -100,6 +100,7 @@ def test_complex_numbers_cross_a_graph_break(compiled):
 
 
 @pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.slow
 def test_the_fast_path_of_an_encoder_layer(compiled, norm_first):
     activation = "gelu" if norm_first else "relu"
     layer = nn.TransformerEncoderLayer(8, 2, 12, 0, activation, 0.1, True, norm_first).eval()
