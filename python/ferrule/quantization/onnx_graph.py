@@ -51,6 +51,10 @@ def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
     return specs
 
 
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {x.name: onnx.helper.get_attribute_value(x) for x in node.attribute}
+
+
 def producers(graph: onnx.GraphProto) -> dict[str, onnx.NodeProto]:
     """The node that computes each tensor."""
     return {name: node for node in graph.node for name in node.output if name}

@@ -15,10 +15,9 @@ from .observations import Observations
 from .onnx_quantizer import OnnxNetwork
 from .report import Report
 from .trials import Progress
-from .weights_only import quantize_weights
+from .weights_only import PRODUCTS, quantize_weights
 
 _NEXT_STEP = "try --weights int8, a smaller --block-size, or --override NAME=int8"
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 def quantize_only_weights(
@@ -51,7 +50,7 @@ def quantize_only_weights(
 
 def _precisions_in(graph: onnx.GraphProto) -> Iterable[str]:
     for node in graph.node:
-        if node.op_type in _PRODUCTS:
+        if node.op_type in PRODUCTS:
             yield "float"
         for attribute in node.attribute:
             if node.op_type == "MatMulNBits" and attribute.name == "bits":

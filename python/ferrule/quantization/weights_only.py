@@ -7,16 +7,18 @@ import hashlib
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
+import onnx.inliner
 from onnx import helper, numpy_helper
 
 from ..errors import CompileError, Error
 from ..tensors.files import Array
 from . import onnx_graph
 from .block_rounding import round_in_blocks
+from .constant_views import Reader, View, views_of
 
 WEIGHT_TYPES = ("int4", "int8")
 BLOCK_SIZES = (16, 32, 64, 128, 256)
@@ -24,43 +26,32 @@ BLOCK_SIZES = (16, 32, 64, 128, 256)
 _DOMAIN = "com.microsoft"
 _BITS = {"int4": 4, "int8": 8, "float": 32}
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _INT8_ACCURACY = 4
 # A table this much smaller than the largest matrix is likely to hold positions or angles. Those
-# suffer most from 4 bits, and cost little in 8.
-_SMALL_TABLE_SHARE = 1 / 8
-
-
-@dataclass(frozen=True)
-class _Matrix:
-    """A constant as a node sees it."""
-
-    tensor: onnx.TensorProto
-    is_transposed: bool
-    element_type: int
-
-    def transposed(self) -> "_Matrix":
-        return _Matrix(self.tensor, not self.is_transposed, self.element_type)
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.tensor.dims)[:: -1 if self.is_transposed else 1]
-
-    def values(self) -> Array:
-        array = numpy_helper.to_array(self.tensor)
-        dtype = helper.tensor_dtype_to_np_dtype(self.element_type)
-        return np.ascontiguousarray(array.T if self.is_transposed else array, dtype)
+# suffer most from 4 bits, and cost little in 8. A matrix this small whose results are ranked
+# picks among experts, and stays in float.
+_SMALL_SHARE = 1 / 8
 
 
 @dataclass
 class _Use:
     graph: onnx.GraphProto
     node: onnx.NodeProto
-    matrix: _Matrix
+    matrix: View
     """With a row for each output channel, or for each entry of a table."""
 
     @property
     def size(self) -> int:
         return self.matrix.shape[0] * self.matrix.shape[1]
+
+
+class _Stored(NamedTuple):
+    codes: str
+    scales: str
+    bits: int
+    dtype: np.dtype[Any]
+    """That of the scales, in which the layer computes."""
 
 
 def quantize_weights(
@@ -71,9 +62,11 @@ def quantize_weights(
     quantize_activations: bool = False,
     overrides: Mapping[Any, str] | None = None,
 ) -> onnx.ModelProto:
-    """Changes `model`, and returns it. `overrides` are by node name or module path, or a prefix."""
+    """`model` is used up. `overrides` are by node name or module path, or a prefix."""
     overrides = overrides or {}
     check_options(weights, block_size)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model)
     onnx_graph.name_every_node(model.graph)
     uses = list(_uses_in(model.graph, ChainMap()))
     if not uses:
@@ -89,18 +82,23 @@ def quantize_weights(
 
     # An exporter may have written tied weights twice.
     alike: dict[Any, list[_Use]] = {}
+    reader = Reader()
     for use in uses:
-        digest = hashlib.sha256(use.matrix.values().view(np.uint8).data).digest()
+        digest = hashlib.sha256(reader.values(use.matrix).view(np.uint8).data).digest()
         alike.setdefault((digest, use.matrix.shape, use.matrix.element_type), []).append(use)
     writer = _Writer(model.graph, block_size, quantize_activations)
-    largest = max(use.size for use in uses)
+    largest, ranked = max(use.size for use in uses), _ranked_products(model.graph)
     for group in alike.values():
-        is_small_table = all(use.node.op_type == "Gather" for use in group)
-        is_small_table &= group[0].size < largest * _SMALL_TABLE_SHARE
-        asked = [bits for use in group if (bits := _overridden_bits(use.node, overrides))]
-        bits = max(asked, default=8 if is_small_table else _BITS[weights])
+        bits = _BITS[weights]
+        if group[0].size < largest * _SMALL_SHARE:
+            if any(use.node.output[0] in ranked for use in group):
+                bits = _BITS["float"]
+            elif all(use.node.op_type == "Gather" for use in group):
+                bits = _BITS["int8"]
+        asked = [x for use in group if (x := _overridden_bits(use.node, overrides))]
+        bits = max(asked, default=bits)
         if bits != _BITS["float"]:
-            writer.quantize(group, bits)
+            writer.quantize(group, reader.values(group[0].matrix), bits)
     writer.finish()
     if all(opset.domain != _DOMAIN for opset in model.opset_import):
         model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
@@ -117,10 +115,6 @@ def check_options(weights: str, block_size: int) -> None:
             raise Error(f"{what} must be one of {', '.join(map(str, choices))}, but is {value!r}")
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def _is_under(node: onnx.NodeProto, prefix: Any) -> bool:
     names = [node.name, *(p.value for p in node.metadata_props if p.key == "ferrule.module")]
     return any(name == prefix or name.startswith((f"{prefix}.", f"{prefix}/")) for name in names)
@@ -131,40 +125,42 @@ def _overridden_bits(node: onnx.NodeProto, overrides: Mapping[Any, str]) -> int 
     return _BITS[overrides[max(prefixes, key=len)]] if prefixes else None
 
 
-def _uses_in(graph: onnx.GraphProto, outer: ChainMap[str, _Matrix]) -> Iterator[_Use]:
-    matrices = outer.new_child()
-
-    def note(name: str, tensor: onnx.TensorProto) -> None:
-        if len(tensor.dims) == 2 and tensor.data_type in _FLOATS:
-            matrices[name] = _Matrix(tensor, False, tensor.data_type)
-
-    for tensor in graph.initializer:
-        note(tensor.name, tensor)
+def _uses_in(graph: onnx.GraphProto, outer: ChainMap[str, View]) -> Iterator[_Use]:
+    views = outer.new_child({tensor.name: View.of(tensor) for tensor in graph.initializer})
     for node in graph.node:
-        options = _attributes(node)
+        options = onnx_graph.attributes_of(node)
         for body in options.values():
             if isinstance(body, onnx.GraphProto):
-                yield from _uses_in(body, matrices)
+                yield from _uses_in(body, views)
         if node.domain not in ("", "ai.onnx"):
             continue
-        first, second = (matrices.get(name) for name in [*node.input, "", ""][:2])
+        if results := views_of(node, views):
+            views.update(zip(node.output, results, strict=False))
+            continue
+        first, second = (views.get(name) for name in [*node.input, "", ""][:2])
         used = None
         match node.op_type:
-            case "Constant" if "value" in options:
-                note(node.output[0], options["value"])
-            case "Identity" if first:
-                matrices[node.output[0]] = first
-            case "Transpose" if first:
-                is_kept = options.get("perm") == [0, 1]
-                matrices[node.output[0]] = first if is_kept else first.transposed()
-            case "Cast" if first and options["to"] == onnx.TensorProto.FLOAT:
-                matrices[node.output[0]] = _Matrix(first.tensor, first.is_transposed, options["to"])
             case "MatMul" | "Gemm" if second and not first:
-                used = second if options.get("transB") else second.transposed()
+                used = second if options.get("transB") else second.then(np.transpose)
             case "Gather" if first and options.get("axis", 0) in (0, -2):
                 used = first
-        if used and used.shape[0] > 0 and used.shape[1] >= min(BLOCK_SIZES):
+        is_matrix = used and len(used.shape) == 2 and used.element_type in _FLOATS
+        if used and is_matrix and used.shape[0] > 0 and used.shape[1] >= min(BLOCK_SIZES):
             yield _Use(graph, node, used)
+
+
+def _ranked_products(graph: onnx.GraphProto) -> set[str]:
+    """The results of the last products before each top-k."""
+    producers = onnx_graph.producers(graph)
+    pending = [node.input[0] for node in graph.node if node.op_type == "TopK"]
+    seen: set[str] = set()
+    while pending:
+        name = pending.pop()
+        if name not in seen and name in producers:
+            seen.add(name)
+            if producers[name].op_type not in (*PRODUCTS, "Shape"):
+                pending += producers[name].input
+    return {name for name in seen if producers[name].op_type in PRODUCTS}
 
 
 def _graphs_in(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
@@ -184,20 +180,24 @@ class _Writer:
         self._taken |= {v.name for g in _graphs_in(graph) for v in (*g.input, *g.initializer)}
         self._replaced: list[tuple[_Use, list[onnx.NodeProto]]] = []
 
-    def quantize(self, uses: list[_Use], bits: int) -> None:
-        """`uses` have the same matrix, and go on sharing it."""
-        matrix = uses[0].matrix
-        values, stem = matrix.values(), matrix.tensor.name
+    def quantize(self, uses: list[_Use], values: Array, bits: int) -> None:
+        """`uses` have the same `values`, and go on sharing them."""
+        stem = uses[0].matrix.tensor.name
         if not np.isfinite(values).all():
             node = uses[0].node
             raise CompileError(f"{node.op_type} '{node.name}': a weight is infinite or NaN")
         blocks = round_in_blocks(values, bits, self._block_size, values.dtype)
         codes = self._constant(f"{stem}.codes", blocks.codes)
-        scales = self._constant(f"{stem}.scales", blocks.scales)
+        # ONNX Runtime's integer products can be wrong with f16 scales.
+        widens = bool(self._accuracy) and values.dtype != np.float32
+        scales = blocks.scales.astype(np.float32) if widens else blocks.scales
+        stored = _Stored(codes, self._constant(f"{stem}.scales", scales), bits, scales.dtype)
         for use in uses:
             self._replaced.append((use, []))
             write = self._gather if use.node.op_type == "Gather" else self._product
-            write(use, codes, scales, bits)
+            y = write(use, stored)
+            if widens:
+                self._add("Cast", y, to=use.matrix.element_type)
             last = self._replaced[-1][1][-1]
             last.output[0] = use.node.output[0]
 
@@ -218,9 +218,13 @@ class _Writer:
         for graph in _graphs_in(self._graph):
             onnx_graph.remove_unused(graph)
 
-    def _product(self, use: _Use, codes: str, scales: str, bits: int) -> None:
-        options, (columns, depth) = _attributes(use.node), use.matrix.shape
-        dtype = helper.tensor_dtype_to_np_dtype(use.matrix.element_type)
+    def _product(self, use: _Use, stored: _Stored) -> str:
+        codes, scales, bits, dtype = stored
+        options, (columns, depth) = onnx_graph.attributes_of(use.node), use.matrix.shape
+
+        def operand(index: int) -> str:
+            name, wanted = use.node.input[index], helper.np_dtype_to_tensor_dtype(dtype)
+            return name if use.matrix.element_type == wanted else self._add("Cast", name, to=wanted)
 
         def scaled(name: str, attribute: str) -> str:
             factor = np.array(options.get(attribute, 1), dtype)
@@ -228,15 +232,15 @@ class _Writer:
                 name if factor == 1 else self._add("Mul", name, self._constant(attribute, factor))
             )
 
-        x = use.node.input[0]
+        x = operand(0)
         x = self._add("Transpose", x) if options.get("transA") else x
         sizes = {"K": depth, "N": columns, "bits": bits, "block_size": self._block_size}
         y = self._add("MatMulNBits", x, codes, scales, domain=_DOMAIN, **sizes, **self._accuracy)
         y = scaled(y, "alpha")
-        if any(use.node.input[2:]):
-            self._add("Add", y, scaled(use.node.input[2], "beta"))
+        return self._add("Add", y, scaled(operand(2), "beta")) if any(use.node.input[2:]) else y
 
-    def _gather(self, use: _Use, codes: str, scales: str, bits: int) -> None:
+    def _gather(self, use: _Use, stored: _Stored) -> str:
+        codes, scales, bits, _ = stored
         rows, length = use.matrix.shape
         row_bytes = -(-length * bits // 8)
         table = self._add("Reshape", codes, self._constant("shape", np.array([rows, -1], np.int64)))
@@ -245,8 +249,7 @@ class _Writer:
         sizes = {"bits": bits, "block_size": self._block_size}
         inputs = table, use.node.input[1], scales
         y = self._add("GatherBlockQuantized", *inputs, domain=_DOMAIN, **sizes)
-        if row_bytes * 8 != length * bits:
-            self._first_of_last_axis(y, length)
+        return y if row_bytes * 8 == length * bits else self._first_of_last_axis(y, length)
 
     def _first_of_last_axis(self, x: str, count: int) -> str:
         places = self._constant("places", np.arange(count, dtype=np.int64))

@@ -16,6 +16,7 @@ CONFIGURATIONS = {
     "gpt2": {"n_positions": 40, "bos_token_id": 0, "eos_token_id": 0},
     "gemma2": GROUPED | {"sliding_window": 6, "attn_logit_softcapping": 0.5},
     "qwen3": GROUPED,
+    "mixtral": GROUPED | {"num_local_experts": 4, "num_hidden_layers": 1},
     "phi3": {
         "intermediate_size": 83,
         "pad_token_id": 0,
@@ -53,6 +54,17 @@ def test_prefill_and_decode_give_pytorchs_logits(kind):
     with ferrule.VirtualMachine(ferrule.compile(step).path) as vm:
         logits = [vm["main"](part) for part in np.split(TOKENS, [9, 10, 11, 18])]
     assert_close(np.concatenate(logits), expected_logits(model), 1e-3)
+
+
+@pytest.mark.slow
+def test_experts_are_stored_in_blocks():
+    model = decoder("mixtral", hidden_size=64, intermediate_size=128)
+    step = ferrule.causal_lm(model, weights="int8", context=19, all_logits=True)
+    artifact = ferrule.compile(step)
+    assert artifact.manifest["memory"]["weights_bytes"] < 1.2 * model.num_parameters()
+    with ferrule.VirtualMachine(artifact.path) as vm:
+        logits = np.concatenate([vm["main"](part) for part in np.split(TOKENS, [17, 18])])
+    assert_close(logits, expected_logits(model), 0.04)
 
 
 def test_small_weights_and_a_16_bit_cache():

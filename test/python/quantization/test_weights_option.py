@@ -6,7 +6,7 @@ import pytest
 
 import ferrule
 from graphs import Graph
-from running import onnx_runtime, run
+from running import assert_close, onnx_runtime, run
 
 DATA = np.random.default_rng(0).standard_normal((8, 4, 64), np.float32)
 
@@ -87,3 +87,51 @@ def test_a_saved_model_keeps_the_state_that_its_metadata_names(cli, save):
         np.testing.assert_allclose(machine.state["total"], 2 * once, rtol=1e-6)
     assert once.any()
     assert cli("check", file).status == 0
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        lambda g, w: g.Gather(g.Transpose(g.Reshape(w, [3, 64, -1]), perm=[0, 2, 1]), -2),
+        lambda g, w: g.Slice(w, [1], [2**62], [-2], [3]),
+        lambda g, w: g.Transpose(g.Split(w, num_outputs=3, outputs=3)[2]),
+        lambda g, w: g.Squeeze(g.Split(g.Reshape(w, [3, 64, 64]), [2, 1], outputs=2)[1], [0]),
+    ],
+)
+def test_a_part_of_a_constant_is_rounded(part):
+    g = Graph()
+    model = g.model(g.MatMul(g.input("x", (4, 64)), part(g, g.weights(192, 64))))
+    result = ferrule.quantize(model, weights="int8")
+    assert [node.op_type for node in result.graph.node] == ["MatMulNBits"]
+    assert_close(*(onnx_runtime(m, [DATA[0]])[0] for m in (result, model)), 0.01)
+
+
+def test_the_matrix_that_picks_experts_stays_in_float_but_not_a_ranked_output_layer():
+    g = Graph()
+    x = g.input("x", (4, 64))
+    scores = [g.Softmax(g.MatMul(x, g.weights(64, count))) for count in (4, 64)]
+    model = g.model(*(g.TopK(y, [2], outputs=2)[1] for y in scores))
+    assert attributes(ferrule.quantize(model, weights="int4"), "N") == [64]
+
+
+def test_products_in_a_models_own_functions_are_rounded():
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18, "own": 1]>
+        main (float[4, 64] x) => (float[4, 16] y) { y = own.Dense(x, w) }
+        <domain: "own", opset_import: ["": 18]> Dense (a, b) => (c) { c = MatMul(a, b) }
+    """)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(DATA[:4].reshape(64, 16), "w"))
+    assert attributes(ferrule.quantize(model, weights="int4"), "bits") == [4]
+
+
+def test_integer_products_of_an_f16_model_are_right_in_onnx_runtime_too():
+    g, reports = Graph(), []
+    table, matrix, bias = (np.float16(x / 8) for x in (DATA.reshape(32, 64), DATA[:4], DATA[0, 0]))
+    hidden = g.Relu(g.Gather(table, g.input("ids", (4,), np.int64)))
+    hidden = g.Gemm(g.Relu(g.Gemm(hidden, table, transB=1)), table, bias, alpha=0.5)
+    model = g.model(g.MatMul(hidden, matrix.reshape(64, 16)))
+    ids = np.arange(32).reshape(8, 4)
+    options = {"weights": "int8", "quantize_activations": True, "report": reports.append}
+    result = ferrule.quantize(model, ids, **options)
+    assert reports[0].outputs[0].loss < 0.02
+    assert_close(run(result, [ids[0]])[0], onnx_runtime(model, [ids[0]])[0], 0.03)

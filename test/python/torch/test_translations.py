@@ -27,6 +27,7 @@ TESTED_ELSEWHERE = {
     "torchvision::nms",
     "torchvision::roi_align",
     "torchvision::roi_pool",
+    "transformers::grouped_mm_fallback",
 }
 
 
@@ -124,6 +125,12 @@ def further_samples():
         "shifts": sample(lambda k: ((k - 1) << 2, (k - 9) >> 1, k << k, (k - 9) >> k), places),
         "a product of bytes": sample(
             torch._int_mm, *(randn(*s).mul(40).to(torch.int8) for s in ((3, 9), (9, 5)))
+        ),
+        "groups of rows": sample(
+            lambda x, w, ends: torch._grouped_mm(x, w, ends),
+            randn(5, 4),
+            randn(4, 4, 8),
+            torch.tensor([2, 2, 5, 5], dtype=torch.int32),
         ),
         "ranges at run time": sample(
             lambda x: ops.choose_qparams.tensor(x.nan_to_num(0, 0, 0), -128, 127, 1e-7, torch.int8),
