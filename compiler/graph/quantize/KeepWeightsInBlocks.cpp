@@ -83,6 +83,9 @@ public:
     StringRef obstacle = tryToKeep(matmul);
     if (!obstacle.empty())
       declineIfBlocks(matmul, obstacle);
+    if (!obstacle.empty() && comesFromBlocks(matmul.getInput()))
+      recordDecline(matmul, matmul.getLoc(),
+                    "its weights become floats: they are its first factor");
   }
 
   static void declineIfBlocks(Operation *layer, StringRef reason) {

@@ -21,6 +21,7 @@ GROUPS = ao.granularity.PerGroup(32)
             1e-4,
         ),
         (ao.Int8WeightOnlyConfig(), "float32", 1.15, 1e-4),
+        pytest.param(ao.Int8WeightOnlyConfig(), "bfloat16", 1.15, 2e-2, marks=pytest.mark.slow),
         pytest.param(
             ao.IntxWeightOnlyConfig(torch.int4, GROUPS),
             "bfloat16",

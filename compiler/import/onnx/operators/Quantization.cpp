@@ -200,11 +200,32 @@ Tensor importQuantizeLinear(Node &node) {
   return quantize(node, node.input(0), p, type);
 }
 
+/// A matrix of bytes whose scales are a list along one axis, or one number, as a block for each.
+Tensor dequantizeWholeRuns(Builder &b, const Tensor &x, Parameters p) {
+  p = normalized(b, x, p);
+  bool hasOneScale = p.scale.rank() == 0;
+  Tensor codes = hasOneScale ? b.reshape(x, {1, x.size()}) : x;
+  int64_t axis = 1 - p.axis;
+  Shape entries = codes.shape;
+  entries[axis] = 1;
+  Tensor zeros = p.zeroPoint.value_or(b.constant(x.type, {}, [](MutableArrayRef<char>) {}));
+  Blocks blocks{codes, b.reshape(p.scale, entries),
+                zeros.rank() > 0 ? b.reshape(zeros, entries) : zeros, axis,
+                fixedSize(codes.shape[axis], "a constant's size")};
+  return b.reshape(dequantizeBlocks(b, blocks), x.shape);
+}
+
 Tensor importDequantizeLinear(Node &node) {
   DType stored = node.storedType(0);
   require(!isFloat(stored), "cannot dequantise {0}", stored);
-  Tensor result = dequantize(node, node.input(0), linearParameters(node));
-  return node.cast(result, realType(node, "output_dtype"));
+  const Tensor &x = node.input(0);
+  Parameters p = linearParameters(node);
+  DType type = realType(node, "output_dtype");
+  // Folding the rounding to a narrow float would fold an `nn.dequantize` too, but leaves blocks.
+  bool isNarrowMatrix = isEncoded(type) && p.blockSize == 0 && x.rank() == 2 && !x.isEmpty() &&
+                        x.elements && isInteger(x.type) && bitsOf(x.type) == 8 &&
+                        (!p.zeroPoint || p.zeroPoint->type == x.type);
+  return node.cast(isNarrowMatrix ? dequantizeWholeRuns(node, x, p) : dequantize(node, x, p), type);
 }
 
 Tensor importDynamicQuantizeLinear(Node &node) {

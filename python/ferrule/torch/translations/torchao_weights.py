@@ -59,7 +59,7 @@ def as_weights(g: Graph, factor: Value) -> Value:
     is_bytes = stored is not None and stored.ndim == 2 and stored.dtype == np.int8
     if not is_bytes or not factor.dtype.is_floating_point or factor.dtype == torch.float64:
         return factor
-    integers = g.permute(Value(g, name, torch.int8), [1, 0] if is_transposed else [0, 1])
-    one = g.constant(1, torch.float32)
-    real: Value = g.DequantizeLinear(integers, one, dtype=torch.float32)
-    return real.to(factor.dtype)
+    one = g.constant(1, factor.dtype)
+    real = g.DequantizeLinear(Value(g, name, torch.int8), one, dtype=factor.dtype)
+    result: Value = g.permute(real, [1, 0] if is_transposed else [0, 1])
+    return result

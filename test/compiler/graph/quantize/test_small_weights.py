@@ -136,6 +136,29 @@ def test_a_model_in_f16_keeps_its_blocks():
     assert weights_bytes(assert_matches(model, tolerance=2e-3)) < 0.65 * WEIGHTS
 
 
+@pytest.mark.parametrize(
+    ("dtype", "scales", "bytes_per_weight"),
+    [(np.int8, (COLUMNS,), 1.15), (np.int8, (), 1.15), (ml_dtypes.int4, (COLUMNS,), 0.65)],
+)
+def test_a_model_in_f16_keeps_its_bytes(dtype, scales, bytes_per_weight):
+    g, limits = Graph(), ml_dtypes.iinfo(dtype)
+    codes, zeros = (
+        np.asarray(g.random.integers(limits.min, limits.max, shape)).astype(dtype)
+        for shape in ((COLUMNS, DEPTH), scales)
+    )
+    steps = np.asarray(g.random.uniform(0.5, 1, scales) / limits.max, np.float16)
+    table = g.DequantizeLinear(codes, steps, zeros, axis=0)
+    model = g.model(g.MatMul(rows_of(g, table), g.Transpose(table)))
+    assert weights_bytes(assert_matches(model, tolerance=2e-3)) < bytes_per_weight * WEIGHTS
+
+
+def test_blocks_as_a_first_factor_are_said_to_grow():
+    g = Graph()
+    model = g.model(g.MatMul(blocked(g, (COLUMNS, DEPTH), 1), g.input("x", (DEPTH, 3))))
+    (layer,) = assert_matches(model).manifest["layers"]
+    assert layer["declined"] == ["its weights become floats: they are its first factor"]
+
+
 def test_a_target_with_no_kernel_says_that_the_weights_grow():
     g = Graph()
     outputs, _ = tied_blocks(g, g.input("x", (2, DEPTH)))
