@@ -50,6 +50,10 @@ class Defaults:
         self.plan: Plan = {
             op: self._precision(op) for op in graph.ops if op.role in WEIGHTED | LIGHT
         }
+        if policy.is_integer_only and policy.dtype is Precision.INT8:
+            # A softmax has an integer form only if its result is rounded too.
+            ends = (x for op in graph.ops if op.role is Role.SOFTMAX for x in graph.after(op))
+            self.plan |= {op: Precision.INT8 for op in ends if op.role is Role.OUTPUT}
 
     def _precision(self, op: Op) -> Precision:
         policy = self._policy

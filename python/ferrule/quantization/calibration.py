@@ -14,7 +14,7 @@ from ..host.environment import log
 from ..tensors.files import Array, read_tensors
 from ..units import plural
 from . import images
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, type_hint
 
 _SUFFIXES = (".npy", ".npz", ".pb")
 _SHOWN_FILES = 20
@@ -149,7 +149,7 @@ def _image_items(
         first = images.read_image(files[0], (3, None, None), -3)
         inputs = [InputSpec("x", np.dtype("float32"), (1, *first.shape))]
     if len(inputs) != 1 or (axis := images.channel_axis_of(inputs[0].shape)) is None:
-        described = ", ".join(f"'{spec.name}' ({_shape_text(spec.shape)})" for spec in inputs)
+        described = ", ".join(f"'{spec.name}' ({shape_text(spec.shape)})" for spec in inputs)
         raise InputError(
             f"{files[0]}: images need a model whose only input has 1, 3 or 4 channels, a height "
             f"and a width, but it takes {described}; save the samples as a .npz file"
@@ -195,7 +195,7 @@ def _sample_files(folder: Path) -> list[Path]:
     found = sorted(folder.iterdir())
     files = [file for file in found if is_sample(file, _SUFFIXES)]
     if not files:
-        found = sorted(file for file in folder.rglob("*") if not file.is_dir())
+        found = sorted(_files_under(folder, ()))
         files = [file for file in found if is_sample(file, images.SUFFIXES)]
     if skipped := [f"'{file.relative_to(folder)}'" for file in sorted(set(found) - set(files))]:
         more = len(skipped) - _SHOWN_FILES
@@ -209,7 +209,14 @@ def _sample_files(folder: Path) -> list[Path]:
     return files
 
 
-def _shape_text(shape: Sequence[int | None]) -> str:
+def _files_under(folder: Path, around: tuple[Path, ...]) -> Iterator[Path]:
+    """Follows a link to a folder, unless that is one of the folders `around` the link."""
+    if (real := folder.resolve()) not in around:
+        for entry in folder.iterdir():
+            yield from _files_under(entry, (*around, real)) if entry.is_dir() else [entry]
+
+
+def shape_text(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape)
 
 
@@ -246,7 +253,9 @@ def _split(array: Array, spec: InputSpec, source: str) -> list[Array]:
     where = f"{source}: input '{spec.name}'"
     # Raw pixels for a float input are more often a missing normalisation than what was meant.
     if (array.dtype.kind == "f") != (spec.dtype.kind == "f"):
-        raise InputError(f"{where} takes {spec.dtype}, but the samples are {array.dtype}")
+        raise InputError(
+            f"{where} takes {spec.dtype}, but the samples are {array.dtype}{type_hint(array)}"
+        )
     array = array.astype(spec.dtype, copy=False)
     if not np.isfinite(array).all():
         raise InputError(f"{where}: a sample holds NaN or infinity, which leaves no usable range")
@@ -261,7 +270,8 @@ def _split(array: Array, spec: InputSpec, source: str) -> list[Array]:
         # A last batch that is short is filled with samples from the start.
         rows = np.arange(batch)
         return [array[(rows + start) % len(array)] for start in range(0, len(array), batch)]
+    is_channels_last = array.ndim == 4 and spec.takes((batch, array.shape[3], *array.shape[1:3]))
     raise InputError(
-        f"{where} has shape {_shape_text(spec.shape)}, but the samples have "
-        f"{_shape_text(array.shape)}"
+        f"{where} has shape {shape_text(spec.shape)}, but the samples have "
+        f"{shape_text(array.shape)}" + "; for these, give --input-layout nhwc" * is_channels_last
     )

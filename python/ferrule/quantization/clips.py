@@ -43,6 +43,10 @@ class Clips:
     """Every sample, if those held out are too few to speak for the rest. Empty for a stream."""
     sample_count: int = 0
 
+    @property
+    def judging(self) -> list[Clip]:
+        return self.held_out or self.fitted
+
 
 def play(
     runner: Runner, samples: list[Sample], state: State, watch: Watch | None = None
@@ -81,7 +85,7 @@ def calibrate(
         first = clips.fitted[0].samples[0]
         are_alike = are_alike and all(all(map(np.array_equal, x, first)) for x in samples)
         are_flat = are_flat and all(map(_is_flat, samples))
-    if network.has_state or not clips.held_out or clips.sample_count >= _FEW_SAMPLES:
+    if network.has_state or not 1 < clips.sample_count < _FEW_SAMPLES:
         clips.few = []
     if are_flat or (are_alike and clips.sample_count > 1):
         log.warning(

@@ -23,6 +23,10 @@ from .trials import Progress, Trials
 from .unlike_ranges import separated
 
 _LAYERS_SHOWN = 5
+_MORE_SAMPLES = (
+    "values beyond the ranges of the other samples are clipped, so give more samples, or let "
+    "--max-loss 0.05 (max_loss= in Python) find the layers that need more room"
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +50,8 @@ def quantize_network(
         raise Error(
             f"override '{keys[0]}': {given[keys[0]]} needs floats, but integers are required"
         )
-    if policy.is_integer_only and (ops := [x for x in graph.ops if x.role in NEVER_INTEGER]):
-        log.warning(
-            "%s '%s' has no integer form, so `compile --require-integer` may refuse the model",
-            ops[0].kind,
-            ops[0].name,
-        )
+    if policy.is_integer_only:
+        _warn_of_floats(graph.ops)
     defaults = Defaults(graph, policy)
 
     progress("Calibrating")
@@ -75,7 +75,7 @@ def quantize_network(
     def plan_with(changes: dict[Op, Precision]) -> Plan:
         return defaults.settled(overrides.applied(base, defaults, overrides_for(changes)))
 
-    plan, judging = plan_with({}), clips.held_out or clips.fitted
+    plan, judging = plan_with({}), clips.judging
     layers = layers_of(network, plan, seen)
     chosen = None
     if request.max_loss is None:
@@ -90,6 +90,7 @@ def quantize_network(
 
     reported = trials.on_every_sample(plan, losses)
     is_large = request.max_loss is None and any(output.is_large for output in reported)
+    is_clipped = is_large and not any(output.is_large for output in trials.unclipped(plan))
     needs_blame = layers and (request.wants_layers or is_large)
     blamed = trials.blame(layers, judging, losses, progress)[0] if needs_blame else {}
     worst = [LayerLoss(x.main.name, x.main.kind, str(x.precision), blamed[x]) for x in blamed]
@@ -103,11 +104,24 @@ def quantize_network(
         [op.name for op in base if by_structure[op] is not base[op] is plan[op]],
         chosen,
         None if layers else reason or network.advice,
-        _next_step(worst, policy),
+        _MORE_SAMPLES if is_clipped else _next_step(worst, policy),
     )
     progress("Writing the model")
     recipe = recipes.make(plan, covers_held_out=True)
     return network.write(recipe, clips.fitted[0].samples[0]), report
+
+
+def _warn_of_floats(ops: list[Op]) -> None:
+    softmax = "an integer form only from int8, and with -rounding=tflite in the target"
+    for roles, form in ((NEVER_INTEGER, "no integer form"), ({Role.SOFTMAX}, softmax)):
+        if op := next((op for op in ops if op.role in roles), None):
+            log.warning(
+                "%s '%s' has %s, so `compile --require-integer` may refuse the model",
+                op.kind,
+                op.name,
+                form,
+            )
+            return
 
 
 def _next_step(worst: list[LayerLoss], policy: Policy) -> str:

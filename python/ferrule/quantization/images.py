@@ -8,7 +8,10 @@ import numpy as np
 from ..errors import InputError
 from ..tensors.files import Array
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+_JPEG_SUFFIXES = (".jpg", ".jpeg", ".jfif")
+_NETPBM_SUFFIXES = (".ppm", ".pgm", ".pbm", ".pnm")
+_OTHER_SUFFIXES = (".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
+SUFFIXES = _JPEG_SUFFIXES + _NETPBM_SUFFIXES + _OTHER_SUFFIXES
 _MODES = {1: "L", 3: "RGB", 4: "RGBA", None: "RGB"}
 
 
@@ -27,6 +30,9 @@ def read_image(file: Path, shape: Sequence[int | None], channel_axis: int) -> Ar
     height, width = shape[-2:] if channel_axis == -3 else shape[-3:-1]
     try:
         with Image.open(file) as opened:
+            # Pillow widens the 16 bits of a PGM file to 32.
+            if opened.mode == "F" or (opened.mode == "I" and opened.format != "PPM"):
+                raise ValueError("its pixels have no fixed range; save the samples as a .npy file")
             image = ImageOps.exif_transpose(opened)
             if image.mode.startswith("I"):  # Converting 16 bits to 8 would clip, and not scale.
                 image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

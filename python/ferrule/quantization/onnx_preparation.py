@@ -118,8 +118,14 @@ def _fold(model: onnx.ModelProto, path: Path) -> None:
         options.add_session_config_entry(
             "session.optimized_model_external_initializers_file_name", f"{path.name}.data"
         )
-    with serialised(model) as source:
-        open_session(source, options)
+    try:
+        with serialised(model) as source:
+            open_session(source, options)
+    except CompileError as error:  # Of an operator that it lacks, ONNX Runtime gives only the type.
+        for node in model.graph.node:
+            if f"{node.domain}:{node.op_type}(" in str(error):
+                raise CompileError(f"{node.op_type} '{node.name}': {error}") from None
+        raise
 
 
 def _expand_hard_swish(graph: onnx.GraphProto) -> None:

@@ -15,7 +15,7 @@ from ..folder.interface import RANGE_KEY, marked_state
 from ..precision.graph import Graph, Op
 from ..tensors.files import Array
 from . import onnx_graph
-from .calibration import Sample
+from .calibration import Sample, shape_text
 from .network import Recipe, Runner, State, Watch, Weights
 from .onnx_operators import Description, scopes_of
 from .onnx_preparation import at_least, open_session, prepared, session_options
@@ -106,7 +106,9 @@ class OnnxNetwork:
                 values |= zip(fetched, session.run(asked, feed | weights), strict=True)
             except Exception as error:  # Its exceptions have no common base. They name the node.
                 reason = self._beyond_its_range(values) or error
-                raise RunError(f"the model fails on a calibration sample: {reason}") from None
+                shapes = ", ".join(shape_text(array.shape) or "a scalar" for array in sample)
+                message = f"the model fails on a calibration sample ({shapes}): {reason}"
+                raise RunError(message) from None
             for name in watched if watch else ():
                 assert watch
                 watch(name, fixed[name] if name in fixed else values[name])

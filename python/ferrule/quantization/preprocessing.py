@@ -11,6 +11,13 @@ from ..errors import Error, InputError
 from ..tensors.files import Array
 
 _BRIGHTEST_PIXEL = 255
+_PIXEL_TYPES = ("uint8", "int8", "uint16", "int16")
+
+
+def type_hint(samples: Array) -> str:
+    """For the end of a message that refuses the samples' type."""
+    hint = f"; for pixels, give --input-type {samples.dtype}, with --mean and --std"
+    return hint * (samples.dtype.name in _PIXEL_TYPES)
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,10 @@ class Preprocessing:
         """`array` is one input of that rank, a stack of them, or one without its batch axis."""
         passed = np.dtype(self.input_type or "float32")
         if (array.dtype.kind == "f") != (passed.kind == "f"):
-            raise InputError(f"{where} is passed as {passed}, but the samples are {array.dtype}")
+            raise InputError(
+                f"{where} is passed as {passed}, but the samples are {array.dtype}"
+                + type_hint(array)
+            )
         channel_axis = min(1 - rank, -1)
         if array.ndim < -channel_axis:
             raise InputError(f"{where} has rank {rank}, but the samples have rank {array.ndim}")

@@ -27,7 +27,7 @@ def repaired(
     if sum(x.work for x in layers if x.precision is Precision.PER_TOKEN) <= work / 2:
         return plan
     progress("Measuring the loss")
-    clips = trials.clips.held_out or trials.clips.fitted
+    clips = trials.clips.judging
     losses = trials.losses(defaults.settled(plan), clips)
     allowance = _MOST_WORK_IN_FLOAT * work
     for _ in range(_MOST_ROUNDS):

@@ -7,6 +7,8 @@ from .. import _native
 from ..units import plural
 from .loss import LARGE_LOSS, OutputLoss
 
+_TOO_FEW = "the ranges and the loss are from the same {}, so other inputs may lose far more"
+
 
 @dataclass(frozen=True)
 class LayerLoss:
@@ -69,12 +71,13 @@ class Report:
 
     @property
     def warning(self) -> str | None:
-        """Names the worst output and the next step, if a loss is large and no bound allowed it."""
+        """Names the worst output and the next step, if a loss is large or is not known."""
         if self.why_unchanged:
             return f"no layer was quantised: {self.why_unchanged}"
         large = [output for output in self.outputs if output.is_large]
         if not large or self.overrides is not None:
-            return None
+            is_unproven = self.samples and not self.held_out
+            return _TOO_FEW.format(plural(self.samples, "sample")) if is_unproven else None
         worst = max(large, key=lambda output: output.loss)
         name = _printable(worst.name)
         if worst.loss <= LARGE_LOSS < worst.harmed_share:

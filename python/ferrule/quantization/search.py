@@ -55,7 +55,7 @@ def search(
 
     def attempt(steps: list[_Step]) -> tuple[float, list[OutputLoss]]:
         plan = plan_with(_changes(steps))
-        losses = trials.losses(plan, held_out or fitted)
+        losses = trials.losses(plan, trials.clips.judging)
         bound = _bound(losses, margin)
         if bound <= max_loss and trials.clips.few:
             bound = _bound(trials.on_every_sample(plan, losses), margin)
@@ -74,6 +74,8 @@ def search(
         raise Error(
             f"a loss of {max_loss:g} is out of reach {limit}: at best, output '{worst.name}' loses "
             f"{worst.loss:.2g}, and the least bound that leaves a margin is {bound * 1.05:.2g}"
+            + "; more samples may lower that"
+            * bool(trials.clips.few)
         )
     steps = _ranked_steps(trials, layers, policy, progress)
     too_few, enough = 0, len(steps)

@@ -57,11 +57,16 @@ class Trials:
         recipe = self._recipes.make(plan, covers_held_out=True, leaves_one_out=True)
         losses = []
         for a, b in zip(held_out, measure(self._network, recipe, self.clips.few), strict=True):
-            known = dict(zip(map(id, self.clips.held_out), a.by_clip, strict=True))
+            known = dict(zip(map(id, self.clips.judging), a.by_clip, strict=True))
             pairs = zip(self.clips.few, b.by_clip, strict=True)
             by_clip = [max(loss, known.get(id(clip), 0)) for clip, loss in pairs]
             losses.append(replace(a, loss=max(a.loss, b.loss), by_clip=by_clip))
         return losses
+
+    def unclipped(self, plan: Plan) -> list[OutputLoss]:
+        """The losses that remain where every sample is within the ranges."""
+        recipe = self._recipes.make(plan, covers_held_out=True)
+        return measure(self._network, recipe, self.clips.few or self.clips.judging, with_parts=True)
 
     def _measure(self, plan: Plan, clips: Sequence[Clip]) -> list[OutputLoss]:
         narrow, wide = (self._recipes.make(plan, covers) for covers in (False, True))

@@ -63,6 +63,31 @@ def test_images_take_the_inputs_layout_and_size(photos, caplog):
     assert read(photos, (1, 1, 5, 5)).shape == (8, 1, 5, 5)
 
 
+def test_links_to_folders_are_followed_once(photos, tmp_path):
+    (subset := tmp_path / "subset").mkdir()
+    (subset / "one").symlink_to(photos / "class1")
+    (subset / "loop").symlink_to(subset)
+    np.testing.assert_array_equal(read(subset, (1, 16, 16, 3)), PIXELS[4:])
+
+
+def test_deep_pixels_are_scaled_if_they_have_a_range(tmp_path):
+    grey = PIXELS[0, :, :, 0]
+    for name in ("deep.png", "deep.pgm"):
+        Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / name)
+        np.testing.assert_array_equal(read(tmp_path / name, (1, 1, 16, 16))[0, 0], grey)
+    for dtype in (np.float32, np.int32):
+        Image.fromarray(grey.astype(dtype)).save(tmp_path / "open.tif")
+        with pytest.raises(ferrule.Error, match=r"open\.tif: .* no fixed range"):
+            read(tmp_path / "open.tif", (1, 1, 16, 16))
+
+
+def test_an_array_of_pixels_gets_the_options_that_it_needs():
+    with pytest.raises(ferrule.Error, match="give --input-type uint8"):
+        read(PIXELS, (1, 3, 16, 16))
+    with pytest.raises(ferrule.Error, match="give --input-layout nhwc"):
+        read(PIXELS, (1, 3, 16, 16), input_type="uint8")
+
+
 def test_what_cannot_be_an_image_is_named(photos):
     with pytest.raises(ferrule.Error, match=r"it takes 'x' \(1x10\)"):
         read(photos, (1, 10))

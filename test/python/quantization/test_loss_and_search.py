@@ -10,6 +10,7 @@ import pytest
 import ferrule
 from ferrule.quantization import Report
 from ferrule.quantization.loss import OutputLoss
+from graphs import Graph
 from quantised_models import distance, loss, noise, with_a_fragile_layer
 from running import onnx_runtime, run
 
@@ -70,9 +71,43 @@ def test_samples_that_show_no_range_are_a_warning(caplog, data, text):
     assert text in caplog.text
 
 
-@pytest.mark.parametrize("count", [1, 3])
-def test_too_few_samples_to_hold_out_are_said_to_be(count):
-    assert "too few to hold any out" in str(report_of(with_a_fragile_layer(), DATA[:count])[1])
+def two_layers():
+    g = Graph()
+    hidden = g.Relu(g.MatMul(g.input("x", (1, 16)), g.weights(16, 32)))
+    return g.model(g.MatMul(hidden, g.weights(32, 8)))
+
+
+@pytest.mark.parametrize("max_loss", [None, 0.05])
+def test_one_sample_proves_nothing_and_says_so(max_loss):
+    report = report_of(two_layers(), DATA[:1, :1], max_loss=max_loss)[1]
+    assert "too few to hold any out" in str(report)
+    assert "other inputs may lose far more" in report.warning
+
+
+@pytest.mark.parametrize("count", [2, 3, 5])
+def test_the_clipping_that_few_samples_cause_is_foretold(count):
+    model, data, unseen = two_layers(), DATA[:count, :1], UNSEEN[:, :1]
+    result, report = report_of(model, data)
+    assert 0.05 < loss(result, model, unseen) < 2 * report.outputs[0].loss
+    assert "give more samples" in report.warning
+    assert loss(report_of(model, data, max_loss=0.05)[0], model, unseen) <= 0.05
+
+
+def test_a_final_softmax_can_be_integer_and_a_warning_says_where(caplog):
+    g = Graph()
+    model = g.model(g.Softmax(g.MatMul(g.input("x", (4, 16)), g.weights(16, 10))))
+    result = ferrule.quantize(model, DATA, require_integer=True)
+    assert "-rounding=tflite" in caplog.text
+    (actual,) = run(result, [UNSEEN[0]], "generic -rounding=tflite", require_integer=True)
+    assert distance(actual, onnx_runtime(model, [UNSEEN[0]])[0]) < 0.03
+
+
+def test_an_operator_that_calibration_cannot_run_is_named():
+    model = two_layers()
+    model.graph.node[1].domain, model.graph.node[1].name = "acme", "special"
+    model.opset_import.append(onnx.helper.make_opsetid("acme", 1))
+    with pytest.raises(ferrule.Error, match="Relu 'special': ONNX Runtime"):
+        ferrule.quantize(model, DATA[:, :1])
 
 
 @pytest.mark.parametrize("flags", [[], ["--require-integer"]])
