@@ -1,6 +1,6 @@
 """Counts how often a pretrained int8 model, compiled, picks the class that PyTorch's picks.
 
-The model is quantised with C7xMMAQuantizer on some photographs, and judged on seeded crops of
+The model is quantised with `ferrule.quantize` on some photographs, and judged on seeded crops of
 others, of which only those count that PyTorch's converted model classifies with confidence.
 """
 

@@ -1,6 +1,6 @@
 """Compiles every torchvision classifier under 100 M parameters, in f32 and int8, and checks it.
 
-Each goes from an nn.Module through torch.export, and through C7xMMAQuantizer for int8, and is
+Each goes from an nn.Module through torch.export, and through `ferrule.quantize` for int8, and is
 judged against PyTorch by the numerical contract. An interrupted sweep continues where it stopped.
 """
 
