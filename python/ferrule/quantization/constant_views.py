@@ -89,7 +89,7 @@ def _steps(
         case "Squeeze":
             axes = given[0] or options.get("axes")
             return [lambda x: x.squeeze(tuple(axes) if axes else None)]
-        case "Gather" if isinstance(given[0], int):
+        case "Gather" if isinstance(given[0], int) and len(shape) > 2:  # Else it reads a table.
             return [_indexing(shape, {axis: given[0]})]
         case "Slice":
             names = ("starts", "ends", "axes", "steps")
