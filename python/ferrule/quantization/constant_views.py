@@ -93,7 +93,9 @@ def _steps(
             return [_indexing(shape, {axis: given[0]})]
         case "Slice":
             names = ("starts", "ends", "axes", "steps")
-            starts, ends, axes, strides = map(options.get, names, given)
+            starts, ends, axes, strides = (
+                options.get(name, value) or [] for name, value in zip(names, given, strict=False)
+            )
             ranges = map(slice, starts, ends, strides or itertools.repeat(1))
             picked = dict(zip(axes or range(len(shape)), ranges, strict=False))
             return [_indexing(shape, picked)] * all(x.step > 0 for x in picked.values())
