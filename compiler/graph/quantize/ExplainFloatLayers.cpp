@@ -91,6 +91,37 @@ bool isFloatLayer(Operation *op) {
          });
 }
 
+/// Whether `op` multiplies integers that float arithmetic made, where others have an `nn.quantize`.
+bool isScaledAtRunTime(Operation *op) {
+  if (!isa<nn::ConvOp, nn::MatmulOp>(op) || isFloatTensor(op->getOperand(0)))
+    return false;
+  Operation *source = op->getOperand(0).getDefiningOp();
+  while (source && !isFloatLayer(source) && (isReshape(source) || asParallel(source)))
+    source = source->getOperand(0).getDefiningOp();
+  return source && isFloatLayer(source);
+}
+
+/// Such products, with their epilogues, and the elementwise work that serves only them.
+DenseSet<Operation *> findRunTimeScaling(Block &block) {
+  DenseSet<Operation *> found;
+  auto isFound = [&](Value value) { return found.contains(value.getDefiningOp()); };
+  auto isEpilogue = [&](linalg::GenericOp op) {
+    OpOperand *input = epilogueInput(op, /*throughChain=*/true);
+    SmallVector<Value> activations = activationsOf(op);
+    return (input && isFound(input->get())) ||
+           (!activations.empty() && llvm::all_of(activations, isFound));
+  };
+  for (Operation &op : block)
+    if (linalg::GenericOp elementwise = asElementwise(&op);
+        elementwise ? isEpilogue(elementwise) : isScaledAtRunTime(&op))
+      found.insert(&op);
+  for (Operation &op : llvm::reverse(block))
+    if ((isReshape(&op) || asParallel(&op)) && !op.use_empty() &&
+        llvm::all_of(op.getUsers(), [&](Operation *user) { return found.contains(user); }))
+      found.insert(&op);
+  return found;
+}
+
 StringRef reasonFor(Operation *op) {
   if (isa<nn::ConvOp, nn::MatmulOp>(op) && !isDequantized(op->getOperand(1)))
     return isConstant(op->getOperand(1)) ? "its weights are not quantised"
@@ -108,10 +139,13 @@ struct ExplainFloatLayers : impl::ExplainFloatLayersPassBase<ExplainFloatLayers>
   void runOnOperation() override {
     ModuleOp module = getOperation();
     SmallVector<Operation *> layers;
+    DenseSet<Operation *> scaling;
     for (Block *block : graphBlocks(module)) {
       DenseSet<Operation *> assembly = findOutputAssembly(*block);
+      scaling.insert_range(findRunTimeScaling(*block));
       for (Operation &op : *block)
-        if (isFloatLayer(&op) && !assembly.contains(&op))
+        if (isFloatLayer(&op) && !assembly.contains(&op) &&
+            (requireInteger || !scaling.contains(&op)))
           layers.push_back(&op);
     }
     if (!isQuantizedModel(module)) {
@@ -134,7 +168,9 @@ struct ExplainFloatLayers : impl::ExplainFloatLayersPassBase<ExplainFloatLayers>
       if ((input && isFloatLayer(input->get().getDefiningOp())) ||
           !explained.insert(op->getLoc()).second)
         continue;
-      std::string reason = declined.lookup_or(op->getLoc(), reasonFor(op).str());
+      StringRef usual =
+          scaling.contains(op) ? "it serves a layer whose scales a run finds" : reasonFor(op);
+      std::string reason = declined.lookup_or(op->getLoc(), usual.str());
       recordDecline(op, op->getLoc(), reason);
       if (requireInteger) {
         emitError(op->getLoc()) << "stays in float: " << reason;

@@ -37,6 +37,12 @@ loop::LayerInfo describeConv(nn::ConvOp conv) {
   return {isDepthwise ? "depthwise_conv" : "conv", nameOf(getElementTypeOrSelf(conv.getInput()))};
 }
 
+/// Unlike a cast, or a choice between floats by a mask.
+bool scalesIntegers(Block &body) {
+  return !body.getOps<arith::MulFOp>().empty() &&
+         llvm::any_of(body, llvm::IsaPred<arith::SIToFPOp, arith::UIToFPOp>);
+}
+
 loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
   Type output = getElementTypeOrSelf(op.getDpsInits().front());
   // The widest value that is computed at run time decides, so that one float operand shows.
@@ -67,7 +73,7 @@ loop::LayerInfo describeLinalg(linalg::LinalgOp op) {
     kernel = "quantize";
   else if (picksElement)
     return {"gather", nameOf(output)};
-  else if (isa<IntegerType>(operand) && isa<FloatType>(output))
+  else if (isa<IntegerType>(operand) && isa<FloatType>(output) && scalesIntegers(*op.getBlock()))
     kernel = "dequantize";
   return {kernel.str(), nameOf(operand)};
 }
