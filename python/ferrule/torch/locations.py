@@ -28,6 +28,8 @@ def place_of(node: Any) -> Place | None:
     if getattr(node.target, "namespace", "") == "quantized_decomposed":
         return None
     module, kind = [("", ""), *node.meta.get("nn_module_stack", {}).values()][-1]
+    # That is export's placeholder, on the nodes that its own passes add.
+    module = "" if module == "_empty_nn_module_stack_from_metadata_hook" else module
     operation = getattr(node.target, "__name__", "").partition(".")[0].strip("_")
     is_layer = bool(module) and str(kind).startswith("torch.nn.")
     name = module if is_layer else ".".join(filter(None, (module, operation)))
