@@ -98,7 +98,7 @@ def _clear_up_after_workers() -> None:
     if "multiprocessing" in sys.modules:
         from .host.abandoned import remove_abandoned
 
-        remove_abandoned()
+        remove_abandoned(is_exiting=True)
 
 
 sys.meta_path.append(MovedModules())

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,7 +74,10 @@ def discard_all() -> None:
 
 
 def folder_until_exit() -> Path:
-    """A temporary folder that lasts until it is discarded, or else as long as this process."""
+    """A temporary folder that lasts until it is discarded, or else as long as this process.
+
+    That of a forked worker lasts as long as its parent.
+    """
     with _making_a_folder():
         return make_folder(parent=None if keep_temp() else _holder())
 
@@ -86,15 +88,7 @@ def _holder() -> Path:
         if key not in _holders or not _holders[key].exists():
             remove_abandoned()
             _holders[key] = adopt(make_locked_folder())
-            # A forked worker ends without `atexit`.
-            if workers := sys.modules.get("multiprocessing.util"):
-                workers.Finalize(None, _at_exit_of_worker, exitpriority=0)
         return _holders[key]
-
-
-def _at_exit_of_worker() -> None:
-    if sys.modules["multiprocessing"].parent_process():
-        discard_all()
 
 
 @contextlib.contextmanager

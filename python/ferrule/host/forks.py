@@ -12,6 +12,9 @@ import os
 import threading
 from collections.abc import Iterator
 
+IMPORTING_PROCESS = os.getpid()
+"""The process that imported the package. Any other is a fork of it."""
+
 # The delayed thread may itself hold a lock that the block waits for.
 _LONGEST_DELAY_SECONDS = 30
 

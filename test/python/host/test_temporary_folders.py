@@ -23,15 +23,14 @@ def run(script, temporary):
     return sorted(path.name for path in temporary.iterdir())
 
 
-def test_workers_leave_nothing_and_take_nothing(tmp_path):
+def test_the_folders_of_workers_last_as_long_as_their_parent(tmp_path):
     script = """
 own, forks = work(), multiprocessing.get_context("fork")
-worker = forks.Process(target=work)
-worker.start(), worker.join()
-assert os.listdir(os.environ["TMPDIR"]) == [own.parent.name]
 with forks.Pool(2) as pool:
-    assert all(folder.exists() for folder in pool.map(work, range(4)))
-assert own.exists()
+    handed_on = pool.map(work, range(4))
+with forks.Pool(1) as pool:
+    pool.apply(work)
+assert all(folder.exists() for folder in (own, *handed_on))
 """
     assert run(script, tmp_path) == []
 
