@@ -60,7 +60,7 @@ def quantize_network(
     clips = calibrate(network, items, seen, _tensors_to_watch(candidates))
     base = separated(network, _without_unusable_ranges(defaults, seen), seen)
     recipes, layers = (
-        Recipes(network, seen, defaults, policy),
+        Recipes(network, seen, defaults, policy, defaults.settled(base)),
         layers_of(network, defaults.settled(base), seen),
     )
     trials = Trials(network, recipes, clips, layers, base)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import CompileError
 from ..precision.defaults import Defaults, Policy
-from ..precision.graph import STATIC, Op, Plan, Precision, Role
+from ..precision.graph import STATIC, WEIGHTED, Op, Plan, Precision, Role
 from ..precision.placement import Placement, Site
 from ..tensors.files import Array
 from .network import IntegerWeights, Network, Operand, Recipe, Scale, Weights
@@ -25,15 +25,39 @@ class Recipes:
     """Rounds each layer's weights once, however many plans ask for them."""
 
     def __init__(
-        self, network: Network, seen: Observations, defaults: Defaults, policy: Policy
+        self, network: Network, seen: Observations, defaults: Defaults, policy: Policy, usual: Plan
     ) -> None:
+        """`usual` is the plan whose scales the weights are fitted to."""
         self._network, self._seen, self._policy = network, seen, policy
         self._normalised = defaults.normalised
         self._weights = functools.cache(self._round)
         self._divisors = functools.cache(self._find_divisors)
+        self._step_ratios = self._find_step_ratios(usual)
 
     def make(self, plan: Plan, covers_held_out: bool, leaves_one_out: bool = False) -> Recipe:
         """With `leaves_one_out`, no range owes an end to one sample alone."""
+        weights = {
+            op: self._weights(op, precision)
+            for op, precision in plan.items()
+            if precision is not Precision.FLOAT and self._network.weights(op)
+        }
+        return replace(self._scales(plan, covers_held_out, leaves_one_out), weights=weights)
+
+    def _find_step_ratios(self, plan: Plan) -> dict[tuple[Op, Precision], float]:
+        """The step of a layer's input over that of its result, where both are fixed."""
+        graph, recipe = self._network.graph, self._scales(plan, covers_held_out=True)
+        ratios = {}
+        for op in (x for x in plan if x.role in WEIGHTED and plan[x] in STATIC and x.inputs):
+            reader, operand = graph.only_reader(op), recipe.operands.get((op, op.inputs[0]))
+            before = operand.scale if operand else recipe.results.get(op.inputs[0])
+            after = recipe.results.get(op.outputs[0])
+            if not after and reader and graph.clamped_layer(reader) is op:
+                after = recipe.results.get(reader.outputs[0])
+            if before and after:
+                ratios[op, plan[op]] = before.step / after.step
+        return ratios
+
+    def _scales(self, plan: Plan, covers_held_out: bool, leaves_one_out: bool = False) -> Recipe:
         graph = self._network.graph
         smoothed = {op for op in plan if self._divisors_of(op, plan[op]) is not None}
         placement = Placement(graph, plan, self._policy.is_symmetric, smoothed)
@@ -63,11 +87,6 @@ class Recipes:
                     tensor, precision, channel_axis(op) if op in smoothed else None
                 )
                 for (op, tensor), precision in placement.operands.items()
-            },
-            {
-                op: self._weights(op, precision)
-                for op, precision in plan.items()
-                if precision is not Precision.FLOAT and self._network.weights(op)
             },
         )
 
@@ -118,8 +137,9 @@ class Recipes:
         assert weights
         if not np.isfinite(weights.values).all():
             raise CompileError(f"{op.kind} '{op.name}': its weights hold NaN or infinity")
+        ratio = self._step_ratios.get((op, precision))
         if precision is Precision.INT16:
-            return round_weights(weights, "int16")
+            return round_weights(weights, "int16", step_ratio=ratio)
         rows = self._seen.rows(op) if op.role is Role.DENSE or weights.window else None
         if rows is not None and (divisors := self._divisors_of(op, precision)) is not None:
             rows = rows / np.repeat(divisors, rows.shape[1] // len(divisors))
@@ -127,13 +147,7 @@ class Recipes:
         step = None
         if precision is Precision.INT8 and op.inputs:
             step = self._scale(self._seen.fitted[op.inputs[0]], precision).step
-        return round_weights(
-            weights,
-            "int8",
-            rows,
-            step,
-            precision is Precision.PER_TOKEN,
-        )
+        return round_weights(weights, "int8", rows, step, precision is Precision.PER_TOKEN, ratio)
 
 
 def _times_input_channels(weights: Weights, factors: Array) -> Weights:

@@ -21,6 +21,7 @@ _PANEL = 16
 _DAMPING = 0.05
 _LEAST_SCALE = 2.0**-64
 _LARGEST_BIAS_STEPS = 2.0**30
+_MULTIPLIER_BITS = 7
 _LARGEST_SUM_OF_FOUR = 128
 """Times 255, it fits the 16 bits in which a processor with no 8-bit dot product sums."""
 
@@ -36,10 +37,12 @@ def round_weights(
     rows: Array | None = None,
     input_step: float | None = None,
     keeps_small: bool = False,
+    step_ratio: float | None = None,
 ) -> IntegerWeights:
     """Symmetric, with a scale for each output channel. `rows` are a sample of the layer's input.
 
     `keeps_small` gives up less than a bit, for what the compiler calls small weights.
+    `step_ratio` is the step of the layer's input over that of its result.
     """
     values, axis, bias = weights.values, weights.axis, None
     limit = np.iinfo(dtype).max
@@ -52,6 +55,8 @@ def round_weights(
         # A channel with almost no weights would leave its bias no room in 32 bits.
         scales = np.maximum(scales, np.abs(weights.bias) / (input_step * _LARGEST_BIAS_STEPS))
     scales = np.where(scales > _LEAST_SCALE, scales, scales.max(initial=0) or 1).astype(np.float32)
+    if step_ratio:
+        scales = _for_short_multipliers(scales, step_ratio)
     steps = matrix / scales[:, None]
     integers = np.rint(steps)
     if rows is not None and len(rows) >= _LEAST_ROWS:
@@ -67,6 +72,16 @@ def round_weights(
     shape = np.moveaxis(values, axis, 0).shape
     restored = np.moveaxis(integers.astype(dtype).reshape(shape), 0, axis)
     return IntegerWeights(np.ascontiguousarray(restored), scales, axis, bias)
+
+
+def _for_short_multipliers(scales: Array, step_ratio: float) -> Array:
+    """Up to 1.6% larger, so that an accelerator's few bits hold each channel's multiplier exactly.
+
+    An inexact multiplier errs the same way at every pixel, which no pooling averages out.
+    """
+    fractions, exponents = np.frexp(scales.astype(np.float64) * step_ratio)
+    multipliers = np.ldexp(np.ceil(fractions * 2**_MULTIPLIER_BITS), exponents - _MULTIPLIER_BITS)
+    return np.asarray(multipliers / step_ratio, np.float32)
 
 
 def _in_fours(matrix: Array) -> Array:

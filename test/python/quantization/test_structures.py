@@ -138,3 +138,20 @@ def test_the_node_that_gives_nan_is_named():
     model = g.model(g.Relu(g.Sqrt(x, name="root")))
     with pytest.raises(ferrule.Error, match="Sqrt 'root': the float model gives NaN"):
         ferrule.quantize(model, IMAGES)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_the_accelerator_holds_every_multiplier_exactly(dtype):
+    g = Graph()
+    x = g.Relu(g.Conv(g.input("x", IMAGES.shape[1:]), noise(16, 8, 3, 3, seed=1), noise(16)))
+    model = g.model(g.Conv(x, noise(8, 16, 1, 1, seed=2)))
+    result = ferrule.quantize(model, IMAGES[:16], dtype=dtype)
+    artifact = compile_for(result, "c7x -mmalib=1")
+    bounds = [layer["error_units"] for layer in artifact.manifest["layers"] if layer["offloaded"]]
+    assert len(bounds) == 2
+    assert max(bounds) <= 0.01  # The manifest rounds up to hundredths.
+    (actual,), (expected,) = (
+        run_artifact(artifact, [IMAGES[16]]),
+        run(result, [IMAGES[16]], "generic"),
+    )
+    assert distance(actual, expected) < 2.0 ** (2 - np.iinfo(dtype).bits)
