@@ -1,7 +1,7 @@
 """Runs int8 networks in the C7x emulator, and tabulates what the MMA and the loops do.
 
 The classifiers are torchvision's architectures with seeded weights. All are quantised with
-C7xMMAQuantizer. The exit status is 1 if one falls short of a goal.
+`ferrule.quantize`. The exit status is 1 if one falls short of a goal.
 """
 
 from __future__ import annotations
@@ -27,10 +27,11 @@ _HEADER = (
     "Vector operations",
     "Elements in vectors",
     "DDR bytes",
+    "Loss",
     "Distance",
 )
 _LEAST_OFFLOADED, _LEAST_IN_VECTORS = 0.99, 0.98
-_GOALS = {"minilm": (0.95, 0.0)}
+_GOALS = dict.fromkeys(("minilm", "minilm_symmetric"), (0.95, 0.0))
 _LEAST_FROM_L2 = {"resnet18": 0.9}
 
 
@@ -61,6 +62,7 @@ def measure(name: str, folder: Path) -> tuple[list[str], bool]:
         f"{total('vector_ops'):,}",
         f"{in_vectors:.1%}",
         f"{total('ddr_bytes'):,}",
+        f"{np.linalg.norm(rounded - exact) / np.linalg.norm(exact):.3f}",
         f"{distance:.2f}",
     ]
     least_offloaded, least_in_vectors = _GOALS.get(name, (_LEAST_OFFLOADED, _LEAST_IN_VECTORS))

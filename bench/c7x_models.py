@@ -100,7 +100,9 @@ OTHERS: dict[str, Callable[[], Recipe]] = {
     "mobilenet_v2_same": _mobilenet_same,
     "yolo26n": _yolo,
     "minilm": _minilm,
+    "minilm_symmetric": _minilm,
 }
+_SYMMETRIC = {"minilm_symmetric"}
 
 
 def export(name: str, folder: Path) -> None:
@@ -110,7 +112,7 @@ def export(name: str, folder: Path) -> None:
     import torch
 
     network, calibration, inputs = OTHERS[name]() if name in OTHERS else _classifier(name)
-    program = ferrule.quantize(network, calibration)
+    program = ferrule.quantize(network, calibration, symmetric_activations=name in _SYMMETRIC)
 
     def last_outputs(run: Any) -> Any:
         results = [run(*sample) for sample in inputs]
