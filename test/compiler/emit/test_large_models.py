@@ -5,6 +5,7 @@ fill gigabytes.
 """
 
 import subprocess
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 
 import ferrule
 from graphs import Graph
-from running import compile_for, require_tools, run_artifact, target
+from running import compile_for, require_cpu, require_tools, run_artifact, target
 
 PROGRAM = Path(__file__).parent / "programs" / "look_up_rows.c"
 ROW = 1024
@@ -143,10 +144,19 @@ def stored_table(tmp_path_factory):
     return folder / "m.onnx"
 
 
+@pytest.fixture
+def roomy_path():
+    """Unlike `tmp_path` it goes when the test ends, which frees tens of gigabytes."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
 @pytest.mark.slow
-def test_large_weights(toolchain, stored_table, tmp_path):
-    artifact = compile_for(stored_table, toolchain[0], embed_weights=True)
+def test_large_weights(toolchain, stored_table, roomy_path):
+    require_cpu(toolchain[0])
+    cpu = target(toolchain[0])
+    artifact = ferrule.compile(stored_table, cpu, roomy_path / "out", embed_weights=True)
     indices = [5, ROWS - 1]
     assert list(run_artifact(artifact, [np.array(indices)])[0][:, 0]) == indices
     for route in (through_cg_main_dsp, through_cmake):
-        assert route(toolchain, artifact, tmp_path, indices) == indices
+        assert route(toolchain, artifact, roomy_path, indices) == indices

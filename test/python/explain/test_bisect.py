@@ -36,7 +36,12 @@ def test_names_the_pass_and_the_node(command, float_model, tmp_path, fault, node
     assert f"Guilty pass: {fault}\n" in result.stdout
     assert re.search(rf"^Source: .*'{node}' \(/models/net.py:\d+\)", result.stdout, re.MULTILINE)
     folder = tmp_path / "reproducer"
-    assert len(onnx.load(folder / "model.onnx").graph.node) <= 2
+    kept = [x.name for x in onnx.load(folder / "model.onnx").graph.node]
+    if fault == "skip-first-channel":
+        # A pool has a loop over channels only if a convolution has put them last.
+        assert (kept[0], kept[-1]) == ("body", node)
+    else:
+        assert len(kept) <= 2
     assert list(folder.glob(f"*-{fault}.diff"))
     failing, passing = re.findall(r"^  ferrule (.*)", (folder / "README.txt").read_text(), re.M)
     for line, status in ((failing, 1), (passing, 0)):

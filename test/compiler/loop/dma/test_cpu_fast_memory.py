@@ -48,13 +48,17 @@ def test_a_tiled_model_is_right_and_keeps_to_its_budget(cpu, threads):
     assert artifact.manifest["target"].endswith(FAST)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m4", pytest.param("cortex-m55", marks=pytest.mark.slow)])
-def test_a_microcontroller_streams_its_weights(cpu):
+@pytest.mark.parametrize(
+    ("cpu", "budget"),
+    [("cortex-m4", 1024), pytest.param("cortex-m55", 1280, marks=pytest.mark.slow)],
+)
+def test_a_microcontroller_streams_its_weights(cpu, budget):
+    """Each budget holds two of that core's panels."""
     model, inputs = small_network()
-    artifact = compile_for(model, f"{cpu} -fast-memory-size=1024")
+    artifact = compile_for(model, f"{cpu} -fast-memory-size={budget}")
     code = (artifact.path / "lib0.c").read_text()
     assert re.search(r"FR_DMA_START\([^;]*weights[^;]*part", code)
-    assert 0 < artifact.manifest["memory"]["l2_bytes"] <= 1024
+    assert 0 < artifact.manifest["memory"]["l2_bytes"] <= budget
     np.testing.assert_array_equal(run_artifact(artifact, inputs), run(model, inputs, "generic"))
 
 
