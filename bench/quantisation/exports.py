@@ -67,5 +67,7 @@ TRANSFORMERS = {
     "vit": Pretrained("google/vit-base-patch16-224", "AutoModelForImageClassification", False),
     "roberta": Pretrained("FacebookAI/roberta-base"),
     "dinov2": Pretrained("facebook/dinov2-small", reads_text=False),
+    "mpnet": Pretrained("sentence-transformers/all-mpnet-base-v2"),
+    "bert": Pretrained("google-bert/bert-base-uncased"),
 }
 RESNET = Pretrained("microsoft/resnet-50", "AutoModelForImageClassification", False)

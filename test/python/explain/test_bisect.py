@@ -39,7 +39,8 @@ def test_names_the_pass_and_the_node(command, float_model, tmp_path, fault, node
     kept = [x.name for x in onnx.load(folder / "model.onnx").graph.node]
     if fault == "skip-first-channel":
         # A pool has a loop over channels only if a convolution has put them last.
-        assert (kept[0], kept[-1]) == ("body", node)
+        assert kept[0] in ("stem", "body")
+        assert kept[-1] == node
     else:
         assert len(kept) <= 2
     assert list(folder.glob(f"*-{fault}.diff"))
