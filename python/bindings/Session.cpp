@@ -14,6 +14,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstring>
 #include <dlfcn.h>
 #include <memory>
 #include <mutex>
@@ -56,6 +57,14 @@ Buffer allocateArena(size_t bytes) {
   return buffer;
 }
 
+/// Fills memory that an earlier result may have left with the bits of a NaN. The allocator maps a
+/// larger block afresh, and a run of an open size may touch only the start of one.
+void poison(void *data, size_t bytes) {
+  constexpr size_t kLargestReusedBlock = size_t{32} << 20;
+  if (data)
+    std::memset(data, 0xff, std::min(bytes, kLargestReusedBlock));
+}
+
 /// The type of the array that carries elements of `type`: for one that NumPy lacks, the unsigned
 /// integers that hold their bits.
 nb::dlpack::dtype carrierOf(DLDataType type) {
@@ -83,8 +92,9 @@ class Session {
 public:
   /// The GIL is not held while a model runs; `mutex` makes runs take turns on the one arena.
   /// Each of `symbols` describes an entry point, and an `entry` is a position among them.
-  Session(const nb::bytes &path, int threadCount, const std::vector<std::string> &symbols)
-      : models(symbols.size()), rooms(symbols.size()) {
+  Session(const nb::bytes &path, int threadCount, const std::vector<std::string> &symbols,
+          bool poisons)
+      : models(symbols.size()), rooms(symbols.size()), poisons(poisons) {
     library.reset(dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL));
     if (!library)
       raiseError("LoadError", dlerror()); // NOLINT(concurrency-mt-unsafe): per thread in glibc
@@ -100,6 +110,8 @@ public:
     memory = allocateArena(bytes);
     MemoryPool pool(memory.get(), bytes);
     void *arena = pool.allocate(arenaBytes);
+    if (poisons)
+      poison(arena, arenaBytes);
 
     startThreads(threadCount);
     for (size_t entry = 0; entry < entries.size(); ++entry) {
@@ -305,6 +317,8 @@ private:
     if (info.arena_bytes_for && model.arenaBytes() > grownArenaBytes) {
       grownArena = allocateArena(model.arenaBytes());
       grownArenaBytes = model.arenaBytes();
+      if (poisons)
+        poison(grownArena.get(), grownArenaBytes);
     }
     if (info.arena_bytes_for && grownArena)
       model.setArena(grownArena.get(), grownArenaBytes);
@@ -314,6 +328,8 @@ private:
       DLTensor tensor = *model.output(i);
       tensor.shape = call.shapes.emplace_back(tensor.shape, tensor.shape + tensor.ndim).data();
       tensor.data = call.buffers.emplace_back(allocate(byteSize(tensor))).get();
+      if (poisons)
+        poison(tensor.data, byteSize(tensor));
       call.outputs.push_back(tensor);
     }
   }
@@ -344,6 +360,7 @@ private:
   std::mutex mutex;
   ThreadPool threads;
   pid_t owner = getpid();
+  bool poisons;
   bool isStateTorn = false;
 };
 
@@ -361,7 +378,7 @@ void bindSession(nb::module_ &module) {
   module.def("has_broken_seal",
              [](const File &file) { return fr_has_broken_seal(file.data(), file.size()) != 0; });
   nb::class_<Session>(module, "Session")
-      .def(nb::init<const nb::bytes &, int, const std::vector<std::string> &>())
+      .def(nb::init<const nb::bytes &, int, const std::vector<std::string> &, bool>())
       .def("declaration", &Session::declaration)
       .def("check_weights", &Session::checkWeights)
       .def("reset_state", &Session::resetState)

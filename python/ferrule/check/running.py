@@ -38,7 +38,7 @@ def run_samples(
 
     `start` has the states that do not start as zeros.
     """
-    with open_machine(artifact, threads) as machine:
+    with open_machine(artifact, threads, poison=True) as machine:
         for name, value in (start or {}).items():
             machine.state[name][...] = value
         is_here = isinstance(machine, VirtualMachine)

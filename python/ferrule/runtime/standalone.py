@@ -155,11 +155,14 @@ class StandaloneMachine(Machine):
         discard(self._folder)
 
 
-def open_machine(artifact: Artifact, threads: int = 1) -> Machine:
-    """A machine for any target: in this process if it can be, and else as a separate program."""
+def open_machine(artifact: Artifact, threads: int = 1, *, poison: bool = False) -> Machine:
+    """A machine for any target: in this process if it can be, and else as a separate program.
+
+    `poison` is as for `VirtualMachine`. A separate program always poisons its memory.
+    """
     machine: Machine
     if runs_in_process(artifact) and LIBRARY in artifact.manifest["files"]:
-        machine = VirtualMachine(artifact.path, threads)
+        machine = VirtualMachine(artifact.path, threads, poison=poison)
     elif artifact.manifest.get("dsp_mode") == DLOAD:
         machine = BoardMachine(artifact.path)
     else:

@@ -127,9 +127,12 @@ class VirtualMachine(Machine):
     """Loads the lib0.out of an output folder and runs it on `threads` threads.
 
     Calls from several Python threads take turns; give each its own machine to run them at once.
+    With `poison`, the arena and the outputs start as NaNs, so that an element never written shows.
     """
 
-    def __init__(self, path: str | os.PathLike[str], threads: int = 1) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], threads: int = 1, *, poison: bool = False
+    ) -> None:
         super().__init__(path)
         if not isinstance(threads, int) or not 1 <= threads <= _native.MAX_THREADS:
             raise Error(f"threads must be from 1 to {_native.MAX_THREADS}, not {threads!r}")
@@ -145,7 +148,7 @@ class VirtualMachine(Machine):
                 "compile the model with `ferrule compile`, or run this folder with `ferrule run`"
             )
         symbols = [own_name(entry.manifest, _MODULE_SYMBOL) for entry in self._entries]
-        session = _load(self.artifact.path / LIBRARY, threads, symbols)
+        session = _load(self.artifact.path / LIBRARY, threads, symbols, poison)
         _check_weights(session, self.artifact.path / WEIGHTS)
         for number, entry in enumerate(self._entries):
             check_declaration(entry, LIBRARY, session.declaration(number))
@@ -218,7 +221,7 @@ def runs_in_process(artifact: Artifact) -> bool:
     return bool(artifact.manifest.get("architecture") == platform.machine())
 
 
-def _load(library: Path, threads: int, symbols: Sequence[str]) -> _native.Session:
+def _load(library: Path, threads: int, symbols: Sequence[str], poison: bool) -> _native.Session:
     try:
         _check_whole(library)
         # The dynamic loader knows a library by its path, and would hand back the old code of a
@@ -227,7 +230,7 @@ def _load(library: Path, threads: int, symbols: Sequence[str]) -> _native.Sessio
             link = folder / LIBRARY
             link.symlink_to(library.resolve())
             try:
-                return _native.Session(bytes(link), threads, symbols)
+                return _native.Session(bytes(link), threads, symbols, poison)
             except LoadError as error:
                 reason = str(error).removeprefix(f"{link}: ")
                 raise LoadError(f"{library}: cannot be loaded: {reason}") from None
