@@ -109,9 +109,7 @@ public:
     bytes += MemoryPool::footprint(arenaBytes);
     memory = allocateArena(bytes);
     MemoryPool pool(memory.get(), bytes);
-    void *arena = pool.allocate(arenaBytes);
-    if (poisons)
-      poison(arena, arenaBytes);
+    arena = pool.allocate(arenaBytes);
 
     startThreads(threadCount);
     for (size_t entry = 0; entry < entries.size(); ++entry) {
@@ -317,11 +315,13 @@ private:
     if (info.arena_bytes_for && model.arenaBytes() > grownArenaBytes) {
       grownArena = allocateArena(model.arenaBytes());
       grownArenaBytes = model.arenaBytes();
-      if (poisons)
-        poison(grownArena.get(), grownArenaBytes);
     }
     if (info.arena_bytes_for && grownArena)
       model.setArena(grownArena.get(), grownArenaBytes);
+    if (poisons) {
+      poison(arena, info.arena_bytes);
+      poison(grownArena.get(), grownArenaBytes);
+    }
 
     call.shapes.reserve(info.num_outputs);
     for (int i = 0; i < info.num_outputs; ++i) {
@@ -351,6 +351,7 @@ private:
 
   std::unique_ptr<void, CloseLibrary> library;
   Buffer memory;
+  void *arena = nullptr;
   /// For a model with an unbounded dimension: as large as any run so far has needed.
   Buffer grownArena;
   size_t grownArenaBytes = 0;

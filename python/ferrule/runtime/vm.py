@@ -127,7 +127,7 @@ class VirtualMachine(Machine):
     """Loads the lib0.out of an output folder and runs it on `threads` threads.
 
     Calls from several Python threads take turns; give each its own machine to run them at once.
-    With `poison`, the arena and the outputs start as NaNs, so that an element never written shows.
+    With `poison`, the arena and outputs start each run as NaNs, so an unwritten element shows.
     """
 
     def __init__(
